@@ -1,0 +1,1 @@
+"""Models, kernels and their execution, as onert-micro does it."""

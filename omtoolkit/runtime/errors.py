@@ -1,0 +1,39 @@
+"""What the toolkit raises and warns."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from numbers import Integral
+
+
+class ToolkitError(Exception):
+    """Something that the user can put right. The message says what."""
+
+
+class UnsupportedError(ToolkitError):
+    """A well-formed kernel that the toolkit cannot run. Its model still opens."""
+
+
+class DeviceWarning(UserWarning):
+    """The device would not do what the toolkit just did."""
+
+
+@contextmanager
+def concerning(subject: object) -> Iterator[None]:
+    """Start the message of any `ToolkitError` with the file or kernel that it is about."""
+    try:
+        yield
+    except ToolkitError as error:
+        error.args = (f"{subject}: {error}",)
+        raise
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ToolkitError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def require_int(name: str, value: object, low: int, high: int | None = None) -> int:
+    if isinstance(value, Integral) and low <= int(value) and (high is None or int(value) <= high):
+        return int(value)
+    span = f"of at least {low}" if high is None else f"from {low} to {high}"
+    raise ToolkitError(f"{name} must be a whole number {span}, not {value!r}")

@@ -1,0 +1,59 @@
+"""Reading a file, and writing one whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from omtoolkit.runtime.errors import ToolkitError, concerning
+from omtoolkit.runtime.limits import Limits
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def opened(path: PathLike) -> Iterator[Path]:
+    """Every failure inside becomes a `ToolkitError` that names the file."""
+    if not isinstance(path, str | os.PathLike):
+        raise ToolkitError(f"expected the path of a file, not a {type(path).__name__}")
+    with concerning(os.fspath(path)):
+        try:
+            yield Path(path).expanduser()
+        except OSError as error:
+            raise ToolkitError(error.strerror or str(error)) from error
+
+
+@contextmanager
+def reading(path: PathLike, limits: Limits | None = None) -> Iterator[bytes]:
+    """The file's bytes. Errors raised while they are parsed name the file."""
+    with opened(path) as file:
+        size_bytes = file.stat().st_size
+        if size_bytes == 0:
+            raise ToolkitError("the file is empty")
+        (limits or Limits()).enforce("file_bytes", size_bytes, "bytes")
+        yield file.read_bytes()
+
+
+def write_atomically(path: PathLike, content: bytes) -> None:
+    with opened(path) as file:
+        file = file.resolve()  # Write through a link, not over it.
+        draft = file.parent / f".omtoolkit-{secrets.token_hex(6)}.part"
+        try:
+            with draft.open("xb") as stream:
+                stream.write(content)
+                stream.flush()
+                os.fsync(stream.fileno())
+            if file.exists():
+                shutil.copymode(file, draft)
+            draft.replace(file)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def refuse_overwriting(output: PathLike, *inputs: PathLike | None) -> None:
+    target = Path(output).expanduser()
+    sources = [Path(path).expanduser() for path in inputs if path is not None]
+    if target.exists() and any(source.exists() and target.samefile(source) for source in sources):
+        raise ToolkitError(f"{output}: this is one of the inputs; choose another output name")

@@ -1,0 +1,1 @@
+"""The files that the device reads and writes."""

@@ -1,0 +1,40 @@
+"""Weight-only files: a model's constants, kept apart from its graph."""
+
+import struct
+from dataclasses import replace
+
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.formats import framing
+from omtoolkit.runtime.model import Model
+
+_TABLE_OFFSET = 8
+_ALIGNMENT_BYTES = 4  # A Cortex-M faults on an unaligned float.
+_SLACK_BYTES = 15  # Other writers may align to 16.
+
+
+def merge_weights(model: Model, content: bytes) -> Model:
+    framing.expect(framing.WEIGHTS, content)
+    framing.expect_tensor_count(content, framing.HEADER_BYTES, model.tensors)
+    found = framing.read_table(content, _TABLE_OFFSET, model.tensors, len(content), _SLACK_BYTES)
+    for index in found:
+        if index in model.graphs[0].producers or index in model.inputs:
+            raise ToolkitError(
+                f"it belongs to another model: here {model.tensors[index]} is not a constant"
+            )
+    merged = model.with_tensors({i: replace(model.tensors[i], buffer=found[i]) for i in found})
+    external = frozenset(index for index in found if not model.tensors[index].is_constant)
+    return replace(
+        merged,
+        external_constants=external,
+        size_bytes=model.size_bytes + len(content),
+        weight_file_constants=tuple(sorted(found)),
+    )
+
+
+def serialize_weights(model: Model, indexes: list[int]) -> bytes:
+    if len(model.graphs) > 1:
+        raise ToolkitError("onert-micro would apply one weight-only file to every subgraph")
+    buffers = {index: model.tensors[index].buffer or b"" for index in indexes}
+    count = len(model.tensors)
+    table = framing.write_table(buffers, count, _TABLE_OFFSET, _ALIGNMENT_BYTES)
+    return framing.header(framing.WEIGHTS) + struct.pack("<I", count) + table

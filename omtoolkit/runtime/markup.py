@@ -1,0 +1,23 @@
+"""Escaped HTML for notebook displays."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+
+def html_table(header: Sequence[str], rows: Iterable[Iterable[object]], caption: str = "") -> str:
+    def line(cells: Iterable[object], tag: str) -> str:
+        row = (f'<{tag} style="text-align:left">{escape(str(cell))}</{tag}>' for cell in cells)
+        return f"<tr>{''.join(row)}</tr>"
+
+    body = "".join(line(row, "td") for row in rows)
+    return captioned(caption, f"<table><thead>{line(header, 'th')}</thead>{body}</table>")
+
+
+def captioned(caption: str, html: str) -> str:
+    # The classes keep MathJax away from a dollar sign in a name.
+    title = f'<p style="white-space:pre-line">{escape(caption)}</p>' if caption else ""
+    return f'<div class="tex2jax_ignore mathjax_ignore">{title}{html}</div>'
+
+
+def shape_text(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"

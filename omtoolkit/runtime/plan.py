@@ -1,0 +1,130 @@
+"""Which kernels to train, and how much of each."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Self
+
+from omtoolkit.runtime import files
+from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.formats import c_array, train_config
+
+_LARGEST_KERNEL_INDEX = 2**16 - 1
+
+
+class Rank(StrEnum):
+    """In the order of the device's numbers. A half trains the whole bias."""
+
+    ALL = "all"
+    ONLY_BIAS = "only_bias"
+    UP_HALF = "up_half"
+    LOWER_HALF = "lower_half"
+
+    @property
+    def is_half(self) -> bool:
+        return self is Rank.UP_HALF or self is Rank.LOWER_HALF
+
+    def rows(self, count: int) -> range:
+        """The rows that are trained, of `count` on the weights' first axis."""
+        if self.is_half:
+            start = 0 if self is Rank.UP_HALF else count // 2
+            return range(start, start + count // 2)
+        return range(count if self is Rank.ALL else 0)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+_RANKS = tuple(Rank)
+
+
+class TrainPlan:
+    """A rank for each listed kernel, or with `TrainPlan.last(n)` the last n kernels in full."""
+
+    __slots__ = ("_last", "_ranks")
+
+    def __init__(self, ranks: Mapping[int, str]) -> None:
+        if not isinstance(ranks, Mapping) or not ranks:
+            raise ToolkitError("a plan maps at least one kernel index to a rank, as {2: 'all'}")
+        checked = {}
+        for index, rank in ranks.items():
+            require_choice(f"the rank of kernel {index}", rank, _RANKS)
+            checked[require_int("a kernel index", index, 0, _LARGEST_KERNEL_INDEX)] = Rank(rank)
+        self._ranks = dict(sorted(checked.items()))
+        self._last: int | None = None
+
+    @classmethod
+    def last(cls, n: int) -> Self:
+        """The device's `num_train_layers`: it counts weightless kernels too, and 0 means all."""
+        plan = cls.__new__(cls)
+        plan._ranks, plan._last = {}, require_int("the number of kernels to train", n, 0)
+        return plan
+
+    @classmethod
+    def load(cls, path: files.PathLike) -> Self:
+        with files.reading(path) as content:
+            if Path(path).suffix.lower() in c_array.SUFFIXES:
+                content = c_array.parse_arrays(content)[0]
+            numbers = train_config.parse_ranks(content)
+            if not numbers:
+                raise ToolkitError("the file lists no kernels")
+            for index, number in numbers.items():
+                require_int(f"the rank of kernel {index}", number, 0, len(_RANKS) - 1)
+            return cls({index: _RANKS[number] for index, number in numbers.items()})
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """The inverse of `str(plan)`: "2:all 7:only_bias" or "last 3". "2,7" means all of each."""
+        words = text.replace(",", " ").replace("=", ":").replace(": ", ":").lower().split()
+        try:
+            if words and words[0].startswith("last"):
+                return cls.last(int("".join(words).removeprefix("last").lstrip(":")))
+            pairs = [word.partition(":") for word in words]
+            ranks = {int(index): rank or "all" for index, _, rank in pairs}
+        except ValueError as error:
+            raise ToolkitError(
+                f"{text!r} is neither a plan file nor a plan like '2:all,7:only_bias' or 'last:3'"
+            ) from error
+        if len(ranks) != len(pairs):
+            raise ToolkitError(f"{text!r} lists a kernel twice")
+        return cls(ranks)
+
+    @property
+    def ranks(self) -> dict[int, Rank]:
+        """Empty for a last-n plan."""
+        return dict(self._ranks)
+
+    @property
+    def num_train_layers(self) -> int | None:
+        """None for a plan of ranks."""
+        return self._last
+
+    def save(self, path: files.PathLike) -> None:
+        """Write the device's train config file, or with a C suffix the same bytes as a header."""
+        if self._last is not None:
+            raise ToolkitError(
+                f"a last-n plan has no train config file: set num_of_train_layers = {self._last} "
+                "on the device, or save om.as_ranks(model, plan)"
+            )
+        numbers = {index: _RANKS.index(rank) for index, rank in self._ranks.items()}
+        content = train_config.serialize_ranks(numbers)
+        if Path(path).suffix.lower() in c_array.SUFFIXES:
+            comment = f"For training_config_info_data in onert-micro. Plan {self}"
+            content = c_array.c_header(content, Path(path).stem, comment).encode()
+        files.write_atomically(path, content)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TrainPlan) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __str__(self) -> str:
+        if self._last is not None:
+            return f"last {self._last}"
+        return " ".join(f"{index}:{rank}" for index, rank in self._ranks.items())
+
+    def __repr__(self) -> str:
+        if self._last is not None:
+            return f"TrainPlan.last({self._last})"
+        return f"TrainPlan({self._ranks})"
