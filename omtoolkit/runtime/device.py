@@ -1,0 +1,170 @@
+"""Whether onert-micro does what the toolkit does.
+
+These are the rules for a whole graph. Each kernel class adds its own, in `faults` and
+`training_faults`. All of them describe the reference `mcu` kernels at `UPSTREAM_COMMIT`, built
+for x86-64 without assertions.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from omtoolkit.runtime.kernel import REGISTRY, Fault, Kernel, Unrunnable, Verdict, registration
+from omtoolkit.runtime.model import Graph, Model, Operator
+from omtoolkit.runtime.network import Network, Selection
+
+UPSTREAM_COMMIT = "de7f4736d"
+TARGETS = ("onert-micro", "any")
+
+_MOST_INPUTS, _MOST_OUTPUTS, _MOST_AXES = 6, 5, 6
+_ORDER = {verdict: position for position, verdict in enumerate(Verdict)}
+
+Faults = Iterator[tuple[Operator, Fault]]
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    kernel_index: int | None
+    reason: str
+
+
+def findings(faults: Iterable[tuple[Operator, Fault]]) -> list[Finding]:
+    return [
+        Finding(fault.verdict, op.index, f"{op}: onert-micro {fault.cause}") for op, fault in faults
+    ]
+
+
+def by_severity(found: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(found, key=lambda finding: _ORDER[finding.verdict]))
+
+
+def inference_faults(network: Network) -> Faults:
+    for index, kernel in enumerate(network.kernels):
+        for fault in (*_kernel_faults(kernel), *_in_place_faults(network, index)):
+            yield kernel.node.operator, fault
+    # Without assertions, importing keeps only the last kernel's status.
+    for kernel in network.kernels[-1:]:
+        for objection in kernel.import_objections():
+            cause = f"refuses a model whose last kernel has {objection}"
+            yield kernel.node.operator, Fault(Verdict.UNSUPPORTED, cause)
+
+
+def opcode_faults(model: Model) -> Faults:
+    """Faults of the file and not of the model: saving it again mends them."""
+    cause = "reads its operator code as ADD, from a field that this file leaves empty"
+    for position, graph in enumerate(model.graphs):
+        place = f" in subgraph {position}" if position else ""
+        for op in graph.operators:
+            if op.has_only_deprecated_code:
+                yield op, Fault(Verdict.WRONG_RESULT, f"{cause}{place}; om.save fills it")
+
+
+def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
+    node = kernel.node
+    types = REGISTRY.get(node.operator.opcode, {})
+    if not any(entry.on_device for entry in types.values()):
+        yield Fault(Verdict.UNSUPPORTED, "lacks this operator")
+        return
+    entry = registration(node)
+    if entry is None or not entry.on_device:
+        tensor = node.input(next(iter(types.values())).kernel.typed_by)
+        yield Fault(Verdict.UNSUPPORTED, f"lacks this operator for {tensor.type_name}")
+        return
+    if isinstance(kernel, Unrunnable):
+        yield Fault(Verdict.UNSUPPORTED, f"is not known to run this kernel: {kernel.reason}")
+    if len(node.inputs) > _MOST_INPUTS or len(node.outputs) > _MOST_OUTPUTS:
+        limit = f"{_MOST_INPUTS} inputs and {_MOST_OUTPUTS} outputs"
+        yield Fault(Verdict.UNSUPPORTED, f"takes at most {limit} for a kernel")
+    tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor]
+    if any(len(tensor.shape) > _MOST_AXES for tensor in tensors):
+        yield Fault(Verdict.UNSAFE, f"has room for only {_MOST_AXES} axes in a shape")
+    if any(tensor.size == 0 for tensor in node.outputs):
+        yield Fault(Verdict.UNSUPPORTED, "cannot allocate an empty tensor")
+    yield from kernel.faults()
+
+
+def _in_place_faults(network: Network, index: int) -> Iterator[Fault]:
+    reused = network.reused_input(index)
+    if reused is None:
+        return
+    source = network.graph.tensors[reused]
+    if source.size_bytes < network.kernels[index].node.output.size_bytes:
+        yield Fault(Verdict.UNSAFE, f"runs it in place and writes past the smaller {source}")
+
+
+def training_findings(network: Network, selection: Selection) -> list[Finding]:
+    found = findings(_backward_faults(network, selection))
+    graph = network.graph
+    if len(graph.inputs) > 1 or len(graph.outputs) > 1:
+        reason = "onert-micro has not been recorded training with several inputs or outputs"
+        found.append(Finding(Verdict.UNVERIFIED, None, reason))
+    return found
+
+
+def _backward_faults(network: Network, selection: Selection) -> Faults:
+    for index, role in network.roles(selection):
+        kernel = network.kernels[index]
+        operator = kernel.node.operator
+        tensors = (kernel.node.optional_input(0), *kernel.node.outputs)
+        if not kernel.device_trains:
+            yield operator, Fault(Verdict.UNSUPPORTED, "has no backward pass for it, and crashes")
+        elif any(tensor and tensor.dtype != np.float32 for tensor in tensors):
+            yield operator, Fault(Verdict.UNSUPPORTED, "trains only float32")
+        else:
+            for fault in kernel.training_faults(role):
+                yield operator, fault
+        shared = [*network.activation_inputs[index]]
+        shared += [parameter.tensor.index for parameter in selection.parameters.get(index, ())]
+        for tensor in shared:
+            if len(network.graph.readers[tensor]) > 1:
+                cause = f"has not been recorded training where tensor {tensor} has two readers"
+                yield operator, Fault(Verdict.UNVERIFIED, cause)
+
+
+def shared_buffer_warnings(graph: Graph, selection: Selection) -> Iterator[str]:
+    owners: dict[int, list[int]] = {}
+    for tensor in graph.tensors:
+        if tensor.stored is not None and tensor.stored.buffer and tensor.is_constant:
+            owners.setdefault(tensor.stored.buffer, []).append(tensor.index)
+    for parameters in selection.parameters.values():
+        for parameter in parameters:
+            stored = parameter.tensor.stored
+            if stored is not None and len(owners.get(stored.buffer, ())) > 1:
+                yield (
+                    f"tensors {owners[stored.buffer]} share one buffer in the file, so onert-micro "
+                    "would train them as one; om.save writes them apart"
+                )
+
+
+def weight_file_warnings(model: Model, selection: Selection) -> Iterator[str]:
+    trained = {item.tensor.index for items in selection.parameters.values() for item in items}
+    if external := sorted(trained & model.external_constants):
+        yield (
+            f"tensors {external} exist only in the weight file, and onert-micro corrupts such "
+            "weights when it trains them; give it a model that has them too (om.save merges them)"
+        )
+    elif trained.intersection(model.weight_file_constants):
+        yield "onert-micro trains the weight file's copy of the weights, not the model's"
+
+
+def checkpoint_warnings(network: Network, selection: Selection, optimizer: str) -> Iterator[str]:
+    if optimizer != "adam" or selection.is_last_n:
+        return
+    if any(selection.ranks.get(index) != "all" for index in network.trainable):
+        yield (
+            "onert-micro crashes if it saves a checkpoint under Adam with a plan of ranks that "
+            "leaves out weights; save the model instead, or use SGD or a last-n plan"
+        )
+
+
+def trainable_ops_warnings(network: Network, listed: tuple[int, ...]) -> Iterator[str]:
+    if not listed:
+        return
+    trained = [index for index in network.trainable if index >= listed[0]]
+    if trained != [index for index in network.trainable if index in listed]:
+        yield (
+            f"the model's trainable_ops lists {list(listed)}, but onert-micro's C API reads only "
+            f"the first and would train kernels {trained}"
+        )

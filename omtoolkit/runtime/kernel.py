@@ -1,0 +1,269 @@
+"""What a kernel is, and the registry of them."""
+
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.markup import shape_text
+from omtoolkit.runtime.model import Array, Operator, Tensor
+from omtoolkit.runtime.plan import Rank
+from omtoolkit.runtime.quant import Arithmetic
+
+Gradients = Iterator[tuple[int, Array]]
+
+
+class Verdict(StrEnum):
+    """What the device makes of a model or a plan. Of several, the first decides."""
+
+    UNSUPPORTED = "unsupported"
+    UNSAFE = "unsafe"
+    WRONG_RESULT = "wrong_result"
+    WRONG_UPDATE = "wrong_update"
+    UNVERIFIED = "unverified"
+    OK = "ok"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Fault(NamedTuple):
+    """`cause` completes a sentence that starts with "onert-micro"."""
+
+    verdict: Verdict
+    cause: str
+
+
+class Role(NamedTuple):
+    """A kernel's place in a backward pass."""
+
+    rank: Rank | None  # None if it is not trained.
+    is_first: bool  # The pass ends here, so no input gradient is computed.
+    follows_trained: bool  # Its input gradient reaches trained weights.
+    is_output_held: bool  # Its output would stay even if it did not ask for that.
+
+
+class Trainable(NamedTuple):
+    """Input slots. The device gives an `idle` constant a gradient buffer but nothing to learn."""
+
+    weights: tuple[int, ...]
+    bias: tuple[int, ...]
+    idle: tuple[int, ...] = ()
+
+
+class Saved(NamedTuple):
+    """What the forward pass left. An input or output that the schedule freed is None."""
+
+    inputs: Sequence[Any]
+    output: Any
+    memo: Any
+
+
+class Subprogram(Protocol):
+    """A compiled subgraph."""
+
+    @property
+    def inputs(self) -> Sequence[Tensor]: ...
+    @property
+    def outputs(self) -> Sequence[Tensor]: ...
+    @property
+    def peak_bytes(self) -> int: ...
+    def faults(self) -> Iterator[tuple[Operator, Fault]]: ...
+    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
+
+
+@dataclass(frozen=True)
+class Node:
+    """An operator with its tensors: all that a kernel's constructor may look at."""
+
+    operator: Operator
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    arithmetic: Arithmetic
+    subprogram: Callable[[int], Subprogram]
+    enforce_limit: Callable[[str, int, str], None]
+
+    def optional_input(self, slot: int) -> Tensor | None:
+        return self.inputs[slot] if slot < len(self.inputs) else None
+
+    def input(self, slot: int = 0, *, axes: int | None = None) -> Tensor:
+        tensor = self.optional_input(slot)
+        if tensor is None:
+            raise ToolkitError(f"its input {slot} is missing")
+        if axes is not None and len(tensor.shape) != axes:
+            raise ToolkitError(f"{tensor} is {shape_text(tensor.shape)}, but needs {axes} axes")
+        return tensor
+
+    @property
+    def output(self) -> Tensor:
+        if len(self.outputs) != 1:
+            raise ToolkitError(f"it has {len(self.outputs)} outputs, not 1")
+        return self.outputs[0]
+
+    def constant(self, slot: int) -> Array:
+        data = self.input(slot).data
+        if data is None:
+            raise UnsupportedError(f"its input {slot} is not a constant")
+        return data
+
+    def option(self, name: str, default: Any = None) -> Any:
+        """Without a default, the file must have the option."""
+        value = self.operator.options.get(name, default)
+        if value is None:
+            raise ToolkitError(f"its option {name} is missing")
+        return value
+
+    def positive_option(self, name: str) -> int:
+        value: int = self.option(name)
+        if value < 1:
+            raise ToolkitError(f"its {name} is {value}, but must be at least 1")
+        return value
+
+    def expect_inputs(self, least: int, most: int | None = None) -> None:
+        if not least <= len(self.inputs) <= (most or least):
+            raise ToolkitError(f"it cannot take {len(self.inputs)} inputs")
+        for slot in range(least):
+            self.input(slot)
+
+    def expect_output(
+        self, shape: Sequence[int], dtype: DTypeLike | None = None, slot: int | None = None
+    ) -> None:
+        """Axes of length 1 are ignored: converters disagree about them, and the bytes do not."""
+        tensor = self.output if slot is None else self.outputs[slot]
+        if [n for n in shape if n != 1] != [n for n in tensor.shape if n != 1]:
+            raise ToolkitError(
+                f"it computes {shape_text(shape)}, but {tensor} is declared as "
+                f"{shape_text(tensor.shape)}"
+            )
+        if dtype is not None:
+            expect_type(tensor, dtype)
+
+
+def expect_type(tensor: Tensor | None, *dtypes: DTypeLike) -> None:
+    if tensor is not None and tensor.dtype not in dtypes:
+        names = " or ".join(np.dtype(dtype).name for dtype in dtypes)
+        raise UnsupportedError(f"{tensor} is {tensor.type_name}, where {names} is needed")
+
+
+def explained(meaning: str) -> Any:
+    """A field of a parameter record, with the line that the inspector shows beside it."""
+    return field(default=None, metadata={"meaning": meaning})
+
+
+@dataclass(frozen=True)
+class NoParams:
+    """The kernel has nothing to derive."""
+
+
+class Kernel:
+    """One operator at one place in a graph.
+
+    The constructor validates and fills `params`. Every array that `forward` and `backward` see
+    has an extra leading axis of samples, of length 1 for a constant, and must not be written to.
+    """
+
+    typed_by: ClassVar[int] = 0  # The input slot whose type selects the class.
+    in_place: ClassVar[bool] = False  # In inference the device may reuse an input's buffer.
+    only_reshapes: ClassVar[bool] = False
+    gives_probabilities: ClassVar[bool] = False
+    # Variable inputs. `forward` returns their next values after its outputs.
+    state_slots: ClassVar[tuple[int, ...]] = ()
+    runtime_difference: ClassVar[str] = ""  # How the two presets differ here, for the docs.
+
+    trainable: ClassVar[Trainable | None] = None
+    device_trains: ClassVar[bool] = False  # The device has a backward kernel.
+
+    params: Any = NoParams()
+    macs = 0
+    scratch_bytes: tuple[int, ...] = ()  # Allocated after the outputs, freed when it returns.
+    # What `backward` reads, beyond the input of a kernel whose weights are trained.
+    keeps_input = False
+    keeps_output = False
+    memo_bytes = 0  # Held from the forward pass until this kernel's backward step.
+    backward_scratch_bytes: tuple[int, ...] = ()
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    def forward(self, *inputs: Any, **unused: Any) -> Array | Sequence[Array]:
+        """An optional input that is left out is None. Outputs are reshaped as declared."""
+        raise NotImplementedError
+
+    def record(self, *inputs: Any, **unused: Any) -> tuple[Array | Sequence[Array], Any]:
+        """`forward`, and a memo that saves `backward` from repeating work on the host."""
+        return self.forward(*inputs), None
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        """(slot, gradient) for each wanted slot. A constant's is summed over the samples."""
+        raise NotImplementedError
+
+    @property
+    def has_backward(self) -> bool:
+        return type(self).backward is not Kernel.backward and self.node.output.dtype == np.float32
+
+    def faults(self) -> Iterator[Fault]:
+        """Where the device has this operator and type, but would not compute what we do."""
+        return iter(())
+
+    def import_objections(self) -> Iterator[str]:
+        """What the device's import check rejects here, although its kernel could run it."""
+        return iter(())
+
+    def training_faults(self, role: Role) -> Iterator[Fault]:
+        """Where the device has a backward kernel, but would not train as we do."""
+        return iter(())
+
+
+class Unrunnable(Kernel):
+    """Holds the place of a kernel that the toolkit lacks, so that its model can be inspected."""
+
+    def __init__(self, node: Node, reason: str) -> None:
+        super().__init__(node)
+        self.reason = reason
+
+    def forward(self, *inputs: Array) -> Array:
+        raise UnsupportedError(self.reason)
+
+
+class Registration(NamedTuple):
+    kernel: type[Kernel]
+    on_device: bool
+
+
+REGISTRY: dict[str, dict[str, Registration]] = {}  # By opcode, then by type name.
+
+KernelClass = TypeVar("KernelClass", bound=type[Kernel])
+
+
+def register(
+    opcode: str, *dtypes: DTypeLike, host_only: Sequence[DTypeLike] = ()
+) -> Callable[[KernelClass], KernelClass]:
+    """The device runs `dtypes`. Only the toolkit runs `host_only`."""
+
+    def decorate(kernel: KernelClass) -> KernelClass:
+        types = REGISTRY.setdefault(opcode, {})
+        for position, dtype in enumerate((*dtypes, *host_only)):
+            name = np.dtype(dtype).name
+            if name in types:
+                raise ValueError(f"{opcode} is registered twice for {name}")
+            types[name] = Registration(kernel, on_device=position < len(dtypes))
+        return kernel
+
+    return decorate
+
+
+def registration(node: Node) -> Registration | None:
+    for type_name, entry in REGISTRY.get(node.operator.opcode, {}).items():
+        if node.input(entry.kernel.typed_by).type_name == type_name:
+            return entry
+    return None
+
+
+def same_samples(arrays: Sequence[Array]) -> list[Array]:
+    """Stretch constants along the sample axis, for functions that do not broadcast."""
+    count = max(len(array) for array in arrays)
+    return [np.broadcast_to(array, (count, *array.shape[1:])) for array in arrays]

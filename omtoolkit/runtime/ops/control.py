@@ -1,0 +1,79 @@
+"""WHILE."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.kernel import (
+    Fault,
+    Kernel,
+    Node,
+    Verdict,
+    explained,
+    register,
+    same_samples,
+)
+from omtoolkit.runtime.model import Array, Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class WhileParams:
+    cond_subgraph_index: int = explained("The subgraph that says whether to go on")
+    body_subgraph_index: int = explained("The subgraph that computes the next values")
+
+
+def _layout(tensors: Sequence[Tensor]) -> list[tuple[str, int]]:
+    return [(tensor.type_name, tensor.size) for tensor in tensors]
+
+
+@register("WHILE", np.float32, np.int32, np.int8, np.int16, np.int64, bool)
+class While(Kernel):
+    """Each sample loops for as long as its own condition holds."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.params = WhileParams(
+            cond_subgraph_index=node.option("cond_subgraph_index"),
+            body_subgraph_index=node.option("body_subgraph_index"),
+        )
+        self.condition = node.subprogram(self.params.cond_subgraph_index)
+        self.body = node.subprogram(self.params.body_subgraph_index)
+        self.carried = [node.input(slot) for slot in range(len(node.inputs))]
+        lists = (node.outputs, self.condition.inputs, self.body.inputs, self.body.outputs)
+        if any(_layout(tensors) != _layout(self.carried) for tensors in lists):
+            raise ToolkitError("its inputs, its outputs and its subgraphs do not match")
+        if _layout(self.condition.outputs) != [("bool", 1)]:
+            raise ToolkitError("its condition does not give one bool")
+        # The device runs one subgraph at a time, and clears it before the next.
+        self.scratch_bytes = (max(self.condition.peak_bytes, self.body.peak_bytes),)
+
+    def forward(self, *inputs: Array) -> list[Array]:
+        values = [array.reshape(len(array), -1).copy() for array in same_samples(inputs)]
+        active = np.arange(len(values[0]))
+        for iteration in count(1):
+            (goes_on,) = self.condition.run(_rows(values, active, self.condition.inputs))
+            active = active[goes_on.reshape(-1)]
+            if not len(active):
+                break
+            self.node.enforce_limit("while_iterations", iteration, "iterations")
+            results = self.body.run(_rows(values, active, self.body.inputs))
+            for array, result in zip(values, results, strict=True):
+                array[active] = result.reshape(len(active), -1)
+        return values
+
+    def faults(self) -> Iterator[Fault]:
+        if any(tensor.dtype.itemsize != 4 for tensor in self.carried):
+            yield Fault(Verdict.UNSAFE, "copies 4 bytes for each element, whatever the type")
+        for part, subprogram in (("condition", self.condition), ("body", self.body)):
+            for operator, fault in subprogram.faults():
+                yield Fault(fault.verdict, f"{fault.cause} ({operator} of its {part})")
+
+
+def _rows(values: list[Array], active: Array, tensors: Sequence[Tensor]) -> list[Array]:
+    return [
+        array[active].reshape(len(active), *tensor.shape)
+        for array, tensor in zip(values, tensors, strict=True)
+    ]

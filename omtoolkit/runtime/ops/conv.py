@@ -1,0 +1,259 @@
+"""CONV_2D, DEPTHWISE_CONV_2D and TRANSPOSE_CONV."""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.kernel import (
+    Fault,
+    Gradients,
+    Node,
+    Role,
+    Saved,
+    Trainable,
+    Verdict,
+    explained,
+    register,
+)
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops.linear import WEIGHTS, Linear, LinearParams, column_sums
+from omtoolkit.runtime.ops.windows import PaddingType, Pair, Window, as_images, fit, padding_type
+from omtoolkit.runtime.plan import Rank
+
+INPUT, BIAS = 0, 2
+_HOST_ONLY = (np.uint8, np.float16)
+
+
+@dataclass(frozen=True)
+class PaddingValues:
+    """Pixels to the left and above. An offset of 1 is one more to the right or below."""
+
+    width: int
+    height: int
+    width_offset: int
+    height_offset: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvParams(LinearParams):
+    padding_type: PaddingType = explained("same pads so that no pixel is lost; valid never pads")
+    padding_values: PaddingValues = explained("Padding left and above; an offset adds 1 opposite")
+    stride_width: int = explained("Columns from one window to the next")
+    stride_height: int = explained("Rows from one window to the next")
+    dilation_width_factor: int = explained("Columns from one tap of the window to the next")
+    dilation_height_factor: int = explained("Rows from one tap of the window to the next")
+    depth_multiplier: int | None = explained("Output channels per input channel (depthwise)")
+
+
+class Convolution(Linear):
+    runtime_difference = (
+        "onert-micro rounds input scale * weight scale to float32 before it divides by the output "
+        "scale. TFLite Micro does it all in double."
+    )
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, axes=4)
+        node.input(self.typed_by, axes=4)
+
+    @property
+    def has_multiplier_table(self) -> bool:
+        return self.per_channel or self.input.dtype == np.int8
+
+    def prepare(self, image: Pair, dilation: Pair, depth_multiplier: int | None = None) -> None:
+        """Fill `params` for a window that slides over `image`, and `window` from them."""
+        node, size = self.node, (self.weights.shape[1], self.weights.shape[2])
+        padding = padding_type(node)
+        stride = (node.positive_option("stride_h"), node.positive_option("stride_w"))
+        (rows, above), (columns, beside) = (
+            fit(padding, image[axis], size[axis], stride[axis], dilation[axis]) for axis in (0, 1)
+        )
+        self.params = params = ConvParams(
+            padding_type=padding,
+            padding_values=PaddingValues(beside // 2, above // 2, beside % 2, above % 2),
+            stride_height=stride[0],
+            stride_width=stride[1],
+            dilation_height_factor=dilation[0],
+            dilation_width_factor=dilation[1],
+            depth_multiplier=depth_multiplier,
+            **self.numeric_fields(),
+        )
+        before = (params.padding_values.height, params.padding_values.width)
+        self.window = Window(image, size, stride, dilation, before, (rows, columns))
+        self.window.enforce_limits(node, self.input.shape[3])
+
+    def prepare_forward(self, depth_multiplier: int | None = None) -> None:
+        node = self.node
+        batch, height, width, _ = self.input.shape
+        dilation = tuple(node.positive_option(f"dilation_{axis}_factor") for axis in "hw")
+        self.prepare((height, width), (dilation[0], dilation[1]), depth_multiplier)
+        node.expect_output((batch, *self.window.output, self.channels))
+        self.macs = node.output.size * self.weights.size // self.channels
+
+    def import_objections(self) -> Iterator[str]:
+        if self.input.dtype == np.int8 and not self.per_channel:
+            yield "a single weight scale"
+
+    def faults(self) -> Iterator[Fault]:
+        yield from self.hybrid_faults()
+        if not self.is_quantized:
+            return
+        if not self.per_channel and self.channels > 1:
+            cause = "needs a weight scale per channel, and reads past the only one here"
+            yield Fault(Verdict.WRONG_RESULT, cause)
+        vertical, horizontal = self.window.dilation
+        if vertical != horizontal and self.window.size[1] > 1:
+            yield Fault(Verdict.WRONG_RESULT, "uses the height's dilation for the width in int8")
+
+
+@register("CONV_2D", np.float32, np.int8, host_only=_HOST_ONLY)
+class Conv2D(Convolution):
+    """Weights are (outputs, height, width, inputs of one group)."""
+
+    trainable = Trainable(weights=(WEIGHTS,), bias=(BIAS,))
+    device_trains = True
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.groups, left_over = divmod(self.input.shape[3], self.weights.shape[3])
+        if left_over or self.channels % self.groups:
+            raise ToolkitError(
+                f"its weights read {self.weights.shape[3]} channels, but the input has "
+                f"{self.input.shape[3]}"
+            )
+        self.prepare_forward()
+
+    def accumulate(self, x: Array, weights: Array) -> tuple[Array, Array]:
+        patches = self.window.unfold(as_images(x), self.padding_value)
+        if self.groups == 1:
+            patches = patches.reshape(len(patches), -1)
+            return patches @ weights.reshape(self.channels, -1).T, patches
+        patches = patches.reshape(len(patches), self.window.area, self.groups, -1)
+        patches = patches.transpose(2, 0, 1, 3).reshape(self.groups, len(patches), -1)
+        sums = patches @ weights.reshape(self.groups, -1, patches.shape[2]).mT
+        return sums.transpose(1, 0, 2).reshape(-1, self.channels), patches
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dy = self.sums_gradient(dy, saved.output)
+        count, area = len(dy), self.window.area
+        if BIAS in wanted:
+            yield BIAS, column_sums(dy)
+        by_group = dy.reshape(count, self.groups, -1).transpose(1, 0, 2)
+        if WEIGHTS in wanted:
+            yield WEIGHTS, by_group.mT @ saved.memo
+        if INPUT in wanted:
+            weights = saved.inputs[WEIGHTS].reshape(self.groups, by_group.shape[2], -1)
+            patches = (by_group @ weights).reshape(self.groups, count, area, -1)
+            yield INPUT, self.window.fold(patches.transpose(1, 2, 0, 3).reshape(count, area, -1))
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        if self.groups > 1 and not self.is_quantized:
+            yield Fault(Verdict.WRONG_RESULT, "has no groups in float, and reads past the weights")
+
+    def training_faults(self, role: Role) -> Iterator[Fault]:
+        yield from fused.training_faults(self.node)
+        causes = []
+        if role.follows_trained:
+            causes.append("gets its input gradient wrong, so the kernels before it learn wrongly")
+        if role.rank not in (None, Rank.ONLY_BIAS):
+            if any(self.window.before):
+                causes.append("ignores padding in its weight gradient")
+            if self.window.stride != (1, 1):
+                causes.append("misapplies the stride in its weight gradient")
+            if self.window.dilation != (1, 1):
+                causes.append("misapplies the dilation in its weight gradient")
+        if role.rank is Rank.LOWER_HALF:
+            causes.append("updates the wrong rows for lower_half")
+        if role.rank is Rank.UP_HALF and self.channels == 1:
+            causes.append("trains the only row where up_half selects none")
+        if role.rank and self.input.shape[0] > 1:
+            causes.append("uses only the first image of the tensor's batch in its gradients")
+        for cause in causes:
+            yield Fault(Verdict.WRONG_UPDATE, cause)
+
+
+@register("DEPTHWISE_CONV_2D", np.float32, np.int8, host_only=_HOST_ONLY)
+class DepthwiseConv2D(Convolution):
+    """Weights are (1, height, width, inputs * depth_multiplier)."""
+
+    channel_axis = 3
+    trainable = Trainable(weights=(WEIGHTS,), bias=(BIAS,))
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        multiplier, left_over = divmod(self.channels, self.input.shape[3])
+        if left_over or self.weights.shape[0] != 1:
+            raise ToolkitError(f"its weights do not fit {self.input.shape[3]} input channels")
+        self.prepare_forward(multiplier)
+
+    def _spread(self, x: Array) -> Array:
+        multiplier = self.params.depth_multiplier
+        return as_images(x if multiplier == 1 else np.repeat(x, multiplier, axis=-1))
+
+    def accumulate(self, x: Array, weights: Array) -> tuple[Array, None]:
+        patches = self.window.unfold(self._spread(x), self.padding_value)
+        return np.einsum("pac,ac->pc", patches, weights.reshape(-1, self.channels)), None
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dy = self.sums_gradient(dy, saved.output)
+        if BIAS in wanted:
+            yield BIAS, column_sums(dy)
+        if WEIGHTS in wanted:
+            patches = self.window.unfold(self._spread(saved.inputs[INPUT]))
+            yield WEIGHTS, np.einsum("pac,pc->ac", patches, dy)
+        if INPUT in wanted:
+            dx = self.window.fold(dy[:, None] * saved.inputs[WEIGHTS].reshape(-1, self.channels))
+            yield INPUT, dx.reshape(-1, self.params.depth_multiplier).sum(axis=1)
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        stated = self.node.option("depth_multiplier")
+        if stated != self.params.depth_multiplier:
+            cause = f"trusts the depth_multiplier of {stated}, which the shapes contradict"
+            yield Fault(Verdict.WRONG_RESULT, cause)
+
+
+@register("TRANSPOSE_CONV", np.float32, host_only=(np.int8, *_HOST_ONLY))
+class TransposeConv(Convolution):
+    """The adjoint of a convolution over the output. Inputs: shape, weights, x, bias."""
+
+    typed_by = 2
+    bias_slot = 3
+    runtime_difference = ""  # The device has no integer kernel, so both follow TFLite Micro.
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        batch, height, width, depth = self.input.shape
+        shape = node.output.shape
+        if len(shape) != 4 or depth != self.weights.shape[3]:
+            raise ToolkitError("its input, weights and output do not fit each other")
+        self.prepare((shape[1], shape[2]), (1, 1))
+        node.expect_output((batch, *self.window.image, self.channels))
+        # Any input size is legal: what falls outside the output is dropped.
+        self.window = replace(self.window, output=(height, width))
+        self.window.enforce_limits(node, self.channels)
+        self.macs = self.input.size * self.weights.size // depth
+
+    @property
+    def multiplies_in_double(self) -> bool:
+        return self.has_multiplier_table
+
+    def accumulate(self, x: Array, weights: Array) -> tuple[Array, None]:
+        depth = weights.shape[3]
+        spread = x.reshape(-1, depth) @ weights.transpose(3, 1, 2, 0).reshape(depth, -1)
+        sums = self.window.fold(spread.reshape(-1, self.window.area, self.channels))
+        return sums.reshape(-1, self.channels), None
+
+    def faults(self) -> Iterator[Fault]:
+        yield from self.hybrid_faults()
+        window, padding = self.window, self.params.padding_type
+        from_input = tuple(
+            fit(padding, length, size, stride, 1)[1] // 2 if padding is PaddingType.SAME else 0
+            for length, size, stride in zip(window.output, window.size, window.stride, strict=True)
+        )
+        if from_input != window.before:
+            cause = "derives the padding from the input's size, and shifts the output"
+            yield Fault(Verdict.WRONG_RESULT, cause)

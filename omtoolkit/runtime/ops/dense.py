@@ -1,0 +1,125 @@
+"""FULLY_CONNECTED."""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.kernel import (
+    Fault,
+    Gradients,
+    Node,
+    Role,
+    Saved,
+    Trainable,
+    Verdict,
+    register,
+)
+from omtoolkit.runtime.markup import shape_text
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops.linear import WEIGHTS, Linear, LinearParams, column_sums
+from omtoolkit.runtime.plan import Rank
+
+INPUT, BIAS = 0, 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class FullyConnectedParams(LinearParams):
+    """What FULLY_CONNECTED computes from."""
+
+
+@register("FULLY_CONNECTED", np.float32, np.int8, np.int16, host_only=(np.uint8, np.float16))
+class FullyConnected(Linear):
+    """y = activation(x @ weights.T + bias)."""
+
+    trainable = Trainable(weights=(WEIGHTS,), bias=(BIAS,))
+    device_trains = True
+    runtime_difference = (
+        "For int16 without a bias, TFLite Micro accumulates in 64 bits and cuts the multiplier to "
+        "16 bits; onert-micro accumulates in 32 bits. onert-micro also reads int16 weights as "
+        "int8, and its preset does the same, because its own test suite expects that."
+    )
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, axes=2)
+        if node.option("weights_format", 0):
+            raise UnsupportedError("its weights are stored shuffled")
+        self.depth = self.weights.shape[1]
+        self.rows, left_over = divmod(self.input.size, self.depth)
+        if left_over or node.output.size != self.rows * self.channels:
+            raise ToolkitError(
+                f"weights of {shape_text(self.weights.shape)} cannot take "
+                f"{shape_text(self.input.shape)} to {shape_text(node.output.shape)}"
+            )
+        self.params = FullyConnectedParams(**self.numeric_fields())
+        self.macs = self.rows * self.weights.size
+
+    @property
+    def multiplies_in_double(self) -> bool:
+        return self.per_channel  # The device lacks this, so both presets follow TFLite Micro.
+
+    def stored_weights(self, weights: Array) -> Array:
+        if weights.dtype != np.int16 or self.node.arithmetic.is_tflite_micro:
+            return weights
+        return weights.ravel().view(np.int8)[: weights.size].reshape(weights.shape)
+
+    def accumulate(self, x: Array, weights: Array) -> tuple[Array, None]:
+        return x.reshape(-1, self.depth) @ weights.T, None
+
+    def requantize(self, sums: Array) -> Array:
+        if not self._has_wide_accumulator():
+            return super().requantize(sums)
+        params = self.params
+        scaled = quant.rescale_wide(sums, *self.multipliers) + params.output_offset
+        low, high = params.quantized_activation_min, params.quantized_activation_max
+        return np.clip(scaled, low, high).astype(self.input.dtype)
+
+    def _has_wide_accumulator(self) -> bool:
+        if self.bias:
+            return self.bias.dtype == np.int64
+        asks_for_int32 = self.node.option("quantized_bias_type", 0) == 2
+        is_int16 = self.input.dtype == np.int16
+        return is_int16 and self.node.arithmetic.is_tflite_micro and not asks_for_int32
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dy = self.sums_gradient(dy, saved.output)
+        if WEIGHTS in wanted:  # Bias-only training has already freed the input.
+            yield WEIGHTS, dy.T @ saved.inputs[INPUT].reshape(-1, self.depth)
+        if BIAS in wanted:
+            yield BIAS, column_sums(dy)
+        if INPUT in wanted:
+            yield INPUT, dy @ saved.inputs[WEIGHTS][0]
+
+    def import_objections(self) -> Iterator[str]:
+        if self.input.dtype == np.int16 and self.weights.dtype == np.int8:
+            yield "int16 input with int8 weights"
+
+    def faults(self) -> Iterator[Fault]:
+        if not self.is_quantized:
+            return
+        if self.per_channel:
+            yield Fault(Verdict.WRONG_RESULT, "uses only the first scale of per-channel weights")
+        if self.weights.dtype == np.int16:
+            yield Fault(Verdict.WRONG_RESULT, "reads int16 weights as pairs of int8")
+        if self.bias and self.bias.dtype == np.int64:
+            yield Fault(Verdict.WRONG_RESULT, "reads an int64 bias as pairs of int32")
+
+    def training_faults(self, role: Role) -> Iterator[Fault]:
+        if self.is_hybrid:
+            yield Fault(Verdict.UNSUPPORTED, "trains only float32 weights")
+        yield from fused.training_faults(self.node)
+        if role.rank and role.rank.is_half:
+            yield Fault(Verdict.UNSAFE, "writes past its gradient buffer for a half rank")
+        is_matrix = len(self.node.output.shape) == 2
+        takes_matrix = self.input.shape == (self.rows, self.depth)
+        trains_weights = role.rank not in (None, Rank.ONLY_BIAS)
+        if (role.follows_trained or trains_weights) and not is_matrix:
+            yield Fault(Verdict.WRONG_UPDATE, "takes the output for a matrix in its gradients")
+        elif trains_weights and not takes_matrix:
+            cause = "takes the input for a matrix in its weight gradient; RESHAPE it first"
+            yield Fault(Verdict.WRONG_UPDATE, cause)
+        if role.rank and self.bias and self.rows > 1:
+            yield Fault(Verdict.WRONG_UPDATE, "uses only the first row in its bias gradient")

@@ -1,0 +1,58 @@
+"""The activation that a kernel applies to its own output, which is always a clamp."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import UnsupportedError
+from omtoolkit.runtime.kernel import Fault, Node, Verdict
+from omtoolkit.runtime.model import Array, Tensor
+
+FLOAT_MAX = float(np.finfo(np.float32).max)
+
+_BOUNDS = {
+    "NONE": (-FLOAT_MAX, FLOAT_MAX),
+    "RELU": (0.0, FLOAT_MAX),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+}
+
+
+def activation_name(node: Node) -> str:
+    name: str = node.option("fused_activation_function", "NONE")
+    if name not in _BOUNDS:
+        raise UnsupportedError(f"neither micro runtime fuses the activation {name}")
+    return name
+
+
+def float_bounds(node: Node) -> tuple[float, float]:
+    return _BOUNDS[activation_name(node)]
+
+
+def quantized_bounds(bounds: tuple[float, float], output: Tensor) -> tuple[int, int]:
+    low, high = quant.quantize(bounds, output).tolist()
+    return low, high
+
+
+def clamp(values: Array, low: float, high: float) -> Array:
+    """In place, so only for an array that the kernel made itself."""
+    if low > -FLOAT_MAX:
+        np.maximum(values, values.dtype.type(low), out=values)
+    if high < FLOAT_MAX:
+        np.minimum(values, values.dtype.type(high), out=values)
+    return values
+
+
+def clamp_gradient(dy: Array, output: Array, low: float, high: float) -> Array:
+    if low > -FLOAT_MAX:
+        dy = dy * (output > low)
+    if high < FLOAT_MAX:
+        dy = dy * (output < high)
+    return dy
+
+
+def training_faults(node: Node) -> Iterator[Fault]:
+    name = activation_name(node)
+    if name not in ("NONE", "RELU"):
+        yield Fault(Verdict.UNSUPPORTED, f"has no gradient for a fused {name}")

@@ -1,0 +1,209 @@
+"""What dense and convolution kernels share: products are summed, then finished by type."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type, explained
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops import fused
+
+WEIGHTS = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearParams:
+    input_offset: int | None = explained("Added to each input: minus its zero point")
+    weights_offset: int | None = explained("Added to each weight: minus its zero point")
+    output_offset: int | None = explained("Added after rescaling: the output's zero point")
+    output_multiplier: int | None = explained("Rescales the sum, as a fraction of 2^31")
+    output_shift: int | None = explained("The power of two that goes with it; negative is right")
+    per_channel_output_multiplier: tuple[int, ...] | None = explained("A multiplier per channel")
+    per_channel_output_shift: tuple[int, ...] | None = explained("A shift per channel")
+    quantized_activation_min: int | None = explained("The lowest stored output")
+    quantized_activation_max: int | None = explained("The highest stored output")
+    float_activation_min: float | None = explained("The lowest output; 0 with a fused RELU")
+    float_activation_max: float | None = explained("The highest output; 6 with a fused RELU6")
+
+
+class Linear(Kernel):
+    """activation(sum of input * weights + bias). A subclass says which products are summed."""
+
+    bias_slot: ClassVar[int] = 2
+    channel_axis: ClassVar[int] = 0  # Of the weights.
+    keeps_output = True  # onert-micro keeps it even without a fused activation.
+
+    def __init__(self, node: Node, axes: int) -> None:
+        super().__init__(node)
+        node.expect_inputs(self.bias_slot, self.bias_slot + 1)
+        self.input = node.input(self.typed_by)
+        self.weights = node.input(WEIGHTS, axes=axes)
+        self.bias = node.optional_input(self.bias_slot)
+        self.channels = self.weights.shape[self.channel_axis]
+        self.is_quantized = self.input.dtype.kind != "f"
+        self.is_hybrid = not self.is_quantized and self.weights.dtype.kind != "f"
+        # What stands in for a pixel outside the image, once the input offset is added.
+        self.padding_value = 0
+        if not self.weights.size or not self.input.size:
+            raise ToolkitError("its input or its weights are empty")
+        if self.bias and self.bias.size != self.channels:
+            raise ToolkitError(f"it has {self.channels} channels but {self.bias.size} biases")
+        if self.is_quantized:
+            expect_type(self.weights, np.int8, self.input.dtype)
+            expect_type(self.bias, np.int32, np.int64)
+        else:
+            expect_type(self.weights, self.input.dtype, np.int8)
+            expect_type(self.bias, self.input.dtype)
+        expect_type(node.output, self.input.dtype)
+        if self.is_quantized or self.is_hybrid:
+            count = len(self.weights.required_quantization().scales)
+            if count not in (1, self.channels):
+                raise ToolkitError(f"it has {self.channels} channels but {count} weight scales")
+
+    @property
+    def per_channel(self) -> bool:
+        return self.weights.quantization is not None and self.weights.quantization.per_channel
+
+    def real_multipliers(self) -> list[float]:
+        """input scale * weight scale / output scale, for each scale of the weights."""
+        return [
+            quant.product_multiplier(
+                self.input.scale, scale, self.node.output.scale, in_double=self.multiplies_in_double
+            )
+            for scale in self.weights.required_quantization().scales
+        ]
+
+    @property
+    def has_multiplier_table(self) -> bool:
+        """Whether the runtimes take their per-channel path, even for one scale."""
+        return self.per_channel
+
+    @property
+    def multiplies_in_double(self) -> bool:
+        return self.node.arithmetic.is_tflite_micro and self.has_multiplier_table
+
+    @property
+    def weights_offset(self) -> int:
+        return 0 if self.has_multiplier_table else -self.weights.zero_point
+
+    def numeric_fields(self) -> dict[str, Any]:
+        """The fields that every linear kernel's record has."""
+        low, high = fused.float_bounds(self.node)
+        if not self.is_quantized:
+            return {"float_activation_min": low, "float_activation_max": high}
+        pairs = [quant.quantize_multiplier(real) for real in self.real_multipliers()]
+        multipliers, shifts = zip(*pairs * (self.channels // len(pairs)), strict=True)
+        low, high = fused.quantized_bounds((low, high), self.node.output)
+        fields: dict[str, Any] = {
+            "input_offset": -self.input.zero_point,
+            "weights_offset": self.weights_offset,
+            "output_offset": self.node.output.zero_point,
+            "quantized_activation_min": low,
+            "quantized_activation_max": high,
+        }
+        if not self.per_channel:
+            fields |= {"output_multiplier": multipliers[0], "output_shift": shifts[0]}
+        if self.has_multiplier_table:
+            fields["per_channel_output_multiplier"] = multipliers
+            fields["per_channel_output_shift"] = shifts
+        return fields
+
+    def accumulate(self, x: Array, weights: Array) -> tuple[Array, Any]:
+        """A new array of sums with the channels last, and a memo for the backward pass."""
+        raise NotImplementedError
+
+    def forward(self, *inputs: Array) -> Array:
+        return self.record(*inputs)[0]
+
+    def record(self, *inputs: Any) -> tuple[Array, Any]:
+        x, weights = inputs[self.typed_by], inputs[WEIGHTS]
+        bias = inputs[self.bias_slot] if self.bias else None
+        if len(weights) > 1 or (bias is not None and len(bias) > 1):
+            raise UnsupportedError("its weights differ between samples; run them one at a time")
+        if self.is_quantized:
+            return self._quantized(x, weights[0], bias).reshape(len(x), -1), None
+        if self.is_hybrid:
+            weights = self._dequantized(weights[0])[None]
+        if x.dtype == np.float16:
+            x, weights = x.astype(np.float32), weights.astype(np.float32)
+        sums, memo = self.accumulate(x, weights[0])
+        if bias is not None:
+            sums += bias.reshape(-1)
+        fused.clamp(sums, self.params.float_activation_min, self.params.float_activation_max)
+        if self.input.dtype == np.float16:
+            sums = sums.astype(np.float16)
+        return sums.reshape(len(x), -1), memo
+
+    def _dequantized(self, weights: Array) -> Array:
+        shape = [1] * weights.ndim
+        shape[self.channel_axis] = -1
+        scales = np.array(self.weights.required_quantization().scales, np.float32)
+        return weights * scales.reshape(shape)
+
+    def _quantized(self, x: Array, weights: Array, bias: Array | None) -> Array:
+        params = self.params
+        centred = self._constant_weights if self.weights.is_constant else self._centred(weights)
+        offset = centred.dtype.type(params.input_offset)
+        sums = self.accumulate(np.add(x, offset, dtype=centred.dtype), centred)[0].astype(np.int64)
+        if bias is not None:
+            sums += bias.reshape(-1)
+        return self.requantize(sums)
+
+    def requantize(self, sums: Array) -> Array:
+        params = self.params
+        bounds = (params.quantized_activation_min, params.quantized_activation_max)
+        return self.node.arithmetic.requantize(
+            sums, *self.multipliers, params.output_offset, bounds, self.input.dtype
+        )
+
+    @cached_property
+    def multipliers(self) -> tuple[Array, Array]:
+        """The multiplier and the shift of each channel."""
+        params = self.params
+        multipliers = params.per_channel_output_multiplier or params.output_multiplier
+        shifts = params.per_channel_output_shift or params.output_shift
+        return (
+            np.full(self.channels, multipliers, np.int64),
+            np.full(self.channels, shifts, np.int64),
+        )
+
+    @cached_property
+    def _constant_weights(self) -> Array:
+        return self._centred(self.node.constant(WEIGHTS))
+
+    def stored_weights(self, weights: Array) -> Array:
+        """The integers that the runtime reads from the weights' bytes."""
+        return weights
+
+    def _centred(self, weights: Array) -> Array:
+        """Weights plus their offset, in a float type that holds every partial sum exactly."""
+        centred = self.stored_weights(weights).astype(np.int64) + self.params.weights_offset
+        rows = np.moveaxis(np.abs(centred), self.channel_axis, 0).reshape(self.channels, -1)
+        largest_input = max(
+            abs(bound + self.params.input_offset) for bound in quant.integer_range(self.input.dtype)
+        )
+        return centred.astype(quant.exact_accumulator(int(rows.sum(axis=1).max()) * largest_input))
+
+    @property
+    def has_backward(self) -> bool:
+        return super().has_backward and not self.is_hybrid
+
+    def sums_gradient(self, dy: Array, output: Array) -> Array:
+        """The gradient before the activation, as rows of channels."""
+        low, high = self.params.float_activation_min, self.params.float_activation_max
+        return fused.clamp_gradient(dy, output, low, high).reshape(-1, self.channels)
+
+    def hybrid_faults(self) -> Iterator[Fault]:
+        if self.is_hybrid:
+            cause = "has no hybrid kernel for it, and reads the int8 weights as floats"
+            yield Fault(Verdict.WRONG_RESULT, cause)
+
+
+def column_sums(rows: Array) -> Array:
+    # BLAS does this several times faster than `sum(axis=0)`.
+    return np.ones(len(rows), rows.dtype) @ rows

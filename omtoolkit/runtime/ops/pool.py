@@ -1,0 +1,158 @@
+"""MAX_POOL_2D, AVERAGE_POOL_2D and L2_POOL_2D."""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.kernel import (
+    Fault,
+    Gradients,
+    Kernel,
+    Node,
+    Role,
+    Saved,
+    Verdict,
+    explained,
+    register,
+)
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops.windows import Window, as_images, fit, padding_type
+
+_HOST_ONLY = (np.uint8, np.float16)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool2DParams:
+    stride_w: int = explained("Columns from one window to the next")
+    stride_h: int = explained("Rows from one window to the next")
+    dilation_width_factor: int = explained("Always 1: the schema has no dilated pools")
+    dilation_height_factor: int = explained("Always 1: the schema has no dilated pools")
+    filter_h: int = explained("Rows in the window")
+    filter_w: int = explained("Columns in the window")
+    pad_h: int = explained("Rows of padding above; padding never counts in a window")
+    pad_w: int = explained("Columns of padding to the left")
+    activation_min: float | None = explained("The lowest output; 0 with a fused RELU")
+    activation_max: float | None = explained("The highest output; 6 with a fused RELU6")
+    quantized_activation_min: int | None = explained("The lowest stored output")
+    quantized_activation_max: int | None = explained("The highest stored output")
+
+
+class Pool(Kernel):
+    """Stored integers are pooled as they are: neither runtime rescales them."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        node.expect_inputs(1)
+        source = node.input(axes=4)
+        batch, height, width, channels = source.shape
+        size = (node.positive_option("filter_height"), node.positive_option("filter_width"))
+        stride = (node.positive_option("stride_h"), node.positive_option("stride_w"))
+        rows, above = fit(padding_type(node), height, size[0], stride[0], 1)
+        columns, beside = fit(padding_type(node), width, size[1], stride[1], 1)
+        node.expect_output((batch, rows, columns, channels), source.dtype)
+        self.is_quantized = source.dtype.kind != "f"
+        self.bounds: tuple[Any, Any] = fused.float_bounds(node)
+        if self.is_quantized:
+            self.bounds = fused.quantized_bounds(self.bounds, node.output)
+        prefix = "quantized_activation" if self.is_quantized else "activation"
+        clamps: dict[str, Any] = {f"{prefix}_min": self.bounds[0], f"{prefix}_max": self.bounds[1]}
+        self.params = Pool2DParams(
+            stride_h=stride[0],
+            stride_w=stride[1],
+            dilation_height_factor=1,
+            dilation_width_factor=1,
+            filter_h=size[0],
+            filter_w=size[1],
+            pad_h=above // 2,
+            pad_w=beside // 2,
+            **clamps,
+        )
+        before = (self.params.pad_h, self.params.pad_w)
+        self.window = Window((height, width), size, stride, (1, 1), before, (rows, columns))
+        self.window.enforce_limits(node, channels)
+
+    def pool(self, images: Array) -> Array:
+        """A new array. The images are float32, or int32 if the tensor is quantized."""
+        raise NotImplementedError
+
+    def forward(self, x: Array) -> Array:
+        working = np.promote_types(x.dtype, np.int32 if self.is_quantized else np.float32)
+        pooled = self.pool(as_images(x).astype(working, copy=False))
+        return fused.clamp(pooled, *self.bounds).astype(x.dtype, copy=False).reshape(len(x), -1)
+
+    def window_sums(self, images: Array) -> Array:
+        sums = np.einsum("pac->pc", self.window.unfold(images))
+        return sums.reshape(len(images), *self.window.output, -1)
+
+
+@register("MAX_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY)
+class MaxPool2D(Pool):
+    device_trains = True
+    keeps_input = True
+
+    def _taps(self, images: Array) -> Iterator[Array]:
+        lowest = quant.INT32_MIN if self.is_quantized else -np.inf
+        return self.window.taps(self.window.pad(images, lowest))
+
+    def pool(self, images: Array) -> Array:
+        taps = self._taps(images)
+        largest = next(taps).copy()
+        for tap in taps:
+            np.maximum(largest, tap, out=largest)
+        return largest
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        images = as_images(saved.inputs[0])
+        largest = self.pool(images)
+        dy = fused.clamp_gradient(dy.reshape(largest.shape), largest, *self.bounds)
+        patches = np.empty((*largest.shape[:3], self.window.area, largest.shape[3]), dy.dtype)
+        unclaimed = np.ones(
+            largest.shape, bool
+        )  # Of equal values the first wins, as on the device.
+        for place, tap in enumerate(self._taps(images)):
+            wins = unclaimed & (tap == largest)
+            unclaimed ^= wins
+            patches[:, :, :, place] = dy * wins
+        yield 0, self.window.fold(patches)
+
+    def training_faults(self, role: Role) -> Iterator[Fault]:
+        name = fused.activation_name(self.node)
+        if name != "NONE" and not role.is_first:
+            yield Fault(Verdict.UNSUPPORTED, f"has no gradient for a pool with a fused {name}")
+        window = self.window
+        overlaps = any(
+            size > stride and count > 1
+            for size, stride, count in zip(window.size, window.stride, window.output, strict=True)
+        )
+        if overlaps and role.follows_trained:
+            yield Fault(Verdict.WRONG_UPDATE, "overwrites gradients where its windows overlap")
+
+
+@register("AVERAGE_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY)
+class AveragePool2D(Pool):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.keeps_output = fused.activation_name(node) != "NONE"
+
+    def pool(self, images: Array) -> Array:
+        sums = self.window_sums(images)
+        if self.is_quantized:
+            return quant.rounding_divide(sums, self.window.coverage)
+        return sums / self.window.coverage.astype(sums.dtype)
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dy = fused.clamp_gradient(dy, saved.output, *self.bounds)
+        shares = dy.reshape(-1, *self.window.output, self.node.input().shape[3])
+        shares = (shares / self.window.coverage.astype(dy.dtype))[:, :, :, None]
+        yield 0, self.window.fold(np.repeat(shares, self.window.area, axis=3))
+
+
+@register("L2_POOL_2D", np.float32, host_only=(np.float16,))
+class L2Pool2D(Pool):
+    def pool(self, images: Array) -> Array:
+        squares = self.window_sums(images * images)
+        return np.sqrt(squares / self.window.coverage.astype(squares.dtype))

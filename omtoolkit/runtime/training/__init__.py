@@ -1,0 +1,1 @@
+"""Losses, optimizers, metrics and the epoch loop."""

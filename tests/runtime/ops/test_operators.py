@@ -1,0 +1,104 @@
+"""Every operator and type against an outside oracle, and every gradient against differences."""
+
+import numpy as np
+import pytest
+
+from omtoolkit.runtime.kernel import REGISTRY, Saved, Unrunnable, registration
+from omtoolkit.runtime.program import compile_model
+from tests.runtime.ops.harness import recipes
+from tests.support import assert_agrees, random_inputs, tflite_micro_outputs
+
+RECIPES = recipes()
+SEEDS = 12
+
+
+def seeded_cases(recipe):
+    for seed in range(SEEDS):
+        rng = recipe.rng(seed)
+        case = recipe.case(rng)
+        if case.inputs is None:
+            case.inputs = random_inputs(rng, case.model)
+        yield rng, case
+
+
+def expected_outputs(case):
+    if case.reference is None:
+        return tflite_micro_outputs(case.model, case.inputs)
+    results = [case.reference(*sample) for sample in zip(*case.inputs, strict=True)]
+    rows = [result if isinstance(result, list) else [result] for result in results]
+    return [np.stack(outputs) for outputs in zip(*rows, strict=True)]
+
+
+def subject(recipe, model):
+    kernels = compile_model(model).kernels
+    return next(kernel for kernel in kernels if kernel.node.operator.opcode == recipe.opcode)
+
+
+def test_every_registered_operator_and_type_has_a_case():
+    registered = {(opcode, name) for opcode, types in REGISTRY.items() for name in types}
+    assert registered == {(recipe.opcode, recipe.dtype.name) for recipe in RECIPES}
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=str)
+def test_outputs_equal_the_oracles(recipe):
+    distinct = set()
+    for _, case in seeded_cases(recipe):
+        kernel = subject(recipe, case.model)
+        assert not isinstance(kernel, Unrunnable), kernel.reason
+        assert registration(kernel.node) is REGISTRY[recipe.opcode][recipe.dtype.name]
+        program = compile_model(case.model, "tflite-micro")
+        for actual, expected in zip(program.run(case.inputs), expected_outputs(case), strict=True):
+            assert_agrees(actual, expected, case.tolerance)
+            distinct.add(actual.tobytes())
+    assert len(distinct) > 1, "outputs that never vary prove nothing"
+
+
+def has_backward(recipe):
+    return (
+        recipe.dtype == np.float32
+        and subject(recipe, recipe.case(recipe.rng(0)).model).has_backward
+    )
+
+
+@pytest.mark.parametrize("recipe", filter(has_backward, RECIPES), ids=str)
+def test_gradients_equal_finite_differences(recipe):
+    for rng, case in seeded_cases(recipe):
+        kernel = subject(recipe, case.model)
+        inputs, slots = differentiable_inputs(kernel, case)
+        shape = (-1, *kernel.node.output.shape)
+        output, memo = kernel.record(*inputs)
+        dy = rng.normal(size=output.reshape(shape).shape)
+        for slot in slots:
+            # Only what the kernel asks the schedule to keep is there to be read.
+            trains_weights = kernel.trainable is not None and slot in kernel.trainable.weights
+            kept = [
+                array
+                if tensor and (tensor.is_constant or kernel.keeps_input or trains_weights)
+                else None
+                for array, tensor in zip(inputs, kernel.node.inputs, strict=True)
+            ]
+            saved = Saved(kept, output.reshape(shape) if kernel.keeps_output else None, memo)
+            gradient = dict(kernel.backward(dy, saved, {slot}))[slot].reshape(inputs[slot].shape)
+            nudge = 1e-7 * rng.normal(size=inputs[slot].shape)
+            above, below = (
+                kernel.forward(*inputs[:slot], inputs[slot] + step, *inputs[slot + 1 :])
+                for step in (nudge, -nudge)
+            )
+            measured = np.sum((above - below).reshape(shape) * dy) / 2e-7
+            assert np.sum(gradient * nudge) / 1e-7 == pytest.approx(measured, rel=1e-5, abs=1e-6)
+
+
+def differentiable_inputs(kernel, case):
+    """The kernel's inputs in float64, and the slots that training can ask a gradient of."""
+    given = dict(zip(case.model.inputs, case.inputs, strict=True))
+    trained = (*kernel.trainable.weights, *kernel.trainable.bias) if kernel.trainable else ()
+    inputs, slots = [], []
+    for slot, tensor in enumerate(kernel.node.inputs):
+        array = tensor and (tensor.data[None] if tensor.is_constant else given[tensor.index])
+        if tensor and tensor.dtype == np.float32:
+            array = array.astype(np.float64)
+            if not tensor.is_constant or slot in trained:
+                slots.append(slot)
+        inputs.append(array)
+    assert slots
+    return inputs, slots
