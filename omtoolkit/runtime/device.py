@@ -5,7 +5,7 @@ These are the rules for a whole graph. Each kernel class adds its own, in `fault
 for x86-64 without assertions.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,9 +40,11 @@ def by_severity(found: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(found, key=lambda finding: _ORDER[finding.verdict]))
 
 
-def inference_faults(network: Network) -> Faults:
+def forward_faults(network: Network, *, in_place: bool = True) -> Faults:
+    """In train mode nothing runs in place."""
     for index, kernel in enumerate(network.kernels):
-        for fault in (*_kernel_faults(kernel), *_in_place_faults(network, index)):
+        overruns = _in_place_faults(network, index) if in_place else ()
+        for fault in (*_kernel_faults(kernel), *overruns):
             yield kernel.node.operator, fault
     # Without assertions, importing keeps only the last kernel's status.
     for kernel in network.kernels[-1:]:
@@ -123,29 +125,26 @@ def _backward_faults(network: Network, selection: Selection) -> Faults:
                 yield operator, Fault(Verdict.UNVERIFIED, cause)
 
 
-def shared_buffer_warnings(graph: Graph, selection: Selection) -> Iterator[str]:
+def shared_buffer_warnings(graph: Graph, trained: Collection[int]) -> Iterator[str]:
     owners: dict[int, list[int]] = {}
     for tensor in graph.tensors:
         if tensor.stored is not None and tensor.stored.buffer and tensor.is_constant:
             owners.setdefault(tensor.stored.buffer, []).append(tensor.index)
-    for parameters in selection.parameters.values():
-        for parameter in parameters:
-            stored = parameter.tensor.stored
-            if stored is not None and len(owners.get(stored.buffer, ())) > 1:
-                yield (
-                    f"tensors {owners[stored.buffer]} share one buffer in the file, so onert-micro "
-                    "would train them as one; om.save writes them apart"
-                )
+    for indexes in owners.values():
+        if len(indexes) > 1 and any(index in trained for index in indexes):
+            yield (
+                f"tensors {indexes} share one buffer in the file, so onert-micro would train them "
+                "as one; om.save writes them apart"
+            )
 
 
-def weight_file_warnings(model: Model, selection: Selection) -> Iterator[str]:
-    trained = {item.tensor.index for items in selection.parameters.values() for item in items}
-    if external := sorted(trained & model.external_constants):
+def weight_file_warnings(model: Model, trained: Collection[int]) -> Iterator[str]:
+    if external := sorted(model.external_constants.intersection(trained)):
         yield (
             f"tensors {external} exist only in the weight file, and onert-micro corrupts such "
-            "weights when it trains them; give it a model that has them too (om.save merges them)"
+            "weights if it trains them; give it a model that has them too (om.save merges them)"
         )
-    elif trained.intersection(model.weight_file_constants):
+    elif any(index in trained for index in model.weight_file_constants):
         yield "onert-micro trains the weight file's copy of the weights, not the model's"
 
 

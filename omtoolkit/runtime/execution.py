@@ -13,7 +13,7 @@ from omtoolkit.runtime.network import Network
 from omtoolkit.runtime.schedule import Step
 
 # From the graph's outputs to their gradients.
-LossGradient = Callable[[Sequence[Array]], Sequence[Array]]
+LossGradient = Callable[[Sequence[Array]], Iterable[Array]]
 
 
 @dataclass(slots=True)
@@ -43,7 +43,7 @@ def execute(network: Network, steps: Iterable[Step], frame: Frame, *, free: bool
             try:
                 if step.phase == "forward":
                     _forward(kernel, frame)
-                elif step.wanted:
+                elif step.wanted and step.kernel_index in network.differentiable:
                     _backward(kernel, step, frame)
             except ToolkitError as error:
                 raise type(error)(f"{kernel.node.operator}: {error}") from error
@@ -87,6 +87,8 @@ def _seed_gradients(network: Network, frame: Frame) -> None:
 def _backward(kernel: Kernel, step: Step, frame: Frame) -> None:
     values, gradients, node = frame.values, frame.gradients, kernel.node
     indexes, output = node.operator.inputs, node.operator.outputs[0]
+    if output not in gradients:  # Only kernels without a gradient read it.
+        return
     saved = Saved(
         [values.get(index) for index in indexes],
         values.get(output),

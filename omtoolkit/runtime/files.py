@@ -52,8 +52,14 @@ def write_atomically(path: PathLike, content: bytes) -> None:
             draft.unlink(missing_ok=True)
 
 
-def refuse_overwriting(output: PathLike, *inputs: PathLike | None) -> None:
-    target = Path(output).expanduser()
-    sources = [Path(path).expanduser() for path in inputs if path is not None]
-    if target.exists() and any(source.exists() and target.samefile(source) for source in sources):
-        raise ToolkitError(f"{output}: this is one of the inputs; choose another output name")
+def require_writable(output: PathLike, *others: PathLike | None) -> None:
+    """Before long work: the output's folder exists, and the output is none of the other files."""
+    with opened(output) as target:
+        if target.is_dir() or not target.parent.is_dir():
+            raise ToolkitError("this is not the name of a file in a folder that exists")
+        for other in (Path(path).expanduser() for path in others if path):
+            both_exist = target.exists() and other.exists()
+            if target.samefile(other) if both_exist else target.resolve() == other.resolve():
+                raise ToolkitError(
+                    "this file is in use as an input or another output; choose another"
+                )

@@ -169,6 +169,7 @@ class Kernel:
     typed_by: ClassVar[int] = 0  # The input slot whose type selects the class.
     in_place: ClassVar[bool] = False  # In inference the device may reuse an input's buffer.
     only_reshapes: ClassVar[bool] = False
+    only_requantizes: ClassVar[bool] = False  # Its input and output mean the same real values.
     gives_probabilities: ClassVar[bool] = False
     # Variable inputs. `forward` returns their next values after its outputs.
     state_slots: ClassVar[tuple[int, ...]] = ()

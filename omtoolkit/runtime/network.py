@@ -70,6 +70,11 @@ class Network:
                 found[index] = slots
         return found
 
+    @cached_property
+    def differentiable(self) -> frozenset[int]:
+        """The kernels whose gradients the toolkit can compute."""
+        return frozenset(i for i, kernel in enumerate(self.kernels) if kernel.has_backward)
+
     def useful_ranks(self, index: int) -> list[Rank]:
         """The ranks at which a kernel learns something that no other rank gives."""
         slots = self.trainable[index]
@@ -151,6 +156,14 @@ class Network:
             ):
                 return None
         return sources[0]
+
+    def gives_probabilities(self, tensor: int) -> bool:
+        while tensor in self.graph.producers:
+            kernel = self.kernels[self.graph.producers[tensor]]
+            if not kernel.only_reshapes:
+                return kernel.gives_probabilities
+            tensor = kernel.node.operator.inputs[0]
+        return False
 
     def backward_macs(self, selection: Selection) -> int:
         """Multiply-accumulates for one sample: input gradients, and the trained rows' gradients."""

@@ -1,5 +1,6 @@
 """Which kernels to train, and how much of each."""
 
+import copy
 from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
@@ -60,6 +61,12 @@ class TrainPlan:
         plan._ranks, plan._last = {}, require_int("the number of kernels to train", n, 0)
         return plan
 
+    def with_ranks(self, ranks: Mapping[int, Rank]) -> Self:
+        """The same plan, knowing which kernels it trains in one model, so that it can be saved."""
+        plan = copy.copy(self)
+        plan._ranks = dict(ranks)
+        return plan
+
     @classmethod
     def load(cls, path: files.PathLike) -> Self:
         with files.reading(path) as content:
@@ -91,7 +98,7 @@ class TrainPlan:
 
     @property
     def ranks(self) -> dict[int, Rank]:
-        """Empty for a last-n plan."""
+        """Empty for a last-n plan, unless a sweep or a run has tied it to a model."""
         return dict(self._ranks)
 
     @property
@@ -101,7 +108,7 @@ class TrainPlan:
 
     def save(self, path: files.PathLike) -> None:
         """Write the device's train config file, or with a C suffix the same bytes as a header."""
-        if self._last is not None:
+        if not self._ranks:
             raise ToolkitError(
                 f"a last-n plan has no train config file: set num_of_train_layers = {self._last} "
                 "on the device, or save om.as_ranks(model, plan)"
@@ -115,6 +122,9 @@ class TrainPlan:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TrainPlan) and str(self) == str(other)
+
+    def __lt__(self, other: "TrainPlan") -> bool:
+        return (self._last or 0, *self._ranks.items()) < (other._last or 0, *other._ranks.items())
 
     def __hash__(self) -> int:
         return hash(str(self))

@@ -89,11 +89,15 @@ class Program(Network):
         return self.scheduler.inference.peak_bytes
 
     def faults(self) -> device.Faults:
-        return device.inference_faults(self)
+        return device.forward_faults(self)
 
     @cached_property
     def findings(self) -> list[device.Finding]:
         return device.findings(self.faults())
+
+    @cached_property
+    def train_mode_findings(self) -> list[device.Finding]:
+        return device.findings(device.forward_faults(self, in_place=False))
 
     @cached_property
     def state_tensors(self) -> list[int]:

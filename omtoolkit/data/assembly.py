@@ -1,0 +1,257 @@
+"""From whatever the user gave to a `Dataset` that fits the model."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.data import arrays
+from omtoolkit.data.block import Block
+from omtoolkit.runtime import quant
+from omtoolkit.runtime import samples as sample_arrays
+from omtoolkit.runtime.errors import ToolkitError, concerning, require_int
+from omtoolkit.runtime.model import Array, Model, Tensor
+from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.training.dataset import Dataset, encode_targets
+
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".f32", "")
+_INPUT_KEYS, _TARGET_KEYS = ("x", "input", "inputs"), ("y", "target", "targets", "label", "labels")
+_ELEMENTS_PER_SCAN = 2**22
+
+
+def load_data(
+    model: Model,
+    x: Any,
+    y: Any = None,
+    *,
+    label: str | Sequence[str] | None = None,
+    classes: Sequence[str] | None = None,
+    samples: int | None = None,
+    decimal: str | None = None,
+    quantize: bool = False,
+    like: Dataset | None = None,
+) -> Dataset:
+    """Samples `x` and their targets `y`, checked against the model.
+
+    Each is an array, a DataFrame, or a .bin, .npy, .npz, .csv or .tsv file; for a model with
+    several inputs or outputs, a tuple of them. Without `y`, the targets come from the same file:
+    the `label` column (by default "label") or the array "y". Labels that are names are sorted,
+    unless `classes` lists them in the order of the model's outputs. `like` takes the class order
+    and the column order from another data set, and `samples` keeps only the first so many.
+    """
+    program = compile_model(model)
+    named = [label] if isinstance(label, str) else list(label or ())
+    reader = _Reader([name.strip() for name in named], decimal)
+    sources = _one_each(x, len(program.inputs), "inputs")
+    found = [reader.inputs(source, needs_labels=y is None) for source in sources]
+    blocks = [_in_column_order(block, like) for block, _ in found]
+    inputs = [_inputs(*pair, quantize) for pair in zip(blocks, program.inputs, strict=True)]
+    count = len(inputs[0])
+    if any(len(array) != count for array in inputs):
+        raise ToolkitError(f"the inputs have unequal counts: {[len(array) for array in inputs]}")
+    if y is None:
+        target_blocks = [block for _, block in found if block]
+    else:
+        target_blocks = [
+            reader.targets(item) for item in _one_each(y, len(model.outputs), "outputs")
+        ]
+    if target_blocks and len(target_blocks) != len(model.outputs):
+        raise ToolkitError(f"the model has {len(model.outputs)} outputs; give y for each")
+    order = tuple(map(str, classes)) if classes is not None else like.classes if like else None
+    targets = []
+    for block, output in zip(target_blocks, program.outputs, strict=False):
+        with concerning(block.origin):
+            if block.values.dtype.kind in "OSU":
+                block, order = _numbered(block, output, order)
+            _require_finite(sample_arrays.as_numbers(block.values), block, count)
+            targets.append(encode_targets(block.values, count, output, block.place))
+    data = Dataset(tuple(inputs), tuple(targets), order, blocks[0].columns)
+    if samples is not None and require_int("samples", samples, 1) > count:
+        raise ToolkitError(f"{blocks[0].origin}: {samples:,} samples were asked for, of {count:,}")
+    return data.take(slice(samples))
+
+
+def load_labelled(model: Model, data: Any, like: Dataset | None = None, **options: Any) -> Dataset:
+    """What `train` and `sweep` accept: a `Dataset`, a pair (x, y), or one source with both."""
+    if isinstance(data, Dataset):
+        data = _refitted(model, data, like)
+    elif isinstance(data, tuple | list) and len(data) == 2:
+        data = load_data(model, *data, like=like, **options)
+    elif _is_path(data) or _is_frame(data):
+        origin, data = _origin(data, "the table"), load_data(model, data, like=like, **options)
+        if not data.targets:
+            raise ToolkitError(
+                f"{origin}: it has no targets; give them as a second file, in a column named "
+                "'label', or in an array named 'y'"
+            )
+    if not isinstance(data, Dataset) or not data.targets:
+        raise ToolkitError("expected data with targets: a pair (x, y), or a file that holds both")
+    return data
+
+
+def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
+    program = compile_model(model)
+    if [(array.shape[1:], array.dtype) for array in data.inputs] != [
+        (tensor.shape, tensor.dtype) for tensor in program.inputs
+    ] or any(t.shape[1] != out.size for t, out in zip(data.targets, program.outputs, strict=False)):
+        raise ToolkitError(f"these {data!r} were loaded for another model")
+    if like and like.classes and data.classes and like.classes != data.classes:
+        raise ToolkitError(
+            f"the data sets differ in their {like.class_order()} against {data.class_order()}; "
+            "load the second with like=first"
+        )
+    if like and like.columns and data.columns and _folded(like.columns) != _folded(data.columns):
+        raise ToolkitError("the data sets differ in their columns; load the second with like=first")
+    return data
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _is_frame(source: Any) -> bool:
+    return hasattr(source, "iloc")  # Asking pandas would import it.
+
+
+def _origin(source: Any, argument: str) -> str:
+    return os.fspath(source) if _is_path(source) else argument
+
+
+def _folded(names: Sequence[str]) -> list[str]:
+    return [name.casefold() for name in names]
+
+
+def _one_each(given: Any, count: int, what: str) -> Sequence[Any]:
+    if count == 1:
+        return [given]
+    if not isinstance(given, tuple | list) or len(given) != count:
+        raise ToolkitError(f"the model has {count} {what}; give a tuple with data for each")
+    return given
+
+
+class _Reader:
+    def __init__(self, labels: list[str], decimal: str | None) -> None:
+        self._labels, self._decimal = labels, decimal
+
+    def inputs(self, source: Any, needs_labels: bool) -> tuple[Block, Block | None]:
+        block, targets = self._read(source, _origin(source, "x"), is_targets=False)
+        if self._labels and needs_labels and not targets and block.columns:
+            raise ToolkitError(
+                f"{block.origin}: it has no column {', '.join(map(repr, self._labels))}; "
+                f"its columns are {_some(block.columns)}"
+            )
+        return block, targets
+
+    def targets(self, source: Any) -> Block:
+        return self._read(source, _origin(source, "y"), is_targets=True)[0]
+
+    def _read(self, source: Any, origin: str, is_targets: bool) -> tuple[Block, Block | None]:
+        suffix = Path(source).suffix.lower() if _is_path(source) else None
+        if suffix in _TABLE_SUFFIXES or _is_frame(source):
+            from omtoolkit.data.spreadsheets import read_table  # Loads pandas.
+
+            labels = self._labels or ["label"]
+            return read_table(source, origin, labels, self._decimal, is_targets=is_targets)
+        if suffix in _RAW_SUFFIXES:
+            return Block(arrays.read_raw(source), origin, is_raw=True), None
+        if suffix == ".npy":
+            return Block(arrays.read_npy(source), origin), None
+        if suffix == ".npz":
+            return _from_archive(arrays.read_npz(source), origin, is_targets)
+        if suffix is not None:
+            raise ToolkitError(f"{origin}: data files end in .bin, .npy, .npz, .csv or .tsv")
+        try:
+            return Block(np.asarray(source), origin), None
+        except ValueError as error:
+            raise ToolkitError(f"{origin}: the samples are not all of one shape") from error
+
+
+def _from_archive(
+    archive: dict[str, Array], origin: str, is_targets: bool
+) -> tuple[Block, Block | None]:
+    def find(keys: Sequence[str]) -> Block | None:
+        names = [name for name in archive if name.casefold() in keys]
+        return Block(archive[names[0]], origin) if len(names) == 1 else None
+
+    if len(archive) == 1:
+        return Block(next(iter(archive.values())), origin), None
+    block = find(_TARGET_KEYS if is_targets else _INPUT_KEYS)
+    if block is None:
+        raise ToolkitError(f"{origin}: expected arrays named 'x' and 'y', not {_some([*archive])}")
+    return block, find(_TARGET_KEYS)
+
+
+def _some(names: Sequence[str]) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown if len(shown) <= 12 else [*shown[:6], "...", *shown[-4:]]) or "none"
+
+
+def _in_column_order(block: Block, like: Dataset | None) -> Block:
+    if not (like and like.columns and block.columns):
+        return block
+    wanted, present = _folded(like.columns), _folded(block.columns)
+    if odd := sorted(set(wanted) ^ set(present)):
+        raise ToolkitError(f"{block.origin}: the two tables differ in the columns {_some(odd)}")
+    order = [present.index(name) for name in wanted]
+    return replace(block, values=block.values[:, order], columns=like.columns)
+
+
+def _inputs(block: Block, tensor: Tensor, quantize: bool) -> Array:
+    with concerning(block.origin):
+        if block.columns and len(block.columns) != tensor.size:
+            raise ToolkitError(
+                f"the model takes {tensor.size} values, but besides any label there are "
+                f"{len(block.columns)} columns: {_some(block.columns)}; name the label's column "
+                "with label=, and remove any others"
+            )
+        values = sample_arrays.as_numbers(block.values)
+        if block.is_raw:
+            if not tensor.size or values.size % tensor.size:
+                raise ToolkitError(
+                    f"its {values.nbytes:,} bytes do not divide into samples of {tensor.size:,} "
+                    f"float32 values ({4 * tensor.size:,} bytes)"
+                )
+            values = values.reshape(-1, tensor.size)
+        values = sample_arrays.shaped(values, tensor)
+        _require_finite(values, block, len(values))
+        if quantize and values.dtype.kind == "f" and quant.is_quantized(tensor):
+            return quant.quantize(values, tensor)
+        return np.ascontiguousarray(sample_arrays.typed(values, tensor))
+
+
+def _require_finite(values: Array, block: Block, count: int) -> None:
+    """In pieces, so that a memory-mapped file is never copied whole."""
+    if values.dtype.kind != "f" or not values.size:
+        return
+    rows = values.reshape(count if values.size % count == 0 else values.size, -1)
+    piece = max(_ELEMENTS_PER_SCAN // rows.shape[1], 1)
+    for start in range(0, len(rows), piece):
+        is_bad = ~(np.abs(rows[start : start + piece]) <= np.finfo(np.float32).max)
+        if is_bad.any():
+            row, column = np.argwhere(is_bad)[0] + (start, 0)
+            name = f", column {block.columns[column]!r}" if block.columns else ""
+            raise ToolkitError(
+                f"{block.place(row)}{name}: expected a finite float32, not {rows[row, column]}"
+            )
+
+
+def _numbered(
+    block: Block, output: Tensor, order: tuple[str, ...] | None
+) -> tuple[Block, tuple[str, ...]]:
+    """Class names as their positions in `order`, which is found if there is none yet."""
+    names = [name.strip() for name in block.values.ravel().astype(str).tolist()]
+    order = order or tuple(sorted(set(names)))
+    if len(set(order)) != output.size or len(order) != output.size:
+        raise ToolkitError(
+            f"the model has {output.size} classes, but the labels are {_some(order)}; list all "
+            "classes in the order of the model's outputs with classes="
+        )
+    numbers = {name: number for number, name in enumerate(order)}
+    for row, name in enumerate(names):
+        if name not in numbers:
+            raise ToolkitError(f"{block.place(row)}: the label {name!r} is none of {_some(order)}")
+    return replace(block, values=np.array([numbers[name] for name in names])), order

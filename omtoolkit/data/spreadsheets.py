@@ -1,0 +1,152 @@
+"""CSV, TSV and DataFrames."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from omtoolkit.data.block import Block
+from omtoolkit.runtime import files
+from omtoolkit.runtime.errors import ToolkitError, concerning, require_choice
+from omtoolkit.runtime.model import Array
+
+_SEPARATORS = "\t;,|"
+_LINES_TO_SEARCH = 50  # For the header, below any title.
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
+
+
+def read_table(
+    source: Any, origin: str, labels: Sequence[str], decimal: str | None, *, is_targets: bool
+) -> tuple[Block, Block | None]:
+    """The table's other columns and, where it has them, its `labels` columns."""
+    if isinstance(source, pd.DataFrame | pd.Series):
+        table, lines = pd.DataFrame(source), None
+    else:
+        with files.opened(source) as file:
+            try:
+                text = file.read_text(encoding="utf-8-sig")
+            except UnicodeDecodeError as error:
+                raise ToolkitError("this is not UTF-8 text; save it as CSV UTF-8") from error
+            table, lines = _parse(text, labels)
+    with concerning(origin):
+        names = [str(name).strip() for name in table.columns]
+        folded = [name.casefold() for name in names]
+        for position, name in enumerate(folded):
+            if name in folded[:position]:
+                raise ToolkitError(f"two columns are named {names[position]!r}")
+        if table.empty:
+            raise ToolkitError("the table has no rows")
+        chosen = [folded.index(name.casefold()) for name in labels if name.casefold() in folded]
+        if len(chosen) < len(labels):
+            chosen = []
+        others = [position for position in range(len(names)) if position not in chosen]
+
+        def block(positions: list[int], may_be_names: bool) -> Block:
+            cells = table.iloc[:, positions].to_numpy()
+            found = Block(cells, origin, False, tuple(names[i] for i in positions), lines)
+            return replace(found, values=_convert(found, decimal, may_be_names))
+
+        if is_targets:
+            return block(chosen or others, True), None
+        return block(others, False), block(chosen, True) if chosen else None
+
+
+def _parse(text: str, labels: Sequence[str]) -> tuple[pd.DataFrame, list[int]]:
+    if "\0" in text:
+        raise ToolkitError("this is not UTF-8 text; save it as CSV UTF-8")
+    start, separator, has_header = _layout(text, labels)
+    try:
+        cells = pd.read_csv(
+            io.StringIO("\n" * start + text.split("\n", start)[-1]),
+            sep=separator,
+            skiprows=start,
+            header=None,
+            dtype=object,
+            keep_default_na=False,
+            skip_blank_lines=False,
+            skipinitialspace=separator != "\t",
+        ).fillna("")
+    except ValueError as error:
+        raise ToolkitError(f"its rows do not line up: {str(error).strip()}") from error
+    filled = np.strings.strip(cells.to_numpy(str)) != ""
+    cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
+    if has_header:
+        cells = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis=1)
+    return cells, [start + row + 1 for row in cells.index]
+
+
+def _layout(text: str, labels: Sequence[str]) -> tuple[int, str, bool]:
+    """The table's first line, its separator, and whether that line is a header."""
+    wanted = {name.casefold() for name in labels}
+    lines = list(enumerate(islice(io.StringIO(text), _LINES_TO_SEARCH)))
+    lines = [(number, line) for number, line in lines if line.strip(f' \n"{_SEPARATORS}')]
+    if not lines:
+        raise ToolkitError("the file is empty")
+
+    def cells(line: str, separator: str) -> list[str]:
+        try:
+            row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            return []
+        return [cell.strip().casefold() for cell in row if cell.strip()]
+
+    # A line from the middle is data, whatever title stands above it.
+    sample = lines[len(lines) // 2][1]
+    separator = next((item for item in _SEPARATORS if len(cells(sample, item)) > 1), ",")
+    for number, line in lines:
+        for candidate in (separator, *_SEPARATORS):
+            found = cells(line, candidate)
+            if (
+                wanted
+                and wanted.issubset(found)
+                and len(found) >= len(cells(sample, candidate)) / 2
+            ):
+                return number, candidate, True
+    width = len(cells(sample, separator))
+    number, line = next(item for item in lines if len(cells(item[1], separator)) > width / 2 - 0.5)
+    return number, separator, not any(map(_NUMBER.fullmatch, cells(line, separator)))
+
+
+def _convert(block: Block, decimal: str | None, may_be_names: bool) -> Array:
+    cells = block.values
+    if cells.dtype.kind in "biuf":
+        return cells
+    text = pd.Series(cells.ravel(), dtype=object).fillna("").astype(str).str.strip()
+
+    def refuse(position: int, problem: str) -> ToolkitError:
+        row, column = divmod(int(position), cells.shape[1])
+        name = block.columns[column] if block.columns else column
+        return ToolkitError(f"{block.place(row)}, column {name!r}: {problem}")
+
+    for position in np.flatnonzero(text.str.lower().isin(_MISSING))[:1]:
+        raise refuse(position, f"expected a value, not {text[position] or 'an empty cell'}")
+    is_numeric = text.str.fullmatch(_NUMBER.pattern)
+    if may_be_names and cells.shape[1] == 1 and not is_numeric.any():
+        return text.to_numpy(str)
+    commas = text[is_numeric & text.str.contains(",", regex=False)]
+    if decimal is None and len(commas):
+        points = text[is_numeric & text.str.contains(".", regex=False)]
+        if len(points) or commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
+            raise refuse(
+                commas.index[0],
+                f"the comma in {commas.iloc[0]!r} may be a decimal mark or group thousands; "
+                "say which mark is the decimal one with decimal=',' or decimal='.'",
+            )
+    if decimal is not None:
+        require_choice("decimal", decimal, (".", ","))
+    grouping = "." if decimal == "," or (decimal is None and len(commas)) else ","
+    grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{grouping}\d{{3}})+([.,]\d*)?")
+    plain = text.where(~grouped, text.str.replace(grouping, "", regex=False))
+    stray = plain.str.contains(grouping, regex=False)
+    numbers = pd.to_numeric(plain.mask(stray, "").str.replace(",", "."), errors="coerce")
+    for position in np.flatnonzero(numbers.isna())[:1]:
+        hint = "" if may_be_names else " (if this column is the label, name it with label=)"
+        raise refuse(position, f"expected a number, not {text[position]!r}{hint}")
+    return numbers.to_numpy().reshape(cells.shape)

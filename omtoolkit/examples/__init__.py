@@ -1,0 +1,37 @@
+"""The bundled smartwatch task.
+
+A watch has learned seven shoulder exercises on the right arm; three new people wear it on the
+left. The recordings are from Burns et al., arXiv 1802.01489; see `watch/DATA_LICENSE`.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from omtoolkit.data import load_data
+from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.storage import load
+
+WATCH_FOLDER = Path(__file__).parent / "watch"
+
+
+class Example(NamedTuple):
+    model: Model
+    train: tuple[Array, Array]
+    test: tuple[Array, Array]
+
+
+def watch() -> Example:
+    """The float model, with 1,024 training and 512 test windows and their one-hot targets."""
+    model = load(WATCH_FOLDER / "model.circle")
+
+    def pair(split: str) -> tuple[Array, Array]:
+        paths = (WATCH_FOLDER / f"{split}_{part}.bin" for part in ("input", "target"))
+        data = load_data(model, *paths)
+        return data.inputs[0][:, 0], data.targets[0]
+
+    return Example(model, pair("train"), pair("test"))
+
+
+def watch_int8() -> Model:
+    """An int8 network for the same windows, with a depthwise conv, pools and a residual ADD."""
+    return load(WATCH_FOLDER / "residual_int8.circle")

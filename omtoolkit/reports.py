@@ -1,0 +1,181 @@
+"""What a model or a plan costs on the device, and whether the device gets it right."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from omtoolkit.runtime import device
+from omtoolkit.runtime.device import Finding
+from omtoolkit.runtime.interpreter import describe_step
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.markup import html_table
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.network import Selection
+from omtoolkit.runtime.plan import TrainPlan
+from omtoolkit.runtime.program import Program, compile_model
+from omtoolkit.runtime.schedule import Schedule
+from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.losses import LOSSES
+from omtoolkit.runtime.training.metadata import train_info
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MEMORY_KINDS = ("activations", "gradients", "optimizer", "scratch")
+
+
+@dataclass(frozen=True, repr=False)
+class CheckReport:
+    """`warnings` are traps in how the files are used. They leave the verdict alone."""
+
+    findings: tuple[Finding, ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.findings[0].verdict if self.findings else Verdict.OK
+
+    @property
+    def reasons(self) -> list[str]:
+        """The gravest first."""
+        return [finding.reason for finding in self.findings]
+
+    def __repr__(self) -> str:
+        notes = (*self.reasons, *(f"warning: {text}" for text in self.warnings))
+        return "\n  ".join((f"verdict: {self.verdict}", *notes))
+
+
+def check(
+    model: Model, plan: TrainPlan | None = None, config: TrainConfig | None = None
+) -> CheckReport:
+    """Whether onert-micro runs the model correctly or, given a plan, trains it correctly."""
+    program, info = compile_model(model), train_info(model)
+    misread = device.findings(device.opcode_faults(model))
+    warnings = list(device.trainable_ops_warnings(program, info.trainable_ops if info else ()))
+    if plan is None:
+        warnings += device.weight_file_warnings(model, model.weight_file_constants)
+        return CheckReport(device.by_severity((*program.findings, *misread)), tuple(warnings))
+    config, selection = config_or_default(config), program.select(plan)
+    trained = {item.tensor.index for items in selection.parameters.values() for item in items}
+    if misread:
+        warnings.append("onert-micro misreads this file's operator codes; om.save mends them")
+    warnings += device.shared_buffer_warnings(program.graph, trained)
+    warnings += device.weight_file_warnings(model, trained)
+    warnings += device.checkpoint_warnings(program, selection, config.optimizer)
+    return CheckReport(training_findings(program, selection, config), tuple(warnings))
+
+
+def training_findings(
+    program: Program, selection: Selection, config: TrainConfig
+) -> tuple[Finding, ...]:
+    found = program.train_mode_findings + device.training_findings(program, selection)
+    if config.from_logits or not LOSSES[config.loss].on_device:
+        loss = f"{config.loss} from logits" if config.from_logits else config.loss
+        found.append(Finding(Verdict.UNSUPPORTED, None, f"onert-micro lacks the loss {loss}"))
+    return device.by_severity(found)
+
+
+@dataclass(frozen=True, repr=False)
+class MemoryReport:
+    """The device's heap in steady state: after the first step, from a batch's second sample."""
+
+    model: Model
+    plan: TrainPlan | None
+    config: TrainConfig | None
+    _schedule: Schedule
+
+    @property
+    def peak_bytes(self) -> int:
+        return self._schedule.peak_bytes + self._accumulator_bytes + self._optimizer_bytes
+
+    @property
+    def model_bytes(self) -> int:
+        """Not part of the peak. Training writes into the model, so then it sits in RAM too."""
+        return self.model.size_bytes
+
+    @property
+    def peak_step(self) -> int:
+        """The first row of `timeline` at the peak."""
+        step_bytes = self._schedule.step_bytes
+        return step_bytes.index(max(step_bytes)) if step_bytes else 0
+
+    @property
+    def is_modelled(self) -> bool:
+        """Whether the device cannot run this at all, so that the figures extend its rules."""
+        return check(self.model, self.plan, self.config).verdict == Verdict.UNSUPPORTED
+
+    @property
+    def _accumulator_bytes(self) -> int:
+        return self._schedule.gradient_bytes if self.config and self.config.batch_size > 1 else 0
+
+    @property
+    def _optimizer_bytes(self) -> int:
+        is_adam = self.config and self.config.optimizer == "adam"
+        return 2 * self._schedule.gradient_bytes if is_adam else 0
+
+    @cached_property
+    def _split(self) -> list[dict[str, int]]:
+        rows = []
+        for buffers in self._schedule.live_buffers(compile_model(self.model)):
+            row = dict.fromkeys(MEMORY_KINDS, 0)
+            row["gradients"], row["optimizer"] = self._accumulator_bytes, self._optimizer_bytes
+            for buffer in buffers:
+                row[buffer.kind] += buffer.size_bytes
+            rows.append(row)
+        return rows
+
+    @property
+    def timeline(self) -> "pd.DataFrame":
+        """A row per step, with the bytes that are live while it runs."""
+        import pandas as pd
+
+        names = [*(op.name for op in self.model.operators), "loss"]
+        sizes = [f"{kind}_bytes" for kind in (*MEMORY_KINDS, "total")]
+        rows = [
+            (*step[:2], names[step.kernel_index], *split.values(), sum(split.values()))
+            for step, split in zip(self._schedule.steps, self._split, strict=True)
+        ]
+        columns = ["phase", "kernel_index", "operator", *sizes]
+        return pd.DataFrame(rows, columns=columns).rename_axis("step")
+
+    def live_buffers(self, step: int) -> "pd.DataFrame":
+        """What is on the heap during one step of `timeline`."""
+        import pandas as pd
+
+        rows: list[tuple[str, str, int]] = []
+        for kind, owner, size_bytes in [*self._schedule.live_buffers(compile_model(self.model))][
+            step
+        ]:
+            holder = self.model.operators[owner] if kind == "scratch" else self.model.tensors[owner]
+            rows.append((kind, str(holder), size_bytes))
+        rows.append(("gradients", "the batch's sum", self._accumulator_bytes))
+        rows.append(("optimizer", "Adam's two moments", self._optimizer_bytes))
+        return pd.DataFrame(
+            [row for row in rows if row[2]], columns=["kind", "holds", "size_bytes"]
+        )
+
+    def __repr__(self) -> str:
+        work = "one inference" if self.plan is None else f"training '{self.plan}'"
+        steps = self._schedule.steps
+        where = f" in {describe_step(self.model, steps[self.peak_step])}" if steps else ""
+        modelled = " (modelled: onert-micro cannot run this)" if self.is_modelled else ""
+        return (
+            f"{work}: a peak of {self.peak_bytes:,} bytes{where}{modelled}, "
+            f"beside a model of {self.model_bytes:,} bytes"
+        )
+
+    def _repr_html_(self) -> str:
+        at_peak = self._split[self.peak_step] if self._split else {}
+        rows = ((kind, f"{size_bytes:,}") for kind, size_bytes in at_peak.items())
+        return html_table(("at the peak", "bytes"), rows, repr(self))
+
+
+def memory(
+    model: Model, plan: TrainPlan | None = None, config: TrainConfig | None = None
+) -> MemoryReport:
+    """The device's RAM for one inference or, given a plan, for training."""
+    program = compile_model(model)
+    if plan is None:
+        return MemoryReport(model, None, None, program.scheduler.inference)
+    schedule = program.scheduler.training(program.select(plan))
+    return MemoryReport(model, plan, config_or_default(config), schedule)

@@ -1,0 +1,219 @@
+"""The epoch loop."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.execution import execute
+from omtoolkit.runtime.formats.checkpoint import Checkpoint
+from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.plan import TrainPlan
+from omtoolkit.runtime.training import readiness
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.front import Cut, FrozenFront
+from omtoolkit.runtime.training.losses import METRICS, Objective
+from omtoolkit.runtime.training.optimizers import Optimizer
+
+
+class DivergedError(ToolkitError):
+    """Training reached NaN or infinity at `step`, counted from 1."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(step)
+        self.step = step
+
+    def __str__(self) -> str:
+        return f"training reached NaN or infinity at step {self.step}; lower the learning rate"
+
+
+class Progress(NamedTuple):
+    step: int  # Weight updates so far, those of a resumed checkpoint included.
+    epoch: int  # From 1.
+    loss: float  # The mean over this epoch's samples so far.
+    ends_epoch: bool
+
+
+class Trainer:
+    """Trains one plan on `front`'s data. It can stop after any batch and go on later."""
+
+    def __init__(self, front: FrozenFront, plan: TrainPlan, config: TrainConfig) -> None:
+        self.front, self.config = front, config
+        self.program = program = front.program
+        self.selection = selection = program.select(plan)
+        if problem := readiness.obstacle(program, selection):
+            raise ToolkitError(problem)
+        # The device also runs backward through weightless kernels at the start of a last-n plan.
+        if selection.ranks:
+            selection = program.select(TrainPlan(selection.ranks))
+        self.first = selection.first
+        self._steps = program.scheduler.training(selection).steps
+        self.objective = Objective(config.loss, config.from_logits)
+        self._lay_out()
+        self.epoch = 0  # Finished epochs.
+        self._next_sample = 0
+        self._epoch_loss = 0.0
+
+    def _lay_out(self) -> None:
+        """Put the trained tensors side by side, so that one call updates them all."""
+        parameters = [item for items in self.selection.parameters.values() for item in items]
+        tensors = {item.tensor.index: item.tensor for item in parameters if item.rows}
+        self._spans, size = {}, 0
+        for index, tensor in tensors.items():
+            self._spans[index] = slice(size, size + tensor.size)
+            size += tensor.size
+        self.optimizer = Optimizer(self.config, np.empty(size, np.float32))
+        self.gradient = np.zeros(size, np.float32)
+        self.weights = self.by_tensor(self.optimizer.weights)
+        for index, tensor in tensors.items():
+            self.weights[index][...] = tensor.data
+        self._values = {index: array[None] for index, array in self.weights.items()}
+        # The other half of a half rank keeps a zero gradient, which neither optimizer acts on.
+        sums = self.by_tensor(self.gradient)
+        self._sums = {}
+        for _, _, tensor, rows in parameters:
+            if rows:
+                where = (slice(rows.start, rows.stop),) if tensor.shape else (...,)
+                self._sums[tensor.index] = sums[tensor.index][where], (0, *where)
+
+    @cached_property
+    def _cut(self) -> Cut:
+        return self.front.before(self.first)
+
+    def by_tensor(self, flat: Array) -> dict[int, Array]:
+        """Views of an array that is laid out like the weights."""
+        tensors = self.program.graph.tensors
+        return {i: flat[span].reshape(tensors[i].shape) for i, span in self._spans.items()}
+
+    def batches(self, epochs: int) -> Iterator[Progress]:
+        """Train until `epochs` are finished, and yield after each weight update."""
+        count, batch_size = len(self.front.data), self.config.batch_size
+        while self.epoch < epochs:
+            order = self._order(count)
+            for start in range(self._next_sample, count, batch_size):
+                stop = min(start + batch_size, count)
+                loss = self.accumulate(start, stop, order)
+                if not math.isfinite(loss):
+                    self._require_finite_weights()
+                    raise DivergedError(self.optimizer.step + 1)
+                self.optimizer.update(self.gradient, stop - start)
+                self._epoch_loss += loss
+                progress = Progress(
+                    self.optimizer.step, self.epoch + 1, self._epoch_loss / stop, stop == count
+                )
+                self._next_sample = stop
+                if progress.ends_epoch:
+                    self._require_finite_weights()
+                    self.epoch, self._next_sample, self._epoch_loss = self.epoch + 1, 0, 0.0
+                yield progress
+
+    def _order(self, count: int) -> Array | None:
+        if not self.config.shuffle:
+            return None
+        # Seeded by the step, which a checkpoint keeps, so that a resumed run sees the same batches.
+        first_step = self.optimizer.step - self._next_sample // self.config.batch_size
+        return np.random.default_rng([self.config.seed, first_step]).permutation(count)
+
+    def _require_finite_weights(self) -> None:
+        if self.optimizer.step and not np.isfinite(self.optimizer.weights).all():
+            raise DivergedError(self.optimizer.step)
+
+    def accumulate(self, start: int, stop: int, order: Array | None = None) -> float:
+        """Sum the samples' gradients into `gradient`, and return their summed loss."""
+        program, cut = self.program, self._cut
+        total_loss = 0.0
+
+        def loss_gradient(outputs: Sequence[Array]) -> Iterator[Array]:
+            nonlocal total_loss
+            for output, targets in zip(outputs, self.front.data.targets, strict=True):
+                loss, gradient = self.objective.evaluate(output, targets[rows])
+                total_loss += loss
+                yield gradient
+
+        for chunk in program.chunks(stop - start):
+            span = slice(start + chunk.start, start + chunk.stop)
+            rows = span if order is None else order[span]
+            frame = program.frame(self._values | cut.rows(rows))
+            frame.loss_gradient, frame.first_trained = loss_gradient, self.first
+            execute(program, self._steps[cut.start :], frame)
+            for index, (total, where) in self._sums.items():
+                if index not in frame.gradients:  # Nothing that the loss sees depends on it.
+                    continue
+                if chunk.start:
+                    total += frame.gradients[index][where]
+                else:
+                    total[...] = frame.gradients[index][where]
+        return total_loss
+
+    def predictions(self, front: FrozenFront) -> Iterator[tuple[slice, list[Array]]]:
+        """With the current weights, for each chunk of another front's data."""
+        program, cut = self.program, front.before(self.first)
+        for chunk in program.chunks(len(front.data)):
+            frame = program.frame(self._values | cut.rows(chunk))
+            execute(program, program.scheduler.inference.steps[cut.start :], frame)
+            outputs = (frame.values[index] for index in program.graph.outputs)
+            yield chunk, [self.objective.predictions(output) for output in outputs]
+
+    def score(self, front: FrozenFront, metrics: Sequence[str]) -> dict[str, float]:
+        """Each metric's mean over the samples, and over the outputs if there are several."""
+        totals = dict.fromkeys(metrics, 0.0)
+        with np.errstate(all="ignore"):
+            for chunk, outputs in self.predictions(front):
+                for y, targets in zip(outputs, front.data.targets, strict=True):
+                    for name in totals:
+                        totals[name] += float(METRICS[name](y, targets[chunk]).sum(dtype=float))
+        count = len(front.data) * len(front.data.targets)
+        return {name: total / count for name, total in totals.items()}
+
+    def gradient_norms(self) -> dict[int, float]:
+        """For each trained kernel, the L2 norm of the last batch's summed gradient."""
+        sums = self.by_tensor(self.gradient)
+        return {
+            index: math.hypot(*(np.linalg.norm(sums[p.tensor.index]) for p in items if p.rows))
+            for index, items in self.selection.parameters.items()
+        }
+
+    def model(self) -> Model:
+        return self.program.model.with_constants(self.weights)
+
+    def checkpoint(self, epoch_counter: int = 0) -> Checkpoint:
+        """Lists every tensor that the device's loader asks for; untrained ones get zero moments."""
+        program, optimizer = self.program, self.optimizer
+        first = self.selection.first if self.selection.is_last_n else 0
+        stored = {
+            tensor.index: tensor.data
+            for index in reversed(program.trainable)
+            if index in self.selection.ranks
+            or (index >= first and program.kernels[index].device_trains)
+            for tensor in program.kernels[index].node.inputs
+            if tensor and tensor.data is not None and tensor.dtype == np.float32
+        }
+        weights = stored | {index: array.copy() for index, array in self.weights.items()}
+        moments = [
+            {index: np.zeros_like(array) for index, array in stored.items()}
+            | self.by_tensor(flat.copy())
+            if self.config.optimizer == "adam" and optimizer.step
+            else {}
+            for flat in (optimizer.first_moments, optimizer.second_moments)
+        ]
+        return Checkpoint(weights, moments[0], moments[1], optimizer.step, epoch_counter)
+
+    def restore_optimizer(self, checkpoint: Checkpoint) -> None:
+        """The checkpoint's weights belong in the model, since frozen kernels need them too."""
+        optimizer = self.optimizer
+        if missing := sorted(self.weights.keys() - checkpoint.weights.keys()):
+            raise ToolkitError(f"it lacks tensors {missing}, which this plan trains")
+        if checkpoint.first_moments and self.config.optimizer == "sgd":
+            raise ToolkitError("it was saved under Adam, and the config says SGD")
+        optimizer.step = checkpoint.step
+        for flat, saved in (
+            (optimizer.first_moments, checkpoint.first_moments),
+            (optimizer.second_moments, checkpoint.second_moments),
+        ):
+            if saved:
+                moments = self.by_tensor(flat)
+                for index, (_, where) in self._sums.items():
+                    moments[index][where[1:]] = saved[index][where[1:]]
