@@ -1,9 +1,58 @@
 """See, step through and retrain neural networks as onert-micro does on a microcontroller."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from omtoolkit import examples
+from omtoolkit.data import load_data
+from omtoolkit.reports import check, memory
+from omtoolkit.runs import Training, train
+from omtoolkit.runtime.dequantizing import dequantize, dequantize_output, quantize_input
 from omtoolkit.runtime.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.inference import params, predict
-from omtoolkit.runtime.storage import load, save
+from omtoolkit.runtime.interpreter import Interpreter
+from omtoolkit.runtime.limits import Limits
+from omtoolkit.runtime.ops.conv import ConvParams
+from omtoolkit.runtime.ops.pool import Pool2DParams
+from omtoolkit.runtime.plan import TrainPlan
+from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.storage import load, save, save_weights
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.metadata import as_ranks, train_info, with_train_info
+from omtoolkit.search.configuring import TrainData, configure
+from omtoolkit.search.sweeping import Sweep, sweep
 
 __version__ = "0.1.0"
 
-__all__ = ["DeviceWarning", "ToolkitError", "load", "params", "predict", "save"]
+__all__ = [
+    "Arithmetic",
+    "ConvParams",
+    "DeviceWarning",
+    "Interpreter",
+    "Limits",
+    "Pool2DParams",
+    "Sweep",
+    "ToolkitError",
+    "TrainConfig",
+    "TrainData",
+    "TrainPlan",
+    "Training",
+    "as_ranks",
+    "check",
+    "configure",
+    "dequantize",
+    "dequantize_output",
+    "examples",
+    "load",
+    "load_data",
+    "memory",
+    "params",
+    "predict",
+    "quantize_input",
+    "save",
+    "save_weights",
+    "sweep",
+    "train",
+    "train_info",
+    "with_train_info",
+]

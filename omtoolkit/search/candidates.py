@@ -1,0 +1,90 @@
+"""The plans that a model offers, each with its RAM and its verdict."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from omtoolkit.reports import MemoryReport, training_findings
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.network import Selection
+from omtoolkit.runtime.plan import Rank, TrainPlan
+from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.training import readiness
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.search.trials import Trial
+
+
+@dataclass(frozen=True)
+class Space:
+    program: Program
+    config: TrainConfig
+    budget: int | None
+    target: str
+    metric: str
+
+    def assess(self, plan: TrainPlan) -> Trial:
+        """A row that is "pending" if the plan may be trained, and else says why not."""
+        program = self.program
+        selection = program.select(plan)
+        schedule = program.scheduler.training(selection)
+        peak_bytes = MemoryReport(program.model, plan, self.config, schedule).peak_bytes
+        found = training_findings(program, selection, self.config)
+        reason = found[0].reason if found else ""
+        if found and self.target != "any":
+            state = "rejected"
+        elif problem := self._obstacle(selection):
+            state, reason = "rejected", problem
+        elif self.budget is not None and peak_bytes > self.budget:
+            state, reason = "over_budget", f"{peak_bytes - self.budget:,} bytes over the budget"
+        else:
+            state = "pending"
+        return Trial(
+            plan.with_ranks(selection.ranks) if selection.is_last_n else plan,
+            peak_bytes,
+            found[0].verdict if found else Verdict.OK,
+            state,
+            reason,
+            program.backward_macs(selection),
+            self._last_n(selection),
+            self.metric,
+        )
+
+    def _obstacle(self, selection: Selection) -> str | None:
+        if not selection.ranks:
+            return "it trains no weights"
+        return readiness.obstacle(self.program, selection)
+
+    def _last_n(self, selection: Selection) -> int | None:
+        trains_all = all(
+            selection.ranks.get(index) is Rank.ALL
+            for index in self.program.trainable
+            if index >= selection.first
+        )
+        return len(self.program.kernels) - selection.first if trains_all else None
+
+    def last_plans(self) -> Iterator[TrainPlan]:
+        return map(TrainPlan.last, range(1, len(self.program.kernels) + 1))
+
+    def last_plans_as_ranks(self) -> Iterator[TrainPlan]:
+        """One for each distinct set of weights, in the form that needs the least RAM."""
+        layers = list(self.program.trainable)
+        for position in reversed(range(len(layers))):
+            yield TrainPlan(dict.fromkeys(layers[position:], Rank.ALL))
+
+    def ranks(self) -> Mapping[int, list[Rank]]:
+        return {index: self.program.useful_ranks(index) for index in self.program.trainable}
+
+    def all_plans(self, max_plans: int) -> Iterator[TrainPlan]:
+        ranks = self.ranks()
+        count = math.prod(len(choices) + 1 for choices in ranks.values()) - 1
+        if count > max_plans:
+            size = f"{count:,}" if count < 10**15 else f"about 10^{len(str(count)) - 1}"
+            raise ToolkitError(
+                f"an exhaustive search of {len(ranks)} layers has {size} plans, past "
+                f"max_plans={max_plans:,}; use search='guided'"
+            )
+        mixes = itertools.product(*([None, *choices] for choices in ranks.values()))
+        chosen = ({i: rank for i, rank in zip(ranks, mix, strict=True) if rank} for mix in mixes)
+        return map(TrainPlan, filter(None, chosen))

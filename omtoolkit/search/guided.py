@@ -1,0 +1,187 @@
+"""A search that never lists the whole space.
+
+One pass over the data rates each layer. A beam then builds plans under the exact memory model,
+successive halving thins them out, and the winner's neighbours get what is left of the quota.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import TypeVar
+
+import numpy as np
+
+from omtoolkit.runtime.plan import Rank, TrainPlan
+from omtoolkit.runtime.threads import single_blas_thread
+from omtoolkit.runtime.training.front import FrozenFront
+from omtoolkit.runtime.training.trainer import Trainer
+from omtoolkit.search.arena import Arena
+from omtoolkit.search.candidates import Space
+from omtoolkit.search.trials import Trial, by_score, by_size, pareto_front, smallest_near_best
+
+Choice = tuple[int, Rank]
+Item = TypeVar("Item")
+
+_BEAM_WIDTH = 192
+_FEWEST_FINALISTS, _MOST_FINALISTS = 8, 20
+_POOL_PER_FINALIST = 3
+_RATING_BATCHES = 16
+
+
+def opening_plans(space: Space) -> Iterator[TrainPlan]:
+    """Always in the table: the last-n plans, and each layer alone, which shows why it is closed."""
+    yield from space.last_plans_as_ranks()
+    for index, ranks in space.ranks().items():
+        yield from (TrainPlan({index: rank}) for rank in ranks)
+
+
+def search(arena: Arena, front: FrozenFront) -> Iterator[Trial]:
+    epochs = arena.space.config.epochs
+    opening = [trial for trial in arena.trials.values() if trial.state == "pending"]
+    choices = [next(iter(t.plan.ranks.items())) for t in opening if len(t.plan.ranks) == 1]
+    last_n = [trial for trial in opening if trial.last_n]
+    gains = _rate(arena, front, choices)
+    proposals, fitting = _propose(arena, gains)
+    # A tenth of the plans that are known to fit. The last-n plans are trained whatever it says.
+    quota = max(_FEWEST_FINALISTS, min(fitting // 10, len(last_n) + _MOST_FINALISTS))
+    places = max(quota - len(last_n), 0)
+    pool = [proposal.trial for proposal in proposals if not proposal.trial.last_n]
+    if len(pool) <= places:
+        yield from arena.train([*last_n, *arena.list_plans(t.plan for t in pool)], epochs)
+        return
+    refinements = places // 3
+    rungs = _rungs(epochs, places - refinements)
+    pool = arena.list_plans(trial.plan for trial in pool[: rungs[0][1]])
+    arena.expect_epochs((len(last_n) + refinements) * epochs + sum(e * n for e, n in rungs))
+    yield from arena.train(last_n, epochs)
+    for rung_epochs, count in rungs:
+        pool = _promote(arena, [arena.trials[trial.plan] for trial in pool], count)
+        yield from arena.train(pool, rung_epochs)
+    yield from _refine(arena, choices, refinements)
+
+
+def _rungs(epochs: int, finalists: int) -> list[tuple[int, int]]:
+    """(epochs, plans) for each round. The last trains to the end."""
+    rounds = {
+        max(epochs // 8, 1): finalists * _POOL_PER_FINALIST,
+        max(epochs // 3, 1): finalists * 2,
+    }
+    return [*((e, n) for e, n in rounds.items() if e < epochs), (epochs, finalists)]
+
+
+def _rate(arena: Arena, front: FrozenFront, choices: list[Choice]) -> dict[Choice, float]:
+    """How fast each choice lowers the loss at the start, to first order, under this optimizer."""
+    config, program = arena.space.config, arena.space.program
+    trainer = Trainer(front, TrainPlan({index: Rank.ALL for index, _ in choices}), config)
+    count = len(front.data)
+    order = np.random.default_rng(config.seed).permutation(count)
+    starts = range(0, count, config.batch_size)[:_RATING_BATCHES]
+    total, squares = np.zeros((2, len(trainer.gradient)))
+    with single_blas_thread(), np.errstate(all="ignore"):
+        for start in starts:
+            arena.check_stop()
+            trainer.accumulate(start, min(start + config.batch_size, count), order)
+            total += trainer.gradient
+            squares += np.square(trainer.gradient, dtype=float)
+        descent = np.square(total / len(starts))
+        if config.optimizer == "adam":
+            descent /= np.sqrt(squares / len(starts) + config.epsilon)
+    per_tensor = trainer.by_tensor(np.nan_to_num(descent, posinf=0))
+    return {
+        choice: sum(
+            float(np.atleast_1d(per_tensor[item.tensor.index])[item.rows].sum())
+            for item in program.parameters(*choice)
+            if item.rows
+        )
+        for choice in choices
+    }
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    trial: Trial
+    gain: float
+
+
+def _propose(arena: Arena, gains: Mapping[Choice, float]) -> tuple[list[_Proposal], int]:
+    """Plans that fit, the most promising first, and how many fitting plans were seen.
+
+    Layers are added from the output backwards. RAM is not additive, but adding a layer never
+    lowers it, so a plan that is over the budget needs no extending.
+    """
+    seen: list[_Proposal] = []
+    beam: list[_Proposal] = []
+    for layer in sorted({index for index, _ in gains}, reverse=True):
+        arena.check_stop()
+        bases = [({}, 0.0), *((item.trial.plan.ranks, item.gain) for item in beam)]
+        grown = [
+            _Proposal(arena.space.assess(TrainPlan({layer: rank, **ranks})), gain + extra**0.5)
+            for (index, rank), extra in gains.items()
+            if index == layer
+            for ranks, gain in bases
+        ]
+        grown = [item for item in grown if item.trial.state == "pending"]
+        seen += grown
+        beam = _varied([*beam, *grown])[: _BEAM_WIDTH * 8 // max(len(gains) // 2, 8)]
+    return _varied(seen), len(seen)
+
+
+def _varied(proposals: list[_Proposal]) -> list[_Proposal]:
+    """Alternately the highest gain, the best for its size, and the best for its first kernel."""
+    by_gain = sorted(proposals, key=lambda item: (-item.gain, item.trial.peak_bytes))
+    efficient: list[_Proposal] = []
+    for item in sorted(by_gain, key=lambda item: item.trial.peak_bytes):
+        if not efficient or item.gain > efficient[-1].gain:
+            efficient.append(item)
+    openers: dict[Choice, _Proposal] = {}
+    for item in by_gain:
+        openers.setdefault(next(iter(item.trial.plan.ranks.items())), item)
+    spread = _spread(efficient, lambda item: item.trial.peak_bytes)
+    return _interleave(by_gain, spread, [*openers.values()])
+
+
+def _promote(arena: Arena, trials: list[Trial], count: int) -> list[Trial]:
+    """The best scores and, where RAM matters too, the best for their size."""
+    alive = [trial for trial in trials if trial.state != "diverged"]
+    if not any(trial.epochs for trial in alive):
+        return alive[:count]
+    front = pareto_front(alive)
+    if arena.space.budget is None:
+        return _interleave(_spread(front, lambda trial: trial.peak_bytes), by_score(alive))[:count]
+    return _interleave(by_score(alive), front[::-1])[:count]
+
+
+def _refine(arena: Arena, choices: list[Choice], places: int) -> Iterator[Trial]:
+    """Try the plans that differ from the leader in one layer."""
+    epochs = arena.space.config.epochs
+    trained = [trial for trial in arena.trials.values() if trial.state == "trained"]
+    if not trained or not places:
+        return
+    ranks = smallest_near_best(trained, arena.acceptable_diff).plan.ranks
+    changed = [{i: rank for i, rank in ranks.items() if i != index} for index in ranks]
+    changed += [ranks | {index: rank} for index, rank in choices]
+    plans = dict.fromkeys(TrainPlan(item) for item in changed if item)
+    fresh = [arena.trials.get(plan) or arena.space.assess(plan) for plan in plans]
+    fresh = [trial for trial in fresh if trial.state in ("pending", "pruned")]
+    pool = _spread(by_size(fresh), lambda trial: trial.peak_bytes)[: places * _POOL_PER_FINALIST]
+    pool = arena.list_plans(trial.plan for trial in pool)
+    if epochs // 3 and len(pool) > places:
+        yield from arena.train(pool, epochs // 3)
+    yield from arena.train(_promote(arena, [arena.trials[t.plan] for t in pool], places), epochs)
+
+
+def _spread(items: list[Item], size_bytes: Callable[[Item], int]) -> list[Item]:
+    """Reorder items that are sorted by size, so that any first few cover the whole range."""
+    logs = np.log([size_bytes(item) for item in items])
+    distance = np.full(len(items), np.inf)
+    order = []
+    for _ in items:
+        order.append(len(items) - 1 - int(distance[::-1].argmax()))
+        distance = np.minimum(distance, np.abs(logs - logs[order[-1]]))
+        distance[order[-1]] = -1
+    return [items[position] for position in order]
+
+
+def _interleave(*rankings: list[Item]) -> list[Item]:
+    merged = (item for row in zip_longest(*rankings) for item in row if item is not None)
+    return list({id(item): item for item in merged}.values())

@@ -1,0 +1,179 @@
+"""Running a sweep."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.data import load_labelled
+from omtoolkit.runs import metrics_for
+from omtoolkit.runtime import files
+from omtoolkit.runtime.device import TARGETS
+from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.training import readiness
+from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.losses import METRICS
+from omtoolkit.search import guided
+from omtoolkit.search.arena import Arena
+from omtoolkit.search.candidates import Space
+from omtoolkit.search.journal import Journal
+from omtoolkit.search.results import SweepResult, checked_budget, checked_diff, nothing_fits
+from omtoolkit.search.trials import Trial
+from omtoolkit.search.workers import Stopped, Task, Workbench
+
+SEARCHES = ("guided", "last", "exhaustive")
+
+
+class Sweep:
+    """A sweep in progress, on the terms of `sweep`. Iterating yields each finished trial."""
+
+    def __init__(
+        self,
+        model: Model,
+        train: Any,
+        test: Any,
+        config: TrainConfig | None = None,
+        *,
+        budget: int | None = None,
+        search: str = "guided",
+        metric: str | None = None,
+        acceptable_diff: float = 0.02,
+        target: str = "onert-micro",
+        n_jobs: int = 1,
+        holdout: Any = None,
+        repeats: int = 1,
+        journal: files.PathLike | None = None,
+        max_plans: int = 100_000,
+    ) -> None:
+        config, program = config_or_default(config), compile_model(model)
+        require_choice("search", search, SEARCHES)
+        require_choice("target", target, TARGETS)
+        if require_int("n_jobs", n_jobs, -1) == 0:
+            raise ToolkitError("n_jobs must be at least 1, or -1 for all cores")
+        if require_int("repeats", repeats, 1) > 1 and not config.shuffle:
+            raise ToolkitError("repeats differ only in the order of batches; set shuffle=True")
+        readiness.require_float_model(program)
+        readiness.require_suitable_loss(program, config)
+        train = load_labelled(model, train)
+        test, holdout = _split(model, load_labelled(model, test, like=train), holdout, train)
+        self._metrics = metrics_for(train, config)
+        metric = self._metrics[0] if metric is None else metric
+        require_choice("metric", metric, METRICS)
+        self._metrics = list(dict.fromkeys((*self._metrics, metric)))
+        space = Space(program, config, checked_budget(budget), target, metric)
+        self._plans = {
+            "guided": lambda: guided.opening_plans(space),
+            "last": space.last_plans,
+            "exhaustive": lambda: space.all_plans(require_int("max_plans", max_plans, 1)),
+        }[search]()
+        self._is_guided = search == "guided"
+        self._bench = Workbench(Task(model, train, test, holdout, config))
+        log = None if journal is None else Journal(journal, self._bench.task)
+        self._arena = Arena(
+            space, self._bench, log, self._metrics, checked_diff(acceptable_diff), n_jobs, repeats
+        )
+        self._untrained: dict[str, float] = {}
+        self._is_complete = False
+
+    def __iter__(self) -> Iterator[Trial]:
+        arena = self._arena
+        try:
+            arena.list_plans(self._plans)
+            pending = [trial for trial in arena.trials.values() if trial.state == "pending"]
+            if not arena.fits_any():
+                raise nothing_fits([*arena.trials.values()], arena.space.budget, arena.space.target)
+            self._untrained = arena.untrained_scores()
+            if self._is_guided:
+                yield from guided.search(arena, self._bench.train_front)
+            else:
+                yield from arena.train(pending, arena.space.config.epochs)
+        except Stopped:
+            return
+        self._is_complete = True
+
+    def stop(self) -> None:
+        """From any thread. With one job the current trial is dropped at its next batch."""
+        self._arena.stopping.set()
+
+    @property
+    def fraction_done(self) -> float:
+        """Of the epochs that the sweep expects to train."""
+        arena = self._arena
+        return 1.0 if self._is_complete else arena.done_epochs / max(arena.expected_epochs, 1)
+
+    @property
+    def result(self) -> SweepResult:
+        """A snapshot of what has finished."""
+        arena, space = self._arena, self._arena.space
+        # A plan that the guided search only considered is no unfinished work.
+        trials = tuple(
+            replace(trial, state="pruned", reason="the guided search did not propose it")
+            if self._is_complete and trial.state == "pending"
+            else trial
+            for trial in list(arena.trials.values())
+        )
+        return SweepResult(
+            trials,
+            tuple(self._metrics),
+            space.metric,
+            space.budget,
+            arena.acceptable_diff,
+            space.target,
+            self._untrained,
+            self._is_complete,
+            self._bench.task.train.class_order(),
+        )
+
+
+def _split(
+    model: Model, test: Dataset, holdout: Any, train: Dataset
+) -> tuple[Dataset, Dataset | None]:
+    if holdout is None:
+        return test, None
+    if not isinstance(holdout, float | int):
+        return test, load_labelled(model, holdout, like=train)
+    held = round(holdout * len(test)) if 0 < holdout < 1 else 0
+    if not 0 < held < len(test):
+        raise ToolkitError(f"a holdout of {holdout} does not split {len(test)} test samples in two")
+    order = np.random.default_rng(0).permutation(len(test))
+    return test.take(np.sort(order[held:])), test.take(np.sort(order[:held]))
+
+
+def sweep(
+    model: Model,
+    train: Any,
+    test: Any,
+    config: TrainConfig | None = None,
+    *,
+    progress: bool = False,
+    **terms: Any,
+) -> SweepResult:
+    """Find which layers to retrain. An interrupt returns what has finished.
+
+    budget: the most bytes of peak RAM, or None.
+    search: "guided", "last" or "exhaustive" (refused past `max_plans`).
+    metric: what the plans are compared by, on `test`; by default the loss's own.
+    acceptable_diff: how much of the metric a smaller plan may give up.
+    target: "onert-micro", or "any" to lift the device's limits.
+    n_jobs: joblib workers; -1 for all.
+    holdout: data that selection never sees, or the fraction of `test` to set aside.
+    repeats: seeds for each plan that is trained to the end.
+    journal: a file that keeps finished trials, so that the same call goes on after a kill.
+    progress: show a progress bar.
+    """
+    from tqdm import tqdm
+
+    running = Sweep(model, train, test, config, **terms)
+    layout = "sweeping {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+    try:
+        with tqdm(total=1000, disable=not progress, bar_format=layout, leave=False) as bar:
+            for _ in running:
+                bar.update(int(1000 * running.fraction_done) - bar.n)
+    except KeyboardInterrupt:
+        warnings.warn("the sweep was interrupted; the result holds what had finished", stacklevel=2)
+    return running.result

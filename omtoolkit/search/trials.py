@@ -1,0 +1,68 @@
+"""A plan's row in a sweep, and how rows are compared."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.plan import TrainPlan
+from omtoolkit.runtime.training.losses import higher_is_better
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`state` is one of:
+
+    - "trained": to the end.
+    - "pruned": for `epochs` only, and then dropped by the guided search.
+    - "diverged": it reached NaN.
+    - "over_budget", "rejected": never trained, for the `reason` given.
+    - "pending": it fits, but the sweep has not got to it.
+    """
+
+    plan: TrainPlan
+    peak_bytes: int
+    verdict: Verdict
+    state: str
+    reason: str
+    backward_macs: int
+    last_n: int | None  # Set if it trains just what that last-n plan trains.
+    metric: str
+    epochs: int = 0
+    scores: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def score(self) -> float:
+        """The sweep's metric on the test data, after the last epoch."""
+        return self.scores.get(self.metric, math.nan)
+
+    @property
+    def cost(self) -> float:
+        """The score, turned so that less is better."""
+        if math.isnan(self.score):
+            return math.inf
+        return -self.score if higher_is_better(self.metric) else self.score
+
+
+def by_size(trials: Iterable[Trial]) -> list[Trial]:
+    """With ties broken by the plan, so that the order of visits never matters."""
+    return sorted(trials, key=lambda trial: (trial.peak_bytes, trial.cost, trial.plan))
+
+
+def by_score(trials: Iterable[Trial]) -> list[Trial]:
+    return sorted(by_size(trials), key=lambda trial: trial.cost)
+
+
+def pareto_front(trials: Iterable[Trial]) -> list[Trial]:
+    """Those that score better than every smaller one, smallest first."""
+    front: list[Trial] = []
+    for trial in by_size(trials):
+        if trial.cost < (front[-1].cost if front else math.inf):
+            front.append(trial)
+    return front
+
+
+def smallest_near_best(trials: Iterable[Trial], acceptable_diff: float) -> Trial:
+    front = pareto_front(trials)
+    # The hair's breadth keeps 0.83 within 0.02 of 0.85.
+    return next(item for item in front if item.cost <= front[-1].cost + acceptable_diff + 1e-12)

@@ -1,0 +1,109 @@
+"""Training trials, here or on other processes. A trial's outcome depends on its request alone."""
+
+import math
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+from uuid import uuid4
+
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.plan import TrainPlan
+from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.threads import single_blas_thread
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.front import FrozenFront
+from omtoolkit.runtime.training.losses import METRICS
+from omtoolkit.runtime.training.trainer import DivergedError, Trainer
+
+
+class Request(NamedTuple):
+    plan: TrainPlan  # Always a plan of ranks, so that equivalent last-n plans share one outcome.
+    epochs: int
+    seed: int
+
+
+class Outcome(NamedTuple):
+    request: Request
+    scores: dict[str, float]  # Those on the holdout are named "holdout_...".
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Model
+    train: Dataset
+    test: Dataset
+    holdout: Dataset | None
+    config: TrainConfig
+    token: str = field(default_factory=lambda: uuid4().hex)
+
+
+class Stopped(Exception):
+    """The sweep was asked to stop."""
+
+
+class Workbench:
+    """A task with its frozen fronts, which all its trials share."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        program = compile_model(task.model)
+        self.train_front = FrozenFront(program, task.train)
+        self._scored = {"": FrozenFront(program, task.test)}
+        if task.holdout:
+            self._scored["holdout_"] = FrozenFront(program, task.holdout)
+
+    def run(self, request: Request, check_stop: Callable[[], None] = lambda: None) -> Outcome:
+        config = replace(self.task.config, seed=request.seed)
+        trainer = Trainer(self.train_front, request.plan, config)
+        with single_blas_thread():
+            try:
+                for _ in trainer.batches(request.epochs):
+                    check_stop()
+            except DivergedError as error:
+                return Outcome(request, {}, str(error))
+            # Every metric that has a value, so that a journal can serve a sweep by another one.
+            scores = {
+                prefix + name: value
+                for prefix, front in self._scored.items()
+                for name, value in trainer.score(front, list(METRICS)).items()
+                if math.isfinite(value)
+            }
+        return Outcome(
+            request, scores, "" if "mse" in scores else "its test outputs are not finite"
+        )
+
+
+_this_thread = threading.local()
+
+
+def _run_on_worker(task: Task, request: Request) -> Outcome:
+    bench = getattr(_this_thread, "bench", None)
+    if bench is None or bench.task.token != task.token:
+        bench = _this_thread.bench = Workbench(task)
+    return bench.run(request)
+
+
+def run_all(
+    bench: Workbench, requests: Sequence[Request], n_jobs: int, check_stop: Callable[[], None]
+) -> Iterator[Outcome]:
+    """Outcomes in the order in which they finish."""
+    if n_jobs == 1 or not requests:
+        for request in requests:
+            yield bench.run(request, check_stop)
+        return
+    from joblib import Parallel, delayed
+
+    parallel = Parallel(n_jobs, return_as="generator_unordered")
+    outcomes = parallel(delayed(_run_on_worker)(bench.task, request) for request in requests)
+    try:
+        for outcome in outcomes:
+            yield outcome
+            check_stop()
+    finally:
+        with warnings.catch_warnings():  # joblib objects to work that is left undone on purpose.
+            warnings.filterwarnings("ignore", category=UserWarning, module="joblib")
+            outcomes.close()
