@@ -1,29 +1,52 @@
 """SOFTMAX and LOG_SOFTMAX, over the last axis."""
 
+import math
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import UnsupportedError
 from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
-    Kernel,
     Node,
     Role,
     Saved,
     Verdict,
+    expect_type,
     explained,
     register,
 )
-from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.ops.elementwise import device_shape, expect_one_scale
+from omtoolkit.runtime.ops.normalization import RowParams, Rowwise
+
+# The integer bits that TFLite Micro gives a distance from the row's maximum, and a row's sum.
+_DISTANCE_BITS, _SUM_BITS = 5, 12
 
 
 @dataclass(frozen=True, kw_only=True)
-class SoftmaxParams:
+class SoftmaxParams(RowParams):
     beta: float = explained("Multiplies the inputs before the exponential")
-    num_rows: int = explained("How many rows are normalized")
-    row_size: int = explained("Values in each row")
+    input_scale: float | None = explained("The real size of an input step")
+    input_zp: int | None = explained("The stored input that means 0")
+    output_scale: float | None = explained("The real size of an output step")
+    output_zp: int | None = explained("The stored output that means 0")
+    input_multiplier: int | None = explained("Takes an input, times beta, to fixed point")
+    input_left_shift: int | None = explained("The power of two that goes with it")
+    diff_min: int | None = explained("An input further below its row's maximum counts for nothing")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogSoftmaxParams(RowParams):
+    input_multiplier: int | None = explained("Takes an input to fixed point")
+    input_left_shift: int | None = explained("The power of two that goes with it")
+    diff_min: int | None = explained("An input further below its row's maximum counts for nothing")
+    reverse_scaling_divisor: int | None = explained("Takes fixed point back to input steps")
+    reverse_scaling_right_shift: int | None = explained("The power of two that goes with it")
 
 
 def softmax(x: Array, beta: float = 1.0) -> Array:
@@ -35,25 +58,33 @@ def softmax(x: Array, beta: float = 1.0) -> Array:
     return shifted
 
 
-@register("SOFTMAX", np.float32)
-class Softmax(Kernel):
+class SoftmaxRows(Rowwise):
     gives_probabilities = True
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.params = SoftmaxParams(**self.row_fields(), beta=node.option("beta"))
+
+    def import_objections(self) -> Iterator[str]:
+        if len(device_shape(self.input)) != len(device_shape(self.output)):
+            yield "an input and an output of different ranks"
+
+    def faults(self) -> Iterator[Fault]:
+        if device_shape(self.output)[-1] < device_shape(self.input)[-1]:
+            yield Fault(Verdict.WRONG_RESULT, "cuts each row to the output's shorter last axis")
+
+
+@register("SOFTMAX", np.float32)
+class Softmax(SoftmaxRows):
     device_trains = True
     keeps_output = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        node.expect_inputs(1)
-        source = node.input()
-        node.expect_output(source.shape, source.dtype)
-        row_size = max(source.shape[-1], 1) if source.shape else 1
-        self.params = SoftmaxParams(
-            beta=node.option("beta"), num_rows=source.size // row_size, row_size=row_size
-        )
         self.backward_scratch_bytes = (node.output.size_bytes,)
 
     def forward(self, x: Array) -> Array:
-        return softmax(x.reshape(len(x), -1, self.params.row_size), self.params.beta)
+        return softmax(self.rows(x), self.params.beta)
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         y = saved.output.reshape(-1, self.params.row_size)
@@ -72,3 +103,168 @@ class Softmax(Kernel):
             )
         if self.params.beta != 1 and role.follows_trained:
             yield Fault(Verdict.WRONG_UPDATE, "leaves beta out of its gradient")
+
+
+def _expect_quantization(output: Tensor, scale: float, zero_point: int) -> None:
+    if output.zero_point != zero_point or not math.isclose(output.scale, scale, rel_tol=1e-3):
+        needed = f"scale 1/{1 / scale:.0f} and zero point {zero_point}"
+        raise UnsupportedError(f"TFLite Micro needs {output} to have {needed}")
+
+
+def _distance_fields(step: float) -> dict[str, int]:
+    if not step * 2 ** (31 - _DISTANCE_BITS) > 1:
+        raise UnsupportedError(f"its input steps of {step:g} are too small for fixed point")
+    multiplier, shift, radius = quant.input_scaling(step, _DISTANCE_BITS)
+    return {"input_multiplier": multiplier, "input_left_shift": shift, "diff_min": -radius}
+
+
+class FixedExponentials:
+    """Tables by the distance of an 8-bit input from its row's maximum."""
+
+    def __init__(self, params: SoftmaxParams | LogSoftmaxParams) -> None:
+        assert params.input_multiplier and params.input_left_shift and params.diff_min is not None
+        differences = -np.arange(256)
+        self.exponents = quant.to_fixed(
+            differences, params.input_multiplier, params.input_left_shift
+        )
+        powers = quant.fixed_exp(self.exponents, _DISTANCE_BITS)
+        self.powers = np.where(differences >= params.diff_min, powers, 0)
+        self._terms = quant.rounding_right_shift(self.powers, _SUM_BITS)
+
+    def distances_and_sums(self, rows: Array) -> tuple[Array, Array]:
+        distances = np.subtract(rows.max(axis=-1, keepdims=True), rows, dtype=np.intp)
+        sums = self._terms.take(distances).sum(axis=-1, keepdims=True)
+        return distances, np.minimum(sums, quant.INT32_MAX)
+
+
+@register("SOFTMAX", np.int8)
+class Int8Softmax(SoftmaxRows):
+    keeps_type = False
+    runtime_difference = (
+        "onert-micro computes in float32 and TFLite Micro in fixed point, so they can be a step "
+        "apart. Only TFLite Micro has an int16 output, and there both presets follow it."
+    )
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        source, output, beta = self.input, self.output, self.params.beta
+        expect_type(output, np.int8, np.int16)
+        expect_one_scale(source, output)
+        self.params = replace(self.params, output_zp=output.zero_point)
+        self._exponentials = None
+        if node.arithmetic.is_tflite_micro or output.dtype == np.int16:
+            lowest = quant.integer_range(output.dtype)[0]
+            _expect_quantization(output, -0.5 / lowest, lowest)
+            self.params = replace(self.params, **_distance_fields(beta * source.scale))
+            self._exponentials = FixedExponentials(self.params)
+        else:
+            self.params = replace(
+                self.params,
+                input_scale=source.scale,
+                input_zp=source.zero_point,
+                output_scale=output.scale,
+            )
+
+    def forward(self, x: Array) -> Array:
+        if self._exponentials is None:
+            return self._in_float(self.rows(x))
+        distances, sums = self._exponentials.distances_and_sums(self.rows(x))
+        reciprocal, shift = quant.fixed_reciprocal(sums, _SUM_BITS)
+        shares = quant.doubling_high_mul(reciprocal, self._exponentials.powers.take(distances))
+        steps = quant.rounding_right_shift(shares, shift + 31 - 8 * self.output.dtype.itemsize)
+        return quant.saturate(steps + self.params.output_zp, self.output.dtype)
+
+    def _in_float(self, rows: Array) -> Array:
+        params = self.params
+        real = quant.to_real(rows, params.input_scale, params.input_zp)
+        shifted = real - real.max(axis=-1, keepdims=True)
+        powers = quant.in_float32(lambda values: np.exp(values * params.beta), shifted)
+        # `sum` would add in pairs; the device adds from left to right.
+        shares = powers / powers.cumsum(axis=-1)[..., -1:]
+        return quant.to_stored(shares, params.output_scale, params.output_zp, self.output.dtype)
+
+    def faults(self) -> Iterator[Fault]:
+        if self.output.dtype == np.int16:
+            yield Fault(Verdict.UNSUPPORTED, "lacks this operator for an output of int16")
+        yield from super().faults()
+
+
+@register("SOFTMAX", host_only=(np.int16,))
+class Int16Softmax(SoftmaxRows):
+    """TFLite Micro's, which interpolates in tables of exp(x) and 1 / (1 + x)."""
+
+    _REACH = 10  # The exponential's table covers [-10, 0].
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        expect_one_scale(self.input, self.output)
+        _expect_quantization(self.output, 2**-15, 0)
+        step = self.input.scale * self.params.beta
+        multiplier, shift = quant.quantize_multiplier(step / (self._REACH / (2**16 - 1)))
+        self.params = replace(self.params, input_multiplier=multiplier, input_left_shift=shift)
+
+    @cached_property
+    def _tables(self) -> tuple[Array, Array]:
+        return (
+            quant.interpolation_table(np.exp, -self._REACH, 0),
+            quant.interpolation_table(lambda x: 1 / (1 + x), 0, 1),
+        )
+
+    def forward(self, x: Array) -> Array:
+        params, (exponentials, reciprocals) = self.params, self._tables
+        rows = self.rows(x).astype(np.int64)
+        differences = rows - rows.max(axis=-1, keepdims=True)
+        exponents = quant.to_fixed(differences, params.input_multiplier, params.input_left_shift)
+        powers = quant.interpolate(exponentials, exponents + 2**15 - 1)
+        sums = np.minimum(powers.sum(axis=-1, keepdims=True), quant.INT32_MAX)
+        zeros = quant.leading_zeros(sums)
+        mantissas = quant.rounding_right_shift(sums << (zeros - 1), 14)  # In [1, 2), times 2**16.
+        reciprocal = quant.interpolate(reciprocals, mantissas - 2**16 - 2**15)
+        return quant.saturate(quant.rounding_right_shift(powers * reciprocal, 31 - zeros), x.dtype)
+
+
+@register("LOG_SOFTMAX", np.float32)
+class LogSoftmax(Rowwise):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.params = LogSoftmaxParams(**self.row_fields())
+
+    def forward(self, x: Array) -> Array:
+        rows = self.rows(x)
+        shifted = rows - rows.max(axis=-1, keepdims=True)
+        return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+@register("LOG_SOFTMAX", host_only=(np.int8,))
+class QuantizedLogSoftmax(Rowwise):
+    _FRACTION_BITS, _ZERO_POINT = 4, 127  # Of the output.
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        expect_one_scale(self.input, self.output)
+        _expect_quantization(self.output, 2**-self._FRACTION_BITS, self._ZERO_POINT)
+        fields = _distance_fields(self.input.scale)
+        inverse = 2 ** (31 - fields["input_left_shift"]) / fields["input_multiplier"]
+        divisor, shift = quant.quantize_multiplier(inverse)
+        self.params = LogSoftmaxParams(
+            **self.row_fields(),
+            **fields,
+            reverse_scaling_divisor=divisor,
+            reverse_scaling_right_shift=-shift,
+        )
+        self._exponentials = FixedExponentials(self.params)
+
+    def forward(self, x: Array) -> Array:
+        params = self.params
+        distances, sums = self._exponentials.distances_and_sums(self.rows(x))
+        logarithm = quant.fixed_log(sums)
+        # From this difference down, subtracting the logarithm would overflow an int32.
+        overflowing = quant.to_fixed(
+            logarithm + quant.INT32_MIN,
+            params.reverse_scaling_divisor,
+            -params.reverse_scaling_right_shift,
+        )
+        counts = -distances > np.maximum(overflowing, params.diff_min - 1)
+        result = self._exponentials.exponents.take(distances) - logarithm
+        steps = quant.rounding_right_shift(result, 31 - _DISTANCE_BITS - self._FRACTION_BITS)
+        return quant.saturate(np.where(counts, steps + self._ZERO_POINT, -128), x.dtype)

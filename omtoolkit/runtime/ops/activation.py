@@ -1,0 +1,289 @@
+"""Activations that are kernels of their own."""
+
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import UnsupportedError
+from omtoolkit.runtime.kernel import Fault, Gradients, Node, Saved, Verdict, explained, register
+from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops.elementwise import (
+    Curve,
+    CurveParams,
+    Rescale,
+    RescaleParams,
+    Unary,
+    every_value,
+)
+
+_BOUNDS = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
+_IGNORES_QUANTIZATION = "applies it to the stored integers, ignoring scales and zero points"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReluParams:
+    float_activation_min: float = explained("The lowest output")
+    float_activation_max: float = explained("The highest output")
+
+
+@register("RELU_N1_TO_1", host_only=(np.float32,))
+class Clamp(Unary):
+    keeps_output = True
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        low, high = _BOUNDS[node.operator.opcode]
+        self.params = ReluParams(float_activation_min=low, float_activation_max=high)
+
+    def forward(self, x: Array) -> Array:
+        return x.clip(self.params.float_activation_min, self.params.float_activation_max)
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        low, high = self.params.float_activation_min, self.params.float_activation_max
+        yield 0, fused.clamp_gradient(dy, saved.output, low, high)
+
+
+@register("RELU", np.float32)
+@register("RELU6", np.float32)
+class Relu(Clamp):
+    in_place = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizedReluParams(RescaleParams):
+    quantized_activation_min: int = explained("The lowest stored output")
+    quantized_activation_max: int = explained("The highest stored output")
+
+
+@register("RELU_N1_TO_1", host_only=(np.int8,))
+class QuantizedClamp(Rescale):
+    def derive_params(self) -> QuantizedReluParams:
+        return self.params_for(self.output)
+
+    def params_for(self, target: Tensor) -> QuantizedReluParams:
+        fields = self.rescale_fields(target)
+        low, high = fused.quantized_bounds(_BOUNDS[self.node.operator.opcode], target)
+        return QuantizedReluParams(
+            **fields, quantized_activation_min=low, quantized_activation_max=high
+        )
+
+    def compute(self, stored: Array) -> Array:
+        low, high = self.params.quantized_activation_min, self.params.quantized_activation_max
+        return super().compute(stored).clip(low, high)
+
+
+@register("RELU", np.int8, host_only=(np.int16,))
+class QuantizedRelu(QuantizedClamp):
+    in_place = True
+
+    def faults(self) -> Iterator[Fault]:
+        on_device = every_value(self.input).clip(*_BOUNDS[self.node.operator.opcode])
+        if (on_device != self.table).any():
+            yield Fault(Verdict.WRONG_RESULT, _IGNORES_QUANTIZATION)
+
+
+@register("RELU6", np.int8, host_only=(np.int16,))
+class QuantizedRelu6(QuantizedRelu):
+    runtime_difference = (
+        "TFLite Micro clamps in the input's quantization and never rescales to the output's. The "
+        "onert-micro preset rescales, as for RELU."
+    )
+
+    def derive_params(self) -> QuantizedReluParams:
+        return self.params_for(self.input if self.node.arithmetic.is_tflite_micro else self.output)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeakyReluParams:
+    alpha: float = explained("The slope below 0")
+
+
+@register("LEAKY_RELU", np.float32)
+class LeakyRelu(Unary):
+    in_place = True
+    keeps_input = True  # With a negative slope, the output does not tell the two sides apart.
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.params = LeakyReluParams(alpha=node.option("alpha", 0.0))
+
+    def forward(self, x: Array) -> Array:
+        return np.where(x > 0, x, x * self.params.alpha)
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        yield 0, np.where(saved.inputs[0] > 0, dy, dy * self.params.alpha)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizedLeakyReluParams(LeakyReluParams, RescaleParams):
+    output_multiplier_alpha: int | None = explained("The multiplier below 0, with the slope in it")
+    output_shift_alpha: int | None = explained("The power of two that goes with it")
+
+
+@register("LEAKY_RELU", np.int8, host_only=(np.int16,))
+class QuantizedLeakyRelu(Rescale):
+    in_place = True
+    runtime_difference = (
+        "onert-micro cuts alpha * x toward zero, and TFLite Micro rounds it. onert-micro is right "
+        "only for int8 with equal scales and zero points of 0; elsewhere both presets round."
+    )
+
+    def derive_params(self) -> QuantizedLeakyReluParams:
+        alpha, fields = self.node.option("alpha", 0.0), self.rescale_fields(self.output)
+        if self.node.arithmetic.is_tflite_micro or self._device_mistake(alpha):
+            ratio = self.input.scale * alpha / self.output.scale
+            multiplier, shift = quant.quantize_multiplier(ratio)
+            fields |= {"output_multiplier_alpha": multiplier, "output_shift_alpha": shift}
+        return QuantizedLeakyReluParams(alpha=alpha, **fields)
+
+    def _device_mistake(self, alpha: float) -> str | None:
+        source, output = self.input, self.output
+        is_plain = source.scale == output.scale and source.zero_point == output.zero_point == 0
+        if source.dtype != np.int8 or not is_plain:
+            return _IGNORES_QUANTIZATION
+        return None if -128 < 128 * alpha < 129 else "lets alpha * x wrap around in int8"
+
+    def compute(self, stored: Array) -> Array:
+        params = self.params
+        steps, multiplier = stored + params.input_offset, params.output_multiplier_alpha
+        if multiplier is None:
+            leaked = np.trunc(steps.astype(np.float32) * np.float32(params.alpha))
+        else:
+            size = self.node.arithmetic.rescale(steps, abs(multiplier), params.output_shift_alpha)
+            leaked = np.sign(multiplier) * size
+        return np.where(steps < 0, leaked + params.output_offset, self.rescaled(steps))
+
+    def faults(self) -> Iterator[Fault]:
+        if cause := self._device_mistake(self.params.alpha):
+            yield Fault(Verdict.WRONG_RESULT, cause)
+
+
+@register("ELU", np.float32)
+class Elu(Unary):
+    in_place = True
+    keeps_output = True
+
+    def forward(self, x: Array) -> Array:
+        return np.where(x < 0, np.exp(np.minimum(x, 0)) - 1, x)
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        yield 0, dy * (np.minimum(saved.output, 0) + 1)
+
+
+@register("ELU", host_only=(np.int8,))
+class QuantizedElu(Curve):
+    in_place = True
+
+    def compute(self, stored: Array) -> Array:
+        x = self.real(stored)
+        real = np.where(x < 0, quant.in_float32(np.exp, x) - 1, x)
+        # TFLite Micro multiplies by the inverse here, which rounds differently from dividing.
+        steps = real * (1 / np.float32(self.params.output_scale))
+        return quant.to_stored(steps, 1, self.params.output_zero_point, self.output.dtype)
+
+
+@register("LOGISTIC", np.float32)
+class Logistic(Unary):
+    in_place = True
+    gives_probabilities = True
+    keeps_output = True
+
+    def forward(self, x: Array) -> Array:
+        return 1 / (1 + np.exp(-x))
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        yield 0, dy * saved.output * (1 - saved.output)
+
+
+@register("TANH", np.float32)
+class Tanh(Unary):
+    in_place = True
+    keeps_output = True
+
+    def forward(self, x: Array) -> Array:
+        return np.tanh(x)
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        yield 0, dy * (1 - np.square(saved.output))
+
+
+class Sigmoid(Curve):
+    """An S-shaped curve. TFLite Micro spreads it over all of int8, whatever the output declares."""
+
+    in_place = True
+    fixed_zero_point: ClassVar[int]
+
+    def derive_params(self) -> CurveParams:
+        if not self.node.arithmetic.is_tflite_micro:
+            return super().derive_params()
+        multiplier, shift, radius = quant.input_scaling(self.input.scale, integer_bits=4)
+        return CurveParams(
+            input_zero_point=self.input.zero_point,
+            output_zero_point=self.fixed_zero_point,
+            input_multiplier=multiplier,
+            input_left_shift=shift,
+            input_range_radius=radius,
+        )
+
+    def in_fixed_point(
+        self, stored: Array, function: Callable[[Array], Array], fraction_bits: int
+    ) -> Array:
+        params = self.params
+        steps, radius = stored - params.input_zero_point, params.input_range_radius
+        curve = function(quant.to_fixed(steps, params.input_multiplier, params.input_left_shift))
+        inside = quant.rounding_right_shift(curve, 31 - fraction_bits) + params.output_zero_point
+        return np.select([steps <= -radius, steps >= radius], [-128, 127], inside)
+
+
+@register("LOGISTIC", np.int8)
+class QuantizedLogistic(Sigmoid):
+    gives_probabilities = True
+    fixed_zero_point = -128
+    runtime_difference = (
+        "onert-micro computes in float32 and rounds. TFLite Micro computes in fixed point, and "
+        "takes the output's scale to be 1/256."
+    )
+
+    def derive_params(self) -> CurveParams:
+        if self.node.arithmetic.is_tflite_micro and self.output.zero_point != self.fixed_zero_point:
+            raise UnsupportedError("TFLite Micro needs its output's zero point to be -128")
+        return super().derive_params()
+
+    def compute(self, stored: Array) -> Array:
+        if self.node.arithmetic.is_tflite_micro:
+            return self.in_fixed_point(stored, quant.fixed_logistic, fraction_bits=8)
+        x = self.real(stored)
+        # Far to the left the device uses exp(x), which the curve approaches.
+        tail, decay = quant.in_float32(np.exp, x), quant.in_float32(np.exp, -x)
+        real = np.where(x < -9, tail, 1 / (1 + decay))
+        scale, zero_point = self.params.output_scale, self.params.output_zero_point
+        return quant.to_stored(real, scale, zero_point, np.dtype(np.int32))
+
+    def faults(self) -> Iterator[Fault]:
+        source, output = self.input, self.output
+        with np.errstate(all="ignore"):
+            overflows = (self.compute(every_value(source)) != self.table).any()
+        if (source.scale, source.zero_point) != (output.scale, output.zero_point):
+            cause = "stores the output with the input's scale and zero point"
+            yield Fault(Verdict.WRONG_RESULT, cause)
+        elif overflows:
+            yield Fault(Verdict.WRONG_RESULT, "lets the highest outputs wrap around in int8")
+
+
+@register("TANH", np.int8)
+class QuantizedTanh(Sigmoid):
+    fixed_zero_point = 0
+    runtime_difference = (
+        "onert-micro computes in float32 and cuts the stored value toward zero. TFLite Micro "
+        "computes in fixed point, rounds, and takes the output to have scale 1/128 and zero point "
+        "0."
+    )
+
+    def compute(self, stored: Array) -> Array:
+        if self.node.arithmetic.is_tflite_micro:
+            return self.in_fixed_point(stored, quant.fixed_tanh, fraction_bits=7)
+        return self.truncated(quant.in_float32(np.tanh, self.real(stored)))

@@ -1,0 +1,321 @@
+"""Arithmetic on two or more tensors."""
+
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, ClassVar
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.kernel import (
+    Fault,
+    Gradients,
+    Kernel,
+    Node,
+    Saved,
+    Verdict,
+    explained,
+    register,
+)
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops.broadcast import Binary, QuantizedBinary
+from omtoolkit.runtime.ops.elementwise import device_shape, expect_one_scale
+
+
+def _divide(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "f":
+        return a / b
+    if not b.all():
+        raise ToolkitError("it divides an integer by zero, which is undefined on the device")
+    return (a - np.fmod(a, b)) // b  # C cuts toward zero.
+
+
+def _floor_divide(a: Array, b: Array) -> Array:
+    if not b.all():
+        raise ToolkitError("it divides by zero, which both runtimes refuse")
+    return np.floor(np.divide(a, b, dtype=np.float64)).astype(a.dtype)
+
+
+_FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
+    "ADD": np.add,
+    "SUB": np.subtract,
+    "MUL": np.multiply,
+    "DIV": _divide,
+    "SQUARED_DIFFERENCE": lambda a, b: np.square(a - b),
+    # As in C++, a NaN comes through only from the first input.
+    "MAXIMUM": lambda a, b: np.where(a < b, b, a),
+    "MINIMUM": lambda a, b: np.where(b < a, b, a),
+    "FLOOR_DIV": _floor_divide,
+    "FLOOR_MOD": np.mod,
+}
+
+
+def _missing_options_faults(node: Node) -> Iterator[Fault]:
+    opcode = node.operator.opcode
+    table = f"{opcode.title()}Options"
+    if opcode != "SQUARED_DIFFERENCE" and node.operator.options_table != table:
+        yield Fault(Verdict.UNSAFE, f"reads its {table}, which the file lacks, and crashes")
+
+
+@register("MAXIMUM", np.float32, host_only=(np.int8, np.int16, np.int32, np.int64))
+@register("MINIMUM", np.float32, host_only=(np.int8, np.int16, np.int32, np.int64))
+@register("FLOOR_DIV", np.float32)
+@register("FLOOR_MOD", np.float32)
+class Unclamped(Binary):
+    """Like TFLite Micro, this takes quantized tensors to share their scale and zero point."""
+
+    def compute(self, a: Array, b: Array) -> Array:
+        return _FUNCTIONS[self.node.operator.opcode](a, b)
+
+    def faults(self) -> Iterator[Fault]:
+        if device_shape(self.first) != device_shape(self.second):
+            yield from self.nested_loop_faults()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArithmeticParams:
+    float_activation_min: float | None = explained("The lowest output; 0 with a fused RELU")
+    float_activation_max: float | None = explained("The highest output; 6 with a fused RELU6")
+    int32_activation_min: int | None = explained("The lowest int32 output")
+    int32_activation_max: int | None = explained("The highest int32 output")
+    int64_activation_min: int | None = explained("The lowest int64 output")
+    int64_activation_max: int | None = explained("The highest int64 output")
+
+
+@register("DIV", np.float32, np.int32, np.int64)
+@register("SQUARED_DIFFERENCE", np.float32, host_only=(np.int32,))
+class Clamped(Binary):
+    """activation(a op b). Even without an activation, infinity becomes the largest float32."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        low, high = self.activation_bounds()
+        kind = "float"
+        if self.dtype.kind != "f":
+            kind, (least, most) = self.dtype.name, quant.integer_range(self.dtype)
+            low, high = max(int(low), least), min(int(high), most)
+        self._bound_names = f"{kind}_activation_min", f"{kind}_activation_max"
+        fields: dict[str, Any] = dict(zip(self._bound_names, (low, high), strict=True))
+        self.params = ArithmeticParams(**fields)
+
+    def activation_bounds(self) -> tuple[float, float]:
+        return fused.float_bounds(self.node)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        result = _FUNCTIONS[self.node.operator.opcode](a, b)
+        low, high = (getattr(self.params, name) for name in self._bound_names)
+        return result.clip(low, high, out=result)
+
+    def faults(self) -> Iterator[Fault]:
+        yield from _missing_options_faults(self.node)
+        if self.stretches:
+            yield from self.nested_loop_faults()
+
+
+@register("ADD", np.float32, np.int64)
+@register("SUB", np.float32, np.int32, np.int64)
+@register("MUL", np.float32, np.int32, np.int64)
+class Differentiable(Clamped):
+    in_place = True
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        has_constant = self.first.is_constant or self.second.is_constant
+        self.keeps_input = node.operator.opcode == "MUL" and not has_constant
+        self.keeps_output = fused.activation_name(node) != "NONE"
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        low, high = self.params.float_activation_min, self.params.float_activation_max
+        dy = fused.clamp_gradient(dy, saved.output, low, high).reshape(len(dy), *self.shape)
+        opcode = self.node.operator.opcode
+        for slot in sorted(wanted):
+            if opcode == "MUL":
+                other = saved.inputs[1 - slot]
+                gradient = dy * other.reshape(len(other), *self.aligned_shapes[1 - slot])
+            else:
+                gradient = -dy if opcode == "SUB" and slot == 1 else dy
+            yield slot, self.unstretched(gradient, slot)
+
+
+@register("ADD", np.int32)
+class Int32Add(Differentiable):
+    runtime_difference = "TFLite Micro ignores the fused activation of an int32 ADD."
+
+    def activation_bounds(self) -> tuple[float, float]:
+        if self.node.arithmetic.is_tflite_micro:
+            return quant.integer_range(self.dtype)
+        return super().activation_bounds()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArithmeticQuantParams:
+    input1_offset: int = explained("Added to the first input: minus its zero point")
+    input2_offset: int = explained("Added to the second input: minus its zero point")
+    left_shift: int | None = explained("Bits of precision that both inputs gain before rescaling")
+    input1_multiplier: int | None = explained("Takes the first input to the scale of both")
+    input1_shift: int | None = explained("The power of two that goes with it; negative is right")
+    input2_multiplier: int | None = explained("Takes the second input to the scale of both")
+    input2_shift: int | None = explained("The power of two that goes with it; negative is right")
+    output_multiplier: int | None = explained("Rescales the result, as a fraction of 2^31")
+    output_shift: int | None = explained("The power of two that goes with it; negative is right")
+    output_offset: int = explained("Added after rescaling: the output's zero point")
+    quantized_activation_min: int = explained("The lowest stored output")
+    quantized_activation_max: int = explained("The highest stored output")
+    input1_scale: float | None = explained("A step of the first input, where floats are used")
+    input2_scale: float | None = explained("A step of the second input, where floats are used")
+    output_scale: float | None = explained("A step of the output, where floats are used")
+
+
+def multiplier_fields(**reals: float) -> dict[str, Any]:
+    """`name=real` gives the fields `name_multiplier` and `name_shift`."""
+    fields = {}
+    for name, real in reals.items():
+        fields[f"{name}_multiplier"], fields[f"{name}_shift"] = quant.quantize_multiplier(real)
+    return fields
+
+
+def on_common_scale(
+    arithmetic: quant.Arithmetic, params: Any, a: Array, b: Array
+) -> tuple[Array, Array]:
+    """Two stored inputs, centred and rescaled so that their steps are equal."""
+    a, b = a + params.input1_offset, b + params.input2_offset
+    return (
+        arithmetic.rescale(a << params.left_shift, params.input1_multiplier, params.input1_shift),
+        arithmetic.rescale(b << params.left_shift, params.input2_multiplier, params.input2_shift),
+    )
+
+
+class QuantizedArithmetic(QuantizedBinary):
+    """The inputs are brought to one scale and combined, and the result is rescaled."""
+
+    left_shifts: ClassVar[dict[str, int]] = {"int8": 20, "int16": 15}
+    degree: ClassVar[int] = 1  # The power to which the result holds the common scale.
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        expect_one_scale(node.output)
+        low, high = fused.quantized_bounds(fused.float_bounds(node), node.output)
+        self.params = ArithmeticQuantParams(
+            input1_offset=-self.first.zero_point,
+            input2_offset=-self.second.zero_point,
+            output_offset=node.output.zero_point,
+            quantized_activation_min=low,
+            quantized_activation_max=high,
+            **self.scaling_fields(),
+        )
+
+    def scaling_fields(self) -> dict[str, Any]:
+        left_shift = self.left_shifts[self.dtype.name]
+        common = 2 * max(self.first.scale, self.second.scale)
+        if not common:
+            raise ToolkitError("both of its inputs have the scale 0")
+        return {"left_shift": left_shift} | multiplier_fields(
+            input1=self.first.scale / common,
+            input2=self.second.scale / common,
+            output=(common / 2**left_shift) ** self.degree / self.node.output.scale,
+        )
+
+    def combine(self, a: Array, b: Array) -> Array:
+        scaled = on_common_scale(self.node.arithmetic, self.params, a, b)
+        return _FUNCTIONS[self.node.operator.opcode](*scaled)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        params = self.params
+        return self.node.arithmetic.requantize(
+            self.combine(a, b),
+            params.output_multiplier,
+            params.output_shift,
+            params.output_offset,
+            (params.quantized_activation_min, params.quantized_activation_max),
+            self.dtype,
+        )
+
+
+@register("ADD", np.int8, host_only=(np.int16,))
+@register("SUB", np.int8, host_only=(np.int16,))
+class QuantizedSum(QuantizedArithmetic):
+    in_place = True
+
+    def faults(self) -> Iterator[Fault]:
+        yield from _missing_options_faults(self.node)
+        if self.params.output_shift > 0:
+            cause = "shifts by a negative count for an output scale this far below the inputs'"
+            yield Fault(Verdict.WRONG_RESULT, cause)
+
+
+@register("MUL", np.int8, host_only=(np.int16,))
+class QuantizedMul(QuantizedArithmetic):
+    in_place = True
+
+    def scaling_fields(self) -> dict[str, Any]:
+        scales = self.first.scale, self.second.scale, self.node.output.scale
+        return multiplier_fields(output=quant.product_multiplier(*scales, in_double=True))
+
+    def combine(self, a: Array, b: Array) -> Array:
+        return (a + self.params.input1_offset) * (b + self.params.input2_offset)
+
+    def faults(self) -> Iterator[Fault]:
+        yield from _missing_options_faults(self.node)
+        if self.first.zero_point or self.second.zero_point:
+            cause = "adds the inputs' zero points where it should subtract them"
+            yield Fault(Verdict.WRONG_RESULT, cause)
+        if self.stretches:
+            yield from self.nested_loop_faults(loops=6)
+
+
+@register("SQUARED_DIFFERENCE", np.int8, host_only=(np.int16,))
+class QuantizedSquaredDifference(QuantizedArithmetic):
+    left_shifts: ClassVar[dict[str, int]] = {"int8": 7, "int16": 0}
+    degree = 2
+    runtime_difference = (
+        "For int8, onert-micro computes in float32 and cuts the stored value toward zero. TFLite "
+        "Micro computes in fixed point and rounds."
+    )
+
+    @property
+    def _is_in_float(self) -> bool:
+        return self.dtype == np.int8 and not self.node.arithmetic.is_tflite_micro
+
+    def scaling_fields(self) -> dict[str, Any]:
+        if not self._is_in_float:
+            return super().scaling_fields()
+        return {
+            "input1_scale": self.first.scale,
+            "input2_scale": self.second.scale,
+            "output_scale": self.node.output.scale,
+        }
+
+    def compute(self, a: Array, b: Array) -> Array:
+        if not self._is_in_float:
+            return super().compute(a, b)
+        params = self.params
+        first = quant.to_real(a, params.input1_scale, -params.input1_offset)
+        second = quant.to_real(b, params.input2_scale, -params.input2_offset)
+        return quant.to_stored_truncating(
+            np.square(first - second), params.output_scale, params.output_offset, self.dtype
+        )
+
+    def faults(self) -> Iterator[Fault]:
+        if self.stretches:
+            yield from self.nested_loop_faults()
+
+
+@register("ADD_N", np.float32)
+class AddN(Kernel):
+    """The sum of inputs of one shape, from first to last."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.terms = [node.input(slot) for slot in range(len(node.inputs))]
+        for tensor in self.terms:
+            node.expect_output(tensor.shape, tensor.dtype)
+
+    def forward(self, *inputs: Array) -> Array:
+        return reduce(np.add, (x.reshape(len(x), self.node.output.size) for x in inputs))
+
+    def import_objections(self) -> Iterator[str]:
+        if len({device_shape(tensor) for tensor in self.terms}) > 1:
+            yield "inputs that differ in their axes of length 1"

@@ -1,0 +1,112 @@
+"""Kernels that change a tensor's type."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.kernel import Fault, Node, Verdict, expect_type, explained, register
+from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.ops.elementwise import Rescale, RescaleParams, Unary, expect_one_scale
+
+_QUANTIZED = (np.int8, np.uint8, np.int16, np.int32)
+_CASTABLE = (*_QUANTIZED, np.uint32, np.int64, bool)
+
+
+class Conversion(Unary):
+    keeps_type = False
+
+    def output_type_faults(self, *device_types: DTypeLike) -> Iterator[Fault]:
+        if self.output.dtype not in device_types:
+            cause = f"lacks this operator for an output of {self.output.type_name}"
+            yield Fault(Verdict.UNSUPPORTED, cause)
+
+
+@register("CAST", np.float32, host_only=_CASTABLE)
+class Cast(Conversion):
+    """C's conversion, which ignores quantization. Where C leaves it open, this follows x86-64."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        expect_type(self.output, np.float32, *_CASTABLE)
+
+    def forward(self, x: Array) -> Array:
+        target = self.output.dtype
+        if x.dtype.kind == "f" and target.kind in "iu":
+            register_type = np.promote_types(target, np.int32)
+            lowest = float(np.iinfo(register_type).min)
+            x = np.where(np.abs(x) < -lowest, x, lowest).astype(register_type)
+        return x.astype(target)
+
+    def faults(self) -> Iterator[Fault]:
+        return self.output_type_faults(np.int8, np.int16, np.int32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizationParams:
+    scale: float | tuple[float, ...] = explained("The real size of a step, or one per channel")
+    zero_point: int | tuple[int, ...] = explained("The stored value that means 0")
+
+
+def _single_scale(tensor: Tensor) -> QuantizationParams:
+    expect_one_scale(tensor)
+    return QuantizationParams(scale=tensor.scale, zero_point=tensor.zero_point)
+
+
+@register("QUANTIZE", np.float32)
+class Quantize(Conversion):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        expect_type(self.output, *_QUANTIZED)
+        self.params = _single_scale(self.output)
+
+    def forward(self, x: Array) -> Array:
+        return quant.to_stored(x, self.params.scale, self.params.zero_point, self.output.dtype)
+
+    def faults(self) -> Iterator[Fault]:
+        return self.output_type_faults(np.int8)
+
+
+@register("QUANTIZE", host_only=_QUANTIZED)
+class Requantize(Rescale):
+    keeps_type = False
+
+    def derive_params(self) -> RescaleParams:
+        expect_type(self.output, *_QUANTIZED)
+        return super().derive_params()
+
+
+@register("DEQUANTIZE", np.int8, host_only=(np.uint8, np.int16))
+class Dequantize(Conversion):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        expect_type(self.output, np.float32)
+        stored = self.input.required_quantization()
+        self._channel_shape: tuple[int, ...] = ()
+        if not stored.per_channel:
+            self.params = _single_scale(self.input)
+            return
+        self._channel_shape = (-1, *(1 for _ in self.input.shape[stored.axis + 1 :]))
+        self.params = QuantizationParams(scale=stored.scales, zero_point=stored.zero_points)
+
+    def forward(self, x: Array) -> Array:
+        scale = np.reshape(self.params.scale, self._channel_shape)
+        return quant.to_real(x, scale, np.reshape(self.params.zero_point, self._channel_shape))
+
+    def faults(self) -> Iterator[Fault]:
+        if np.ptp(self.params.scale) or np.ptp(self.params.zero_point):
+            yield Fault(Verdict.WRONG_RESULT, "uses only the first scale of a per-channel input")
+
+
+@register("DEQUANTIZE", host_only=(np.float16,))
+class Widen(Conversion):
+    """How a model with float16 weights gets float32 ones."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        expect_type(self.output, np.float32)
+
+    def forward(self, x: Array) -> Array:
+        return x.astype(np.float32)

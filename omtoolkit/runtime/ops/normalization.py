@@ -1,0 +1,76 @@
+"""L2_NORMALIZATION, and the base of all kernels that normalize the last axis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import UnsupportedError
+from omtoolkit.runtime.kernel import Node, explained, register
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops.elementwise import Unary, device_shape, expect_one_scale
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowParams:
+    num_rows: int = explained("How many rows are normalized")
+    row_size: int = explained("Values in each row")
+
+
+class Rowwise(Unary):
+    def row_fields(self) -> dict[str, int]:
+        row_size = max(device_shape(self.input)[-1], 1)
+        return {"num_rows": self.input.size // row_size, "row_size": row_size}
+
+    def rows(self, x: Array) -> Array:
+        return x.reshape(len(x), self.params.num_rows, self.params.row_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class L2NormalizationParams(RowParams):
+    epsilon: float | None = explained("The least norm that a row is divided by")
+    input_zero_point: int | None = explained("The stored input that means 0")
+
+
+class L2Rows(Rowwise):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        if fused.activation_name(node) != "NONE":
+            raise UnsupportedError("neither micro runtime fuses an activation into it")
+
+
+@register("L2_NORMALIZATION", np.float32)
+class L2Normalization(L2Rows):
+    runtime_difference = (
+        "TFLite Micro divides by a norm of at least 1e-6. onert-micro cuts that limit to the "
+        "integer 0, so a row of zeros gives NaN."
+    )
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        epsilon = 1e-6 if node.arithmetic.is_tflite_micro else 0.0
+        self.params = L2NormalizationParams(**self.row_fields(), epsilon=epsilon)
+
+    def forward(self, x: Array) -> Array:
+        rows = self.rows(x)
+        norms = np.sqrt(np.square(rows).sum(axis=-1, keepdims=True))
+        return rows / np.maximum(norms, self.params.epsilon)
+
+
+@register("L2_NORMALIZATION", host_only=(np.int8,))
+class QuantizedL2Normalization(L2Rows):
+    """Like TFLite Micro, this takes the output to have scale 1/128 and zero point 0."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        expect_one_scale(self.input)
+        self.params = L2NormalizationParams(
+            **self.row_fields(), input_zero_point=self.input.zero_point
+        )
+
+    def forward(self, x: Array) -> Array:
+        steps = self.rows(x).astype(np.int64) - self.params.input_zero_point
+        squares = np.square(steps).sum(axis=-1, keepdims=True)
+        multiplier, shift = quant.inverse_sqrt_multiplier(squares)
+        return quant.saturate(self.node.arithmetic.rescale(steps, multiplier, shift + 7), x.dtype)
