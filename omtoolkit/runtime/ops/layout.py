@@ -1,0 +1,252 @@
+"""Kernels that reorder a tensor's elements or put a border around them."""
+
+import math
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.kernel import Fault, Gradients, Node, Saved, Verdict, explained, register
+from omtoolkit.runtime.markup import shape_text
+from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops.configured import (
+    Configured,
+    Setting,
+    expect_count,
+    five_axes_faults,
+    resolve_axis,
+    scale_and_zero_point,
+    stored_zero,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransposeParams:
+    perm: tuple[int, ...] = explained("For each axis of the output, the input's axis")
+
+
+@register("TRANSPOSE", np.float32, np.int8, host_only=(np.int16, np.int32))
+class Transpose(Configured):
+    params_type = TransposeParams
+    walks_output_shape = True
+
+    def derive(self, order: Setting) -> TransposeParams:
+        axes = len(self.input.shape)
+        perm = tuple(resolve_axis(axis, axes) for axis in order)
+        if sorted(perm) != list(range(axes)):
+            raise ToolkitError(f"{order} is not an order of {axes} axes")
+        return TransposeParams(perm=perm)
+
+    def output_shapes(self, params: TransposeParams) -> list[Shape]:
+        return [tuple(self.input.shape[axis] for axis in params.perm)]
+
+    def apply(self, params: TransposeParams, x: Array) -> Array:
+        return x.transpose(0, *(axis + 1 for axis in params.perm))
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dy = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
+        yield 0, dy.transpose(0, *(np.argsort(self.params.perm) + 1))
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        yield from five_axes_faults(self.input)
+        if min(self.stored[0], default=0) < 0:
+            yield Fault(Verdict.WRONG_RESULT, "does not count negative axes from the end")
+
+
+def _margins(values: Setting, axes: int, what: str) -> tuple[Shape, Shape]:
+    """The amounts before and after each axis."""
+    expect_count(values, 2 * axes, what)
+    if min(values, default=0) < 0:
+        raise ToolkitError(f"its {what} {values} must not be negative")
+    return tuple(values[0::2]), tuple(values[1::2])
+
+
+def _interior(before: Sequence[int], lengths: Sequence[int]) -> tuple[slice, ...]:
+    return tuple(slice(start, start + n) for start, n in zip(before, lengths, strict=True))
+
+
+def _widened(lengths: Shape, before: Shape, after: Shape) -> Shape:
+    return tuple(map(sum, zip(lengths, before, after, strict=True)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PadParams:
+    left_padding: tuple[int, ...] = explained("The elements added before each axis")
+    right_padding: tuple[int, ...] = explained("The elements added after each axis")
+    pad_value: int = explained("What is stored in them: 0, or the output's zero point")
+
+
+@register("PAD", np.float32, np.int8, host_only=(np.int16, np.int32, np.uint8, np.float16))
+class Pad(Configured):
+    params_type = PadParams
+    walks_output_shape = True
+    runtime_difference = (
+        "TFLite Micro copies int8 values. onert-micro converts each to float32 and back and cuts "
+        "off the fraction, so that some move a step towards 0 even where the scales are equal."
+    )
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.has_scales = bool(self.input.quantization and node.output.quantization)
+        self.conversion = None
+        if self.input.dtype == np.int8 and self.has_scales and not node.arithmetic.is_tflite_micro:
+            self.conversion = self._conversion_table()
+
+    def _conversion_table(self) -> Array:
+        """What onert-micro makes of each int8 value, indexed by its byte."""
+        scale_and_zero_point(self.input)
+        scale, zero_point = map(np.float32, scale_and_zero_point(self.node.output))
+        with np.errstate(all="ignore"):
+            real = quant.dequantize(np.arange(256).astype(np.int8), self.input)
+            steps: Array = np.clip(real / scale + zero_point, -128, 127)
+            return steps.astype(np.int8)
+
+    def derive(self, paddings: Setting) -> PadParams:
+        left, right = _margins(paddings, len(self.input.shape), "paddings")
+        value = stored_zero(self.node.output)
+        return PadParams(left_padding=left, right_padding=right, pad_value=value)
+
+    def output_shapes(self, params: PadParams) -> list[Shape]:
+        return [_widened(self.input.shape, params.left_padding, params.right_padding)]
+
+    def apply(self, params: PadParams, x: Array) -> Array:
+        if self.conversion is not None:
+            x = self.conversion[x.view(np.uint8)]
+        padded = np.full((len(x), *self.output_shapes(params)[0]), params.pad_value, x.dtype)
+        padded[:, *_interior(params.left_padding, self.input.shape)] = x
+        return padded
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dy = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
+        yield 0, dy[:, *_interior(self.params.left_padding, self.input.shape)]
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        if len(self.input.shape) > 5:
+            yield Fault(Verdict.UNSUPPORTED, "pads at most 5 axes")
+        if self.input.dtype == np.int8 and not self.has_scales:
+            yield Fault(Verdict.UNSUPPORTED, "crashes on int8 without a scale")
+
+
+def _block_counts(lengths: Shape, block: Shape) -> Shape:
+    if any(length % size for length, size in zip(lengths, block, strict=True)):
+        raise ToolkitError(f"blocks of {shape_text(block)} do not tile {shape_text(lengths)}")
+    return tuple(length // size for length, size in zip(lengths, block, strict=True))
+
+
+def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [item for pair in zip(first, second, strict=True) for item in pair]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpaceToDepthParams:
+    block_size: int = explained("The side of the squares whose pixels become channels")
+
+
+@register("SPACE_TO_DEPTH", np.float32, np.int8)
+class SpaceToDepth(Configured):
+    params_type = SpaceToDepthParams
+    setting_count = 0
+    walks_output_shape = True
+
+    def derive(self) -> SpaceToDepthParams:
+        self.node.input(axes=4)
+        return SpaceToDepthParams(block_size=self.node.positive_option("block_size"))
+
+    def output_shapes(self, params: SpaceToDepthParams) -> list[Shape]:
+        batch, height, width, depth = self.input.shape
+        size = params.block_size
+        return [(batch, *_block_counts((height, width), (size, size)), depth * size**2)]
+
+    def apply(self, params: SpaceToDepthParams, x: Array) -> Array:
+        if not x.size:  # Nothing then bounds the block size.
+            return x
+        batch, rows, columns, _ = self.output_shapes(params)[0]
+        size = params.block_size
+        return x.reshape(len(x), batch, rows, size, columns, -1).swapaxes(3, 4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpaceBatchParams:
+    block_shape: tuple[int, ...] = explained("The block whose positions are spread over the batch")
+    before: tuple[int, ...] = explained("The padding or the crop at the start of each spatial axis")
+    after: tuple[int, ...] = explained("The padding or the crop at the end of each spatial axis")
+    pad_value: int | None = explained("What the padding stores: 0, or the output's zero point")
+
+
+class SpaceBatch(Configured):
+    """The input's axes are the batch, one for each length of the block, and then the rest."""
+
+    params_type = SpaceBatchParams
+    setting_count = 2
+    walks_output_shape = True
+
+    def derive(self, block: Setting, margins: Setting) -> SpaceBatchParams:
+        if not 0 < len(block) < len(self.input.shape) or min(block) < 1:
+            raise ToolkitError(f"{block} is no block for {shape_text(self.input.shape)}")
+        if not self.input.size:
+            raise ToolkitError("its input is empty")
+        before, after = _margins(margins, len(block), "margins")
+        return SpaceBatchParams(
+            block_shape=tuple(block), before=before, after=after, pad_value=self.pad_value()
+        )
+
+    def pad_value(self) -> int | None:
+        return None
+
+    def parts(self, params: SpaceBatchParams) -> tuple[int, Shape, Shape]:
+        end = len(params.block_shape) + 1
+        return self.input.shape[0], self.input.shape[1:end], self.input.shape[end:]
+
+    def import_objections(self) -> Iterator[str]:
+        yield from super().import_objections()
+        if len(self.input.shape) not in (3, 4):
+            yield "neither 3 nor 4 axes"
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        if (len(self.input.shape), self.settings[0].size) not in ((3, 1), (4, 2)):
+            cause = "takes the input for a batch, one or two spatial axes, and channels"
+            yield Fault(Verdict.WRONG_RESULT, cause)
+
+
+@register("SPACE_TO_BATCH_ND", np.float32, host_only=(np.int8,))
+class SpaceToBatch(SpaceBatch):
+    """int8 is padded with the zero point. TFLite Micro leaves its padding value unset."""
+
+    def pad_value(self) -> int:
+        return stored_zero(self.node.output)
+
+    def output_shapes(self, params: SpaceBatchParams) -> list[Shape]:
+        batch, space, rest = self.parts(params)
+        counts = _block_counts(_widened(space, params.before, params.after), params.block_shape)
+        return [(batch * math.prod(params.block_shape), *counts, *rest)]
+
+    def apply(self, params: SpaceBatchParams, x: Array) -> Array:
+        batch, space, rest = self.parts(params)
+        block, wide = params.block_shape, _widened(space, params.before, params.after)
+        padded = np.full((len(x), batch, *wide, *rest), params.pad_value, x.dtype)
+        padded[:, :, *_interior(params.before, space)] = x
+        tiles = padded.reshape(len(x), batch, *_interleaved(_block_counts(wide, block), block), -1)
+        return np.moveaxis(tiles, range(3, tiles.ndim - 1, 2), range(1, len(block) + 1))
+
+
+@register("BATCH_TO_SPACE_ND", np.float32, host_only=(np.int8,))
+class BatchToSpace(SpaceBatch):
+    def output_shapes(self, params: SpaceBatchParams) -> list[Shape]:
+        batch, counts, rest = self.parts(params)
+        axes = zip(counts, params.block_shape, params.before, params.after, strict=True)
+        space = (count * size - before - after for count, size, before, after in axes)
+        return [(*_block_counts((batch,), (math.prod(params.block_shape),)), *space, *rest)]
+
+    def apply(self, params: SpaceBatchParams, x: Array) -> Array:
+        _, counts, _ = self.parts(params)
+        block = params.block_shape
+        batch, *space = self.output_shapes(params)[0][: len(block) + 1]
+        tiles = x.reshape(len(x), *block, batch, *counts, -1)
+        tiles = np.moveaxis(tiles, range(1, len(block) + 1), range(3, tiles.ndim - 1, 2))
+        whole = tiles.reshape(len(x), batch, *np.multiply(counts, block), -1)
+        return whole[:, :, *_interior(params.before, space)]

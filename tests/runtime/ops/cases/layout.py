@@ -1,0 +1,67 @@
+import numpy as np
+
+from tests.runtime.ops.cases.configured import one_kernel, random_shape
+from tests.runtime.ops.harness import Case, case
+
+
+def zero_point(model):
+    output = model.tensors[model.outputs[0]]
+    return output.zero_point if output.quantization else 0
+
+
+@case("TRANSPOSE", np.float32, np.int8, np.int16, np.int32)
+def any_order(rng, opcode, dtype):
+    shape = random_shape(rng, 1, 5)
+    order = rng.permutation(len(shape)).astype(np.int32)
+    model = one_kernel(rng, opcode, dtype, [shape, order], [np.take(shape, order)])
+    if dtype != np.int32:
+        return Case(model)
+    return Case(model, reference=lambda x: np.einsum(x, range(x.ndim), order.tolist()))
+
+
+@case("PAD", np.float32, np.int8, np.int16, np.int32, np.uint8, np.float16)
+def any_margins(rng, opcode, dtype):
+    shape = random_shape(rng, 1, 5)
+    margins = rng.integers(0, 3, (len(shape), 2), np.int32)
+    model = one_kernel(rng, opcode, dtype, [shape, margins], [shape + margins.sum(axis=1)])
+    if dtype not in (np.uint8, np.float16):
+        return Case(model)
+    return Case(model, reference=lambda x: np.pad(x, margins, constant_values=zero_point(model)))
+
+
+@case("SPACE_TO_DEPTH", np.float32, np.int8)
+def any_block(rng, opcode, dtype):
+    size, (batch, rows, columns, depth) = int(rng.integers(1, 4)), random_shape(rng, 4, 4, 3)
+    shape, result = [batch, rows * size, columns * size, depth], [batch, rows, columns]
+    return Case(
+        one_kernel(rng, opcode, dtype, [shape], [[*result, depth * size**2]], block_size=size)
+    )
+
+
+def space_and_batch(rng):
+    """The shape as space, the shape as a batch, the block, and the margins between the two."""
+    batch, *counts, depth = random_shape(rng, 3, 4, 3)
+    block = rng.integers(1, 4, len(counts), np.int32)
+    margins = rng.integers(0, (counts * block + 1) // 2, (2, len(counts))).T.astype(np.int32)
+    space = counts * block - margins.sum(axis=1)
+    return [batch, *space, depth], [batch * block.prod(), *counts, depth], block, margins
+
+
+@case("SPACE_TO_BATCH_ND", np.float32, np.int8)
+def padded_blocks(rng, opcode, dtype):
+    space, batch, block, margins = space_and_batch(rng)
+    model = one_kernel(rng, opcode, dtype, [space, block, margins], [batch])
+
+    def by_strides(x):
+        padded = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=zero_point(model))
+        picks = (map(slice, phase, [None] * len(block), block) for phase in np.ndindex(*block))
+        return np.concatenate([padded[:, *pick] for pick in picks])
+
+    # TFLite Micro pads with a value that it never sets.
+    return Case(model, reference=by_strides if margins.any() else None)
+
+
+@case("BATCH_TO_SPACE_ND", np.float32, np.int8)
+def cropped_blocks(rng, opcode, dtype):
+    space, batch, block, margins = space_and_batch(rng)
+    return Case(one_kernel(rng, opcode, dtype, [batch, block, margins], [space]))
