@@ -1,0 +1,111 @@
+"""BATCH_MATMUL."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type, explained, register
+from omtoolkit.runtime.markup import shape_text
+from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops.configured import five_axes_faults, scale_and_zero_point
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchMatMulParams:
+    adjoint_lhs: bool = explained("Whether the left matrices are transposed first")
+    adjoint_rhs: bool = explained("Whether the right matrices are transposed first")
+    lhs_offset: int | None = explained("Added to each left value: minus its zero point")
+    rhs_offset: int | None = explained("Added to each right value: minus its zero point")
+    output_offset: int | None = explained("Added after rescaling: the output's zero point")
+    output_multiplier: int | None = explained("Rescales the sum, as a fraction of 2^31")
+    output_shift: int | None = explained("The power of two that goes with it; negative is right")
+
+
+def _matrix(shape: Shape, is_adjoint: bool) -> Shape:
+    return shape[:-3:-1] if is_adjoint else shape[-2:]
+
+
+@register("BATCH_MATMUL", np.float32, host_only=(np.int8, np.int16))
+class BatchMatMul(Kernel):
+    """Matrix products over the last two axes. The others broadcast."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        node.expect_inputs(2)
+        lhs, rhs = node.input(0), node.input(1)
+        expect_type(rhs, lhs.dtype)
+        self.params = self._derive()
+        misfit = ToolkitError(
+            f"it cannot multiply {shape_text(lhs.shape)} by {shape_text(rhs.shape)}"
+        )
+        if min(len(lhs.shape), len(rhs.shape)) < 2:
+            raise misfit
+        axes = max(len(lhs.shape), len(rhs.shape))
+        self.lhs_shape, self.rhs_shape = (
+            (1,) * (axes - len(t.shape)) + t.shape for t in (lhs, rhs)
+        )
+        rows, depth = _matrix(lhs.shape, self.params.adjoint_lhs)
+        rhs_depth, columns = _matrix(rhs.shape, self.params.adjoint_rhs)
+        pairs = list(zip(self.lhs_shape[:-2], self.rhs_shape[:-2], strict=True))
+        if depth != rhs_depth or any(a != b and 1 not in (a, b) for a, b in pairs):
+            raise misfit
+        node.expect_output((*(b if a == 1 else a for a, b in pairs), rows, columns), lhs.dtype)
+        self.macs = node.output.size * depth
+
+    def _derive(self) -> BatchMatMulParams:
+        node = self.node
+        params = BatchMatMulParams(
+            adjoint_lhs=bool(node.option("adjoint_lhs", False)),
+            adjoint_rhs=bool(node.option("adjoint_rhs", False)),
+        )
+        expect_type(node.output, node.input().dtype)
+        if node.output.dtype.kind == "f":
+            return params
+        tensors = (node.input(0), node.input(1), node.output)
+        scales, zero_points = zip(*map(scale_and_zero_point, tensors), strict=True)
+        real = quant.product_multiplier(*scales, in_double=True)  # As TFLite Micro was seen to.
+        multiplier, shift = quant.quantize_multiplier(real)
+        return replace(
+            params,
+            lhs_offset=-zero_points[0],
+            rhs_offset=-zero_points[1],
+            output_offset=zero_points[2],
+            output_multiplier=multiplier,
+            output_shift=shift,
+        )
+
+    def forward(self, lhs: Array, rhs: Array) -> Array:
+        params = self.params
+        lhs, rhs = lhs.reshape(len(lhs), *self.lhs_shape), rhs.reshape(len(rhs), *self.rhs_shape)
+        lhs = lhs.swapaxes(-1, -2) if params.adjoint_lhs else lhs
+        rhs = rhs.swapaxes(-1, -2) if params.adjoint_rhs else rhs
+        if params.output_multiplier is None:
+            return lhs @ rhs
+        exact = quant.exact_accumulator(lhs.shape[-1] * 256 ** (2 * lhs.itemsize))
+        left = np.add(lhs, params.lhs_offset, dtype=exact)
+        sums = (left @ np.add(rhs, params.rhs_offset, dtype=exact)).astype(np.int64)
+        scaling = (params.output_multiplier, params.output_shift)
+        bounds = quant.integer_range(lhs.dtype)
+        if lhs.dtype == np.int16:
+            scaled = quant.rescale_wide(sums, *scaling) + params.output_offset
+            return np.asarray(np.clip(scaled, *bounds), lhs.dtype)
+        return self.node.arithmetic.requantize(
+            sums, *scaling, params.output_offset, bounds, lhs.dtype
+        )
+
+    def faults(self) -> Iterator[Fault]:
+        yield from five_axes_faults(self.node.input(0), self.node.input(1))
+        lhs, rhs = self.lhs_shape, self.rhs_shape
+        if lhs[:-2] != rhs[:-2]:
+            yield Fault(Verdict.WRONG_RESULT, "does not broadcast one batch against the other")
+        sides = ((self.params.adjoint_lhs, lhs), (self.params.adjoint_rhs, rhs))
+        if any(is_adjoint and shape[-2:] != (1, 1) for is_adjoint, shape in sides):
+            cause = "ignores adjoint_lhs and adjoint_rhs"
+            if math.prod(lhs[:-1]) * rhs[-1] > self.node.output.size:
+                yield Fault(Verdict.UNSAFE, f"{cause}, and writes past the output")
+            else:
+                yield Fault(Verdict.WRONG_RESULT, cause)

@@ -1,0 +1,260 @@
+"""Kernels that reduce axes to one value, or to the place of one."""
+
+import math
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import UnsupportedError
+from omtoolkit.runtime.kernel import (
+    Fault,
+    Gradients,
+    Node,
+    Saved,
+    Verdict,
+    expect_type,
+    explained,
+    register,
+)
+from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops.configured import (
+    Configured,
+    Setting,
+    expect_count,
+    int64_objections,
+    resolve_axis,
+    scale_and_zero_point,
+    with_length,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReduceParams:
+    axes: tuple[int, ...] = explained("The axes that are reduced")
+    axis_length: int = explained("How many inputs go into each output")
+    input_scale: float | None = explained("The real value of one step of the input")
+    input_zero_point: int | None = explained("The stored input that means 0")
+    output_scale: float | None = explained("The real value of one step of the output")
+    output_zero_point: int | None = explained("The stored output that means 0")
+    output_multiplier: int | None = explained("Rescales an integer sum, as a fraction of 2^31")
+    output_shift: int | None = explained("The power of two that goes with it; negative is right")
+
+
+class Reduction(Configured):
+    """onert-micro reduces int8 in float32, one real value after another."""
+
+    params_type = ReduceParams
+    combine: ClassVar[np.ufunc]
+    averages: ClassVar[bool] = False
+
+    def __init__(self, node: Node) -> None:
+        source = node.input()
+        if not source.size:
+            raise UnsupportedError("its input is empty")
+        self.shape = source.shape or (1,)
+        self.is_quantized = source.dtype in (np.int8, np.int16)
+        super().__init__(node)
+
+    def derive(self, stored_axes: Setting) -> ReduceParams:
+        axes = tuple(sorted({resolve_axis(axis, len(self.shape)) for axis in stored_axes}))
+        params = ReduceParams(axes=axes, axis_length=math.prod(self.shape[axis] for axis in axes))
+        if not self.is_quantized:
+            return params
+        input_scale, input_zero_point = scale_and_zero_point(self.input)
+        output_scale, output_zero_point = scale_and_zero_point(self.node.output)
+        return replace(
+            params,
+            input_scale=input_scale,
+            input_zero_point=input_zero_point,
+            output_scale=output_scale,
+            output_zero_point=output_zero_point,
+        )
+
+    def output_shapes(self, params: ReduceParams) -> list[Shape]:
+        return [tuple(1 if axis in params.axes else n for axis, n in enumerate(self.shape))]
+
+    def apply(self, params: ReduceParams, x: Array) -> Array:
+        x = x.reshape(len(x), *self.shape)
+        axes = tuple(axis + 1 for axis in params.axes)
+        if self.is_quantized:
+            last = np.moveaxis(x, axes, range(-len(axes), 0))
+            return self.quantized(params, last.reshape(len(x), -1, params.axis_length))
+        total: Array = self.combine.reduce(x, axes, dtype=x.dtype)
+        return total / params.axis_length if self.averages else total
+
+    def quantized(self, params: ReduceParams, rows: Array) -> Array:
+        real = np.subtract(rows, params.input_zero_point or 0, dtype=np.float32)
+        real *= np.float32(params.input_scale)
+        # `accumulate` keeps the device's order of rounding, which `reduce` does not.
+        total = self.combine.accumulate(real, axis=-1, out=real)[..., -1]
+        if self.averages:
+            total = total / np.float32(params.axis_length)
+        steps = total / np.float32(params.output_scale) + np.float32(params.output_zero_point)
+        bounded = np.clip(np.nan_to_num(steps), *quant.integer_range(rows.dtype))
+        return quant.round_half_away(bounded).astype(rows.dtype)
+
+    def import_objections(self) -> Iterator[str]:
+        return iter(())  # The device tests the type of the axes, but drops the result.
+
+    def faults(self) -> Iterator[Fault]:
+        yield from super().faults()
+        if not self.input.shape:
+            yield Fault(Verdict.UNSUPPORTED, "cannot reduce a scalar")
+        elif not self.is_static:
+            yield Fault(Verdict.UNVERIFIED, "mishandles some axes, and these are computed")
+        else:
+            (stored,) = self.stored
+            # The device counts a negative axis from the end of the list, not of the shape.
+            yield from self.axis_faults([axis + len(stored) * (axis < 0) for axis in stored])
+
+    def axis_faults(self, device_axes: Setting) -> Iterator[Fault]:
+        kept: Setting = []
+        for axis in device_axes:
+            if axis not in range(len(kept)):  # Its test for repeats looks at positions.
+                kept.append(axis)
+        if len(kept) > 2:
+            yield Fault(Verdict.UNSUPPORTED, "reduces at most two axes")
+            return
+        lengths = dict(enumerate(self.shape))
+        differing = set(device_axes[: len(kept)]) ^ set(self.params.axes)
+        divisor = math.prod(lengths.get(axis, 0) for axis in kept)
+        if any(lengths.get(axis, 1) > 1 for axis in differing) or (
+            self.averages and divisor != self.params.axis_length
+        ):
+            yield self.misread_axes()
+
+    def misread_axes(self) -> Fault:
+        cause = f"misreads the axes {self.stored[0]}; list them as {list(self.params.axes)}"
+        return Fault(Verdict.WRONG_RESULT, cause)
+
+
+@register("REDUCE_MAX", np.float32, np.int8, np.int32, np.int64)
+class ReduceMax(Reduction):
+    combine = np.fmax  # Both runtimes pass over a NaN.
+
+
+@register("REDUCE_PROD", np.float32, np.int8, np.int32, np.int64)
+class ReduceProd(Reduction):
+    """TFLite Micro lacks this operator, so both presets follow onert-micro."""
+
+    combine = np.multiply
+
+
+@register("SUM", np.float32, np.int8, host_only=(np.int16,))
+class Sum(Reduction):
+    combine = np.add
+    runtime_difference = (
+        "For int8, TFLite Micro adds integers and rescales once in fixed point. onert-micro adds "
+        "the real values in float32 and quantizes the result."
+    )
+
+    def derive(self, stored_axes: Setting) -> ReduceParams:
+        params = super().derive(stored_axes)
+        follows_tflite_micro = self.node.arithmetic.is_tflite_micro or self.input.dtype == np.int16
+        if not (self.is_quantized and follows_tflite_micro):
+            return params
+        multiplier, shift = quant.quantize_multiplier(self.input.scale / self.node.output.scale)
+        if self.averages:
+            # The division goes into the multiplier, which is first widened to keep its bits.
+            bits = min(params.axis_length.bit_length() - 1, 31 + shift)
+            multiplier, shift = (multiplier << bits) // params.axis_length, shift - bits
+        return replace(params, output_multiplier=multiplier, output_shift=shift)
+
+    def quantized(self, params: ReduceParams, rows: Array) -> Array:
+        if params.output_multiplier is None:
+            return super().quantized(params, rows)
+        offset = (params.input_zero_point or 0) * params.axis_length
+        return self.node.arithmetic.requantize(
+            rows.sum(axis=-1, dtype=np.int64) - offset,
+            params.output_multiplier,
+            params.output_shift or 0,
+            params.output_zero_point or 0,
+            quant.integer_range(rows.dtype),
+            rows.dtype,
+        )
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dy = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
+        share = dy / self.params.axis_length if self.averages else dy
+        yield 0, np.broadcast_to(share, (len(dy), *self.shape))
+
+
+@register("MEAN", np.float32, np.int8, host_only=(np.int16,))
+class Mean(Sum):
+    averages = True
+    runtime_difference = (
+        f"{Sum.runtime_difference} Over the height and width of an image, onert-micro instead "
+        "averages the stored integers and cuts off the fraction."
+    )
+
+    def _is_pooling(self, axes: Shape | Setting) -> bool:
+        """Whether the device takes its separate path for the height and width of an image."""
+        return len(self.shape) == 4 and self.settings[0].size == 2 and set(axes) == {1, 2}
+
+    def _keeps_quantization(self) -> bool:
+        return scale_and_zero_point(self.input) == scale_and_zero_point(self.node.output)
+
+    def quantized(self, params: ReduceParams, rows: Array) -> Array:
+        is_in_float = params.output_multiplier is None
+        if not (is_in_float and self._is_pooling(params.axes) and self._keeps_quantization()):
+            return super().quantized(params, rows)
+        total = np.cumsum(rows, axis=-1, dtype=np.float32)[..., -1]
+        return (total / np.float32(params.axis_length)).astype(rows.dtype)
+
+    def axis_faults(self, device_axes: Setting) -> Iterator[Fault]:
+        if not device_axes:
+            yield Fault(Verdict.UNSUPPORTED, "crashes on an empty list of axes")
+        elif not self._is_pooling(device_axes):
+            yield from super().axis_faults(device_axes)
+            if self.is_quantized and self.params.axis_length > np.iinfo(np.int8).max:
+                yield Fault(Verdict.WRONG_RESULT, "counts the values in an int8, which overflows")
+        elif not self._is_pooling(self.params.axes):
+            yield self.misread_axes()
+        else:
+            if self.shape[0] > 1 and len(self.node.output.shape) != 4:
+                yield Fault(Verdict.WRONG_RESULT, "averages only the first image without keep_dims")
+            if self.is_quantized and not self._keeps_quantization():
+                cause = "ignores the scales and zero points in a mean over height and width"
+                yield Fault(Verdict.WRONG_RESULT, cause)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArgParams:
+    axis: int = explained("The axis that is searched; of equal values the first wins")
+
+
+@register("ARG_MAX", np.float32, host_only=(np.int8,))
+@register("ARG_MIN", np.float32, host_only=(np.int8,))
+class ArgExtreme(Configured):
+    params_type = ArgParams
+    keeps_type = False
+
+    def __init__(self, node: Node) -> None:
+        expect_type(node.output, np.int32, np.int64)
+        if not node.input().size:
+            raise UnsupportedError("its input is empty")
+        super().__init__(node)
+
+    def derive(self, axis: Setting) -> ArgParams:
+        expect_count(axis, 1, "axis")
+        return ArgParams(axis=resolve_axis(axis[0], len(self.input.shape)))
+
+    def output_shapes(self, params: ArgParams) -> list[Shape]:
+        return [with_length(self.input.shape, params.axis)]
+
+    def apply(self, params: ArgParams, x: Array) -> Array:
+        rows = np.moveaxis(x, params.axis + 1, -1)
+        # No comparison with a NaN holds, so one wins only if it comes first.
+        rows = np.where(np.isnan(rows), rows[..., :1], rows)
+        find = np.argmax if self.node.operator.opcode == "ARG_MAX" else np.argmin
+        return np.asarray(find(rows, axis=-1), self.node.output.dtype)
+
+    def import_objections(self) -> Iterator[str]:
+        return int64_objections([*self.settings, self.node.output])
+
+    def faults(self) -> Iterator[Fault]:
+        if self.node.output.dtype == np.int64:
+            yield Fault(Verdict.WRONG_RESULT, "writes int32 values into the int64 output")
