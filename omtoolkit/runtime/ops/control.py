@@ -47,7 +47,8 @@ class While(Kernel):
             raise ToolkitError("its inputs, its outputs and its subgraphs do not match")
         if _layout(self.condition.outputs) != [("bool", 1)]:
             raise ToolkitError("its condition does not give one bool")
-        # The device runs one subgraph at a time, and clears it before the next.
+        # The device runs one subgraph at a time, and clears it before the next. A loop that
+        # never enters its body may need less.
         self.scratch_bytes = (max(self.condition.peak_bytes, self.body.peak_bytes),)
 
     def forward(self, *inputs: Array) -> list[Array]:
@@ -65,9 +66,12 @@ class While(Kernel):
         return values
 
     def faults(self) -> Iterator[Fault]:
-        if any(tensor.dtype.itemsize != 4 for tensor in self.carried):
-            yield Fault(Verdict.UNSAFE, "copies 4 bytes for each element, whatever the type")
+        for width in {tensor.dtype.itemsize for tensor in self.carried} - {4}:
+            verdict = Verdict.UNSAFE if width < 4 else Verdict.WRONG_RESULT
+            yield Fault(verdict, f"copies 4 bytes for each element of {width}")
         for part, subprogram in (("condition", self.condition), ("body", self.body)):
+            if any(tensor.is_constant for tensor in subprogram.outputs):
+                yield Fault(Verdict.UNSUPPORTED, f"crashes where its {part} returns a constant")
             for operator, fault in subprogram.faults():
                 yield Fault(fault.verdict, f"{fault.cause} ({operator} of its {part})")
 

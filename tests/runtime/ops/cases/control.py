@@ -30,5 +30,6 @@ def counting_loop(dtype, limit):
 @case("WHILE", np.float32, np.int32, np.int8, np.int16, np.int64, bool)
 def each_sample_its_own_count(rng, opcode, dtype):
     counters = rng.integers(0, 8, (4, 1)).astype(np.int32)
+    counters[0] %= 5  # The first sample enters the body, and so shows the device's full peak.
     inputs = [random_values(rng, (4, 2), dtype), counters, random_values(rng, (4, 3), np.float32)]
     return Case(counting_loop(dtype, 5), inputs)
