@@ -93,6 +93,18 @@ def load_labelled(model: Model, data: Any, like: Dataset | None = None, **option
     return data
 
 
+def load_or_invent(model: Model, data: Any, like: Dataset | None = None) -> Dataset:
+    """For the widgets: targets are optional, float input is quantized, and None gives noise."""
+    if data is None:
+        return Dataset(tuple(map(sample_arrays.random_sample, compile_model(model).inputs)))
+    if isinstance(data, Dataset):
+        return _refitted(model, data, like)
+    is_pair = isinstance(data, tuple) and len(data) == 2
+    if is_pair and len(model.inputs) > 1:
+        is_pair = isinstance(data[0], tuple)
+    return load_data(model, *(data if is_pair else [data]), like=like, quantize=True)
+
+
 def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
     program = compile_model(model)
     if [(array.shape[1:], array.dtype) for array in data.inputs] != [

@@ -12,6 +12,7 @@ from omtoolkit.runtime.kernel import Kernel, Unrunnable
 from omtoolkit.runtime.model import Array, Model, Operator, Tensor
 from omtoolkit.runtime.ops.linear import Linear
 from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.training.dataset import Dataset
 
 
 def quantize_input(model: Model, values: Any, position: int = 0) -> Array:
@@ -47,6 +48,12 @@ def dequantize(model: Model) -> Model:
     operators = tuple(_float_operator(kernel, tensors) for kernel in program.kernels)
     graph = replace(model.graphs[0], tensors=tuple(tensors), operators=operators)
     return as_saved(replace(model, graphs=(graph,)))
+
+
+def dequantize_data(model: Model, data: Dataset) -> Dataset:
+    """A quantized model's samples, as its float twin takes them."""
+    pairs = zip(data.inputs, compile_model(model).inputs, strict=True)
+    return replace(data, inputs=tuple(quant.real_values(*pair) for pair in pairs))
 
 
 def _as_float(tensor: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.schedule import Step
 from omtoolkit.runtime.training import readiness
-from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import encode_targets
 from omtoolkit.runtime.training.losses import Objective
 
@@ -52,9 +52,7 @@ class Interpreter:
 
     def _prepare_training(self, plan: TrainPlan, config: TrainConfig | None) -> None:
         program = self._program
-        if config is None and not all(map(program.gives_probabilities, self.model.outputs)):
-            config = TrainConfig(loss="mse")
-        self.plan, self.config = plan, config_or_default(config)
+        self.plan, self.config = plan, readiness.config_or_suitable(program, config)
         readiness.require_float_model(program)
         readiness.require_suitable_loss(program, self.config)
         self._selection = program.select(plan)
@@ -178,6 +176,9 @@ class Interpreter:
             if index in frame.gradients:
                 return _shown(self._trained_rows(index, frame.gradients[index]))
         raise ToolkitError(f"{self.model.tensors[index]} has no gradient at this step")
+
+    def has_gradient(self, index: int) -> bool:
+        return any(index in frame.gradients for frame in self._history())
 
     def _history(self) -> list[Frame]:
         return [self._frames[self.position], *reversed(self._during[: self.position])]

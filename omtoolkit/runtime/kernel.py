@@ -170,6 +170,7 @@ class Kernel:
     in_place: ClassVar[bool] = False  # In inference the device may reuse an input's buffer.
     only_reshapes: ClassVar[bool] = False
     only_requantizes: ClassVar[bool] = False  # Its input and output mean the same real values.
+    fills_with_zero_point: ClassVar[bool] = False  # Its output has padding in it.
     gives_probabilities: ClassVar[bool] = False
     # Variable inputs. `forward` returns their next values after its outputs.
     state_slots: ClassVar[tuple[int, ...]] = ()

@@ -91,6 +91,8 @@ class Network:
 
     def _list_parameters(self, index: int, rank: Rank) -> Iterator[Parameter]:
         slots = self.trainable[index]
+        if rank.is_half and len(slots.weights) > 1:
+            raise ToolkitError(f"{self.graph.operators[index]} has no halves; train all of it")
         for slot in sorted((*slots.weights, *slots.bias, *slots.idle)):
             tensor = self.kernels[index].node.input(slot)
             if slot in slots.bias:

@@ -84,5 +84,13 @@ def unstack(array: Array) -> Array:
     return array[:, 0] if array.shape[1:2] == (1,) else array
 
 
+def random_sample(tensor: Tensor, seed: int = 0) -> Array:
+    """A stand-in for data: noise over a quantized type's range, and zeros for plain integers."""
+    rng, shape = np.random.default_rng(seed), (1, *tensor.shape)
+    if is_quantized(tensor):
+        return rng.integers(*integer_range(tensor.dtype), shape, tensor.dtype, endpoint=True)
+    return (rng.normal(size=shape) * (tensor.dtype.kind == "f")).astype(tensor.dtype)
+
+
 def _squeezed(shape: Shape) -> list[int]:
     return [length for length in shape if length != 1]

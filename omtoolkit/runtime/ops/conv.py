@@ -239,7 +239,7 @@ class TransposeConv(Convolution):
 
     @property
     def multiplies_in_double(self) -> bool:
-        return self.has_multiplier_table
+        return True
 
     def accumulate(self, x: Array, weights: Array) -> tuple[Array, None]:
         depth = weights.shape[3]

@@ -17,6 +17,7 @@ _CASTABLE = (*_QUANTIZED, np.uint32, np.int64, bool)
 
 class Conversion(Unary):
     keeps_type = False
+    only_requantizes = True
 
     def output_type_faults(self, *device_types: DTypeLike) -> Iterator[Fault]:
         if self.output.dtype not in device_types:
@@ -57,6 +58,8 @@ def _single_scale(tensor: Tensor) -> QuantizationParams:
 
 @register("QUANTIZE", np.float32)
 class Quantize(Conversion):
+    only_requantizes = True
+
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         expect_type(self.output, *_QUANTIZED)
@@ -72,6 +75,7 @@ class Quantize(Conversion):
 @register("QUANTIZE", host_only=_QUANTIZED)
 class Requantize(Rescale):
     keeps_type = False
+    only_requantizes = True
 
     def derive_params(self) -> RescaleParams:
         expect_type(self.output, *_QUANTIZED)
@@ -80,6 +84,8 @@ class Requantize(Rescale):
 
 @register("DEQUANTIZE", np.int8, host_only=(np.uint8, np.int16))
 class Dequantize(Conversion):
+    only_requantizes = True
+
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         expect_type(self.output, np.float32)
@@ -103,6 +109,8 @@ class Dequantize(Conversion):
 @register("DEQUANTIZE", host_only=(np.float16,))
 class Widen(Conversion):
     """How a model with float16 weights gets float32 ones."""
+
+    only_requantizes = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)

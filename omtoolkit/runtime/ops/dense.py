@@ -38,9 +38,10 @@ class FullyConnected(Linear):
     trainable = Trainable(weights=(WEIGHTS,), bias=(BIAS,))
     device_trains = True
     runtime_difference = (
-        "For int16 without a bias, TFLite Micro accumulates in 64 bits and cuts the multiplier to "
-        "16 bits; onert-micro accumulates in 32 bits. onert-micro also reads int16 weights as "
-        "int8, and its preset does the same, because its own test suite expects that."
+        "The multiplier differs as for CONV_2D. For int16 without a bias, TFLite Micro accumulates "
+        "in 64 bits and cuts the multiplier to 16 bits; onert-micro accumulates in 32 bits. "
+        "onert-micro also reads int16 weights as int8, and its preset does the same, because its "
+        "own test suite expects that."
     )
 
     def __init__(self, node: Node) -> None:
@@ -59,7 +60,8 @@ class FullyConnected(Linear):
 
     @property
     def multiplies_in_double(self) -> bool:
-        return self.per_channel  # The device lacks this, so both presets follow TFLite Micro.
+        # The device lacks per-channel weights, so there both presets follow TFLite Micro.
+        return self.per_channel or super().multiplies_in_double
 
     def stored_weights(self, weights: Array) -> Array:
         if weights.dtype != np.int16 or self.node.arithmetic.is_tflite_micro:

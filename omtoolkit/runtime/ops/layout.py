@@ -82,6 +82,7 @@ class PadParams:
 @register("PAD", np.float32, np.int8, host_only=(np.int16, np.int32, np.uint8, np.float16))
 class Pad(Configured):
     params_type = PadParams
+    fills_with_zero_point = True
     walks_output_shape = True
     runtime_difference = (
         "TFLite Micro copies int8 values. onert-micro converts each to float32 and back and cuts "

@@ -85,7 +85,7 @@ class Linear(Kernel):
 
     @property
     def multiplies_in_double(self) -> bool:
-        return self.node.arithmetic.is_tflite_micro and self.has_multiplier_table
+        return self.node.arithmetic.is_tflite_micro
 
     @property
     def weights_offset(self) -> int:

@@ -170,14 +170,9 @@ class GRU(Kernel):
     def training_faults(self, role: Role) -> Iterator[Fault]:
         if role.rank in (None, Rank.ONLY_BIAS):
             yield Fault(Verdict.UNSUPPORTED, "crashes at a GRU whose weights the plan leaves out")
-        elif role.rank and role.rank.is_half:
-            cause = "ignores a half rank here: it trains every row, and needs the memory for that"
-            yield Fault(Verdict.UNVERIFIED, cause)
         yield Fault(
-            Verdict.UNVERIFIED,
-            "has not been recorded training a GRU; by its source it gives every step the last "
-            "step's gradient, has a wrong sign in the update gate, and computes no gradient for "
-            "the biases or the input",
+            Verdict.WRONG_UPDATE,
+            "gets its weight gradients wrong, and computes none for its biases or its input",
         )
 
 

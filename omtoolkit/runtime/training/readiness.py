@@ -6,7 +6,7 @@ from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import Unrunnable
 from omtoolkit.runtime.network import Selection
 from omtoolkit.runtime.program import Program
-from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.losses import LOSSES
 
 _DEQUANTIZE = "only float32 can be trained; om.dequantize(model) gives the float model"
@@ -25,6 +25,13 @@ def require_float_model(program: Program) -> None:
     for tensor in program.outputs:
         if tensor.dtype != np.float32:
             raise ToolkitError(f"the model's output is {tensor.type_name}, and {_DEQUANTIZE}")
+
+
+def config_or_suitable(program: Program, config: TrainConfig | None) -> TrainConfig:
+    """Where the user gave none, one whose loss suits the model's output."""
+    if config is None and not all(map(program.gives_probabilities, program.graph.outputs)):
+        return TrainConfig(loss="mse")
+    return config_or_default(config)
 
 
 def require_suitable_loss(program: Program, config: TrainConfig) -> None:

@@ -60,7 +60,7 @@ def has_backward(recipe):
     )
 
 
-@pytest.mark.parametrize("recipe", filter(has_backward, RECIPES), ids=str)
+@pytest.mark.parametrize("recipe", [item for item in RECIPES if has_backward(item)], ids=str)
 def test_gradients_equal_finite_differences(recipe):
     for rng, case in seeded_cases(recipe):
         kernel = subject(recipe, case.model)

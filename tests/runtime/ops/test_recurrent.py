@@ -91,8 +91,8 @@ def gru_classifier():
     [
         (om.TrainPlan.last(1), 548, None),
         (om.TrainPlan.last(2), 548, "unverified"),
-        (om.TrainPlan.last(3), 1596, "unverified"),
-        (om.TrainPlan({0: "all"}), 1548, "unverified"),
+        (om.TrainPlan.last(3), 1596, "wrong_update"),
+        (om.TrainPlan({0: "all"}), 1548, "wrong_update"),
         (om.TrainPlan({2: "all"}), 1268, None),
     ],
     ids=str,
@@ -101,8 +101,7 @@ def test_gru_training_peaks_and_verdicts(plan, recorded_bytes, verdict):
     program = compile_model(gru_classifier())
     selection = program.select(plan)
     assert program.scheduler.training(selection).peak_bytes == recorded_bytes
-    found = {finding.verdict for finding in device.training_findings(program, selection)}
-    assert found == {verdict} - {None}
+    assert om.check(program.model, plan).verdict == (verdict or "ok")
 
 
 def test_the_device_crashes_at_a_gru_whose_weights_are_not_trained():

@@ -102,6 +102,25 @@ def too_deep_for_a_float32_accumulator(rng, opcode, dtype):
     return Case(graph.build(graph.add(opcode, inputs, output)), [x])
 
 
+@case("FULLY_CONNECTED CONV_2D", np.int8)
+def sums_at_the_edge_of_rounding(rng, opcode, dtype):
+    """Each bias sits where the last bits of the multiplier decide the output."""
+    scales = np.float32([rng.uniform(0.01, 0.1), rng.uniform(1e-5, 1e-4), rng.uniform(0.5, 1)])
+    real = float(scales[0]) * float(scales[1]) / float(scales[2])
+    edges = np.round((np.arange(-127, 127) + 0.5) / real)[:, None] + np.arange(-3, 4)
+    is_conv = opcode == "CONV_2D"
+    ones, graph = (1, 1, 1) if is_conv else (1,), GraphBuilder()
+    per_weight = np.full(edges.size if is_conv else 1, scales[1])
+    inputs = [
+        graph.input((*ones, 1), dtype, quantization(scales[0])),
+        graph.constant(np.zeros((edges.size, *ones), dtype), quantization(per_weight)),
+        graph.constant(edges.ravel().astype(np.int32), quantization(scales[0] * per_weight)),
+    ]
+    output = graph.tensor((*ones, edges.size), dtype, quantization(scales[2]))
+    options = {"stride_h": 1, "stride_w": 1} if is_conv else {}
+    return Case(graph.build(graph.add(opcode, inputs, output, **options)))
+
+
 @case("FULLY_CONNECTED", np.int16)
 def any_bias_width(rng, opcode, dtype):
     return Case(layer(rng, opcode, dtype, bias=rng.choice([np.int32, np.int64, None])))
