@@ -175,12 +175,16 @@ class Training:
             self._scores,
         )
 
+    @property
+    def is_classification(self) -> bool:
+        return (self._test or self._trainer.front).data.is_classification
+
     def confusion(self) -> "pd.DataFrame":
         """Counts of true against predicted classes, on the test data if there is any."""
         import pandas as pd
 
         front = self._test or self._trainer.front
-        if not front.data.is_classification:
+        if not self.is_classification:
             raise ToolkitError("a confusion matrix needs targets that are classes")
         targets = front.data.targets[0]
         counts = np.zeros((targets.shape[1],) * 2, int)

@@ -66,6 +66,10 @@ class SweepResult:
         return pareto_front(trial for trial in self.trials if trial.state == "trained")
 
     @property
+    def has_best(self) -> bool:
+        return bool(self.front) and (self.budget is None or self.front[0].peak_bytes <= self.budget)
+
+    @property
     def best(self) -> Trial:
         """The smallest plan that fits and is within `acceptable_diff` of the best that fits."""
         fitting = [t for t in self.front if self.budget is None or t.peak_bytes <= self.budget]
@@ -166,8 +170,9 @@ class SweepResult:
     def __repr__(self) -> str:
         if not self.front:
             return self.summary()
-        return f"{self.summary()}\n\nThe Pareto front:\n{self._front_text().to_string(index=False)}"
+        front = self._front_text().to_string(index=False, max_rows=12)
+        return f"{self.summary()}\n\nThe Pareto front:\n{front}"
 
     def _repr_html_(self) -> str:
         caption = f"{self.summary()}\nThe Pareto front (every plan is in .table):"
-        return captioned(caption, self._front_text().to_html(index=False))
+        return captioned(caption, self._front_text().to_html(index=False, max_rows=12))

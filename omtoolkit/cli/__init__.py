@@ -1,0 +1,54 @@
+"""The `omtoolkit` command. It exits 0 on success, 1 on a finding and 2 on bad input."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from omtoolkit import __version__
+from omtoolkit.cli import checking, models, serving, training
+from omtoolkit.cli.parsing import INTERRUPTED, Parser
+from omtoolkit.runtime.errors import ToolkitError
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="omtoolkit",
+        description="See, step through and retrain neural networks as onert-micro does.",
+    )
+    parser.add_argument("--version", action="version", version=f"omtoolkit {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for module in (serving, models, training, checking):
+        module.add_commands(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    words = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args, unknown = parser.parse_known_args(words)
+        if unknown and "server_options" not in args:
+            parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+        if "run" not in args:
+            parser.print_help()
+            return 0
+        args.server_options = unknown
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            return int(args.run(args) or 0)
+    except ToolkitError as error:
+        if "--traceback" in words:
+            raise
+        print(f"omtoolkit: {' '.join(str(error).split())}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)

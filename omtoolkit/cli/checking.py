@@ -1,0 +1,105 @@
+"""validate and compare."""
+
+from typing import Any
+
+from omtoolkit.cli import parsing
+from omtoolkit.cli.parsing import Args, Parser
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.quant import RUNTIMES, Arithmetic, is_quantized
+from omtoolkit.runtime.storage import save
+from omtoolkit.validation.comparison import compare, open_other
+from omtoolkit.validation.layers import OPCODES, TYPES
+from omtoolkit.validation.options import arm_options, layer_from_options
+from omtoolkit.validation.single import validate_layer
+
+_TOLERANCES = ("rel_tolerance", "abs_tolerance", "tolerance_num")
+_HELP = {
+    "type": ", ".join(TYPES),
+    "layout": "of the .npy files: NHWC or NCHW",
+    "padding_mode": "Valid, Same or Manual",
+    "weights_scale": "for signed weights, one per channel may be given, with commas",
+    "output_scale": "if this and the offset are left out, they are fitted to the results",
+}
+
+
+def add_commands(commands: Any) -> None:
+    summary = "check one layer against a plain reference"
+    layers = commands.add_parser("validate", help=summary, description=summary)
+    kinds = layers.add_subparsers(metavar="LAYER", required=True, help=", ".join(OPCODES))
+    for kind in OPCODES:
+        parser = kinds.add_parser(kind, description=_validate.__doc__)
+        parser.set_defaults(run=_validate, kind=kind)
+        _add_layer_options(parser, kind)
+
+    parser = parsing.command(commands, "compare", _compare)
+    parsing.add_model(parser)
+    parser.add_argument(
+        "other", help="a dump (folder or .npz), a twin model, tflite-micro or litert"
+    )
+    parser.add_argument("inputs", nargs="*", help="a data file per input, unless the dump has them")
+    parser.add_argument("--quantize", action="store_true", help="quantize float input")
+    parser.add_argument("--numbered-by", choices=("kernel", "tensor"), help="for bare numbers")
+    parser.add_argument("--tolerance", type=float, default=1e-4, help="for floats")
+    parsing.add_arithmetic(parser)
+    parsing.add_table_options(parser)
+    parsing.add_formats(parser)
+
+
+def _add_layer_options(parser: Parser, kind: str) -> None:
+    def add(name: str, **options: Any) -> None:
+        parser.add_argument(*dict.fromkeys((f"--{name}", f"--{name.replace('_', '-')}")), **options)
+
+    for name, (value_type, default) in arm_options(kind).items():
+        add(name, type=value_type, default=default, metavar="X", help=_HELP.get(name, " "))
+    add("reference_image", metavar="X", help="a .npy to compare with, in place of the reference")
+    for name in _TOLERANCES:
+        add(name, type=float, metavar="X", help="by default Arm's; steps for a quantized type")
+    add("runtime", choices=RUNTIMES, default=RUNTIMES[0], help="whose arithmetic")
+    add("save", metavar="MODEL", help="write the layer as a .circle or .tflite model")
+    add("json", action="store_true", help="print JSON")
+
+
+def _validate(args: Args) -> int:
+    """Takes the options of Arm Compute Library's validation examples. Exits 1 on a mismatch."""
+    layer = layer_from_options(args.kind, vars(args))
+    tolerances = {name: getattr(args, name) for name in _TOLERANCES}
+    report = validate_layer(layer, args.reference_image, runtime=args.runtime, **tolerances)
+    if args.save:
+        save(report.model, args.save)
+    if args.json:
+        counts = {"passed": report.passed, "elements": report.actual.size}
+        parsing.print_json(
+            counts | {"mismatches": report.mismatches.tolist(), "warnings": report.warnings}
+        )
+    else:
+        print(repr(report))
+    return int(not report.passed)
+
+
+def _compare(args: Args) -> int:
+    """find the first kernel where a board or another runtime differs, and why"""
+    model, x = parsing.open_model(args), None
+    other, reader = open_other(args.other, model), model
+    if isinstance(other, Model) and not any(is_quantized(other.tensors[i]) for i in other.inputs):
+        reader = other  # Real inputs serve both twins.
+    if args.inputs:
+        inputs = parsing.read_data(args, reader, args.inputs, quantize=args.quantize).inputs
+        x = inputs[0] if len(inputs) == 1 else inputs
+    result = compare(
+        model,
+        x,
+        other,
+        runtime=Arithmetic(args.runtime, args.rounding),
+        tolerance=args.tolerance,
+        numbered_by=args.numbered_by,
+    )
+    if args.json:
+        names = ("first_divergence", "suspects", "causes")
+        found = {name: getattr(result, name) for name in names}
+        parsing.print_json(found | {"kernels": parsing.records(result.table)})
+    elif args.csv:
+        parsing.print_table(args, result.table)
+    else:
+        parsing.print_table(args, result.table.round(4))
+        print(f"\n{result!r}")
+    return int(result.first_divergence is not None)

@@ -1,0 +1,132 @@
+"""inspect, run, check and convert."""
+
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.cli import parsing
+from omtoolkit.cli.parsing import Args
+from omtoolkit.reports import check, memory
+from omtoolkit.runtime import files, quant
+from omtoolkit.runtime.dequantizing import dequantize
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.inference import predict
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.storage import save
+
+
+def add_commands(commands: Any) -> None:
+    parser = parsing.command(commands, "inspect", _inspect)
+    parsing.add_model(parser)
+    parser.add_argument("--tensors", action="store_true", help="list the tensors")
+    parser.add_argument("--kernel", type=int, help="show one kernel's parameters")
+    parser.add_argument("--channels", action="store_true", help="with --kernel: its multipliers")
+    parsing.add_formats(parser)
+
+    parser = parsing.command(commands, "run", _run)
+    parsing.add_model(parser)
+    parser.add_argument("inputs", nargs="+", help="a data file for each input; .bin is float32")
+    parser.add_argument("-o", "--output", help="write .npy, .npz or raw .bin, and print nothing")
+    parser.add_argument("--quantize", action="store_true", help="quantize float input")
+    parser.add_argument("--dequantize", action="store_true", help="give real values as output")
+    parsing.add_arithmetic(parser)
+    parsing.add_table_options(parser)
+    parsing.add_formats(parser)
+
+    parser = parsing.command(commands, "check", _check)
+    parsing.add_model(parser)
+    parser.add_argument("--plan", help=f"check training: {parsing.PLAN_HELP}")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parsing.add_config(parser)
+
+    parser = parsing.command(commands, "convert", _convert)
+    parsing.add_model(parser)
+    parser.add_argument("output", help="a .circle or .tflite file")
+    parser.add_argument("--split", metavar="WOF", help="move the weights to this file")
+    parser.add_argument("--dequantize", action="store_true", help="write the float twin")
+
+
+def _inspect(args: Args) -> None:
+    """list a model's kernels, tensors or parameters"""
+    from omtoolkit import tables
+
+    model = parsing.open_model(args)
+    if args.channels and args.kernel is None:
+        raise ToolkitError("--channels needs --kernel")
+    if args.tensors:
+        table = tables.tensors(model, args.kernel)
+    elif args.kernel is not None:
+        table = (tables.channels if args.channels else tables.params)(model, args.kernel)
+    else:
+        table = tables.kernels(model)
+    if not (args.json or args.csv):
+        print(f"{model!r}\n{memory(model)!r}\n")
+    parsing.print_table(args, table)
+
+
+def _run(args: Args) -> None:
+    """compute what the device computes"""
+    parsing.guard_outputs([args.output], args.model, args.wof, *args.inputs)
+    model = parsing.open_model(args)
+    data = parsing.read_data(args, model, args.inputs, quantize=args.quantize)
+    results = predict(model, *data.inputs, runtime=quant.Arithmetic(args.runtime, args.rounding))
+    outputs = list(results) if isinstance(results, tuple) else [results]
+    if args.dequantize:
+        tensors = (model.tensors[index] for index in model.outputs)
+        outputs = [quant.real_values(*pair) for pair in zip(outputs, tensors, strict=True)]
+    named = {f"output{position}": values for position, values in enumerate(outputs)}
+    if args.output:
+        files.write_atomically(args.output, _packed(named, Path(args.output).suffix.lower()))
+    elif args.json:
+        parsing.print_json({name: values.tolist() for name, values in named.items()})
+    else:
+        import pandas as pd
+
+        columns = {
+            f"{name}_{position}": column
+            for name, values in named.items()
+            for position, column in enumerate(values.reshape(len(data), -1).T)
+        }
+        parsing.print_table(args, pd.DataFrame(columns))
+
+
+def _packed(outputs: dict[str, Any], suffix: str) -> bytes:
+    stream = io.BytesIO()
+    first: Array = outputs["output0"]
+    if suffix == ".npz":
+        np.savez(stream, **outputs)
+    elif len(outputs) > 1 or suffix not in (".npy", ".bin"):
+        raise ToolkitError("--output takes .npz or, for a model with one output, .npy or .bin")
+    elif suffix == ".npy":
+        np.save(stream, first)
+    else:
+        return first.tobytes()
+    return stream.getvalue()
+
+
+def _check(args: Args) -> int:
+    """say whether onert-micro runs or trains a model correctly, and in how much RAM"""
+    model, config = parsing.open_model(args), parsing.read_config(args)
+    plan = parsing.read_plan(args.plan) if args.plan else None
+    report, ram = check(model, plan, config), memory(model, plan, config)
+    if args.json:
+        verdict = {
+            "verdict": report.verdict,
+            "reasons": report.reasons,
+            "warnings": report.warnings,
+        }
+        parsing.print_json(verdict | {"peak_bytes": ram.peak_bytes, "model_bytes": ram.model_bytes})
+    else:
+        print(f"{report!r}\n{ram!r}")
+    return int(report.verdict != Verdict.OK)
+
+
+def _convert(args: Args) -> None:
+    """save a model as Circle or TFLite, with its weights merged or split"""
+    parsing.guard_outputs([args.output, args.split], args.model, args.wof)
+    model = parsing.open_model(args)
+    save(dequantize(model) if args.dequantize else model, args.output, wof=args.split)
+    print(f"wrote {' and '.join(filter(None, (args.output, args.split)))}")

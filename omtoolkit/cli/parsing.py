@@ -1,0 +1,146 @@
+"""Options and output that the commands share."""
+
+import argparse
+import dataclasses
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from omtoolkit.data import load_data
+from omtoolkit.runtime import files
+from omtoolkit.runtime.errors import ToolkitError, require_choice
+from omtoolkit.runtime.limits import Limits
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.plan import TrainPlan
+from omtoolkit.runtime.quant import ROUNDINGS, RUNTIMES
+from omtoolkit.runtime.storage import load
+from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.losses import LOSSES
+
+Args = argparse.Namespace
+
+INTERRUPTED = 130
+PLAN_HELP = "a train config file, or a plan such as 2:all,7:only_bias or last:3"
+
+
+class _Help(argparse.ArgumentDefaultsHelpFormatter):
+    def _get_help_string(self, action: argparse.Action) -> str | None:
+        is_plain = action.default is None or action.default is False or action.default == []
+        return action.help if is_plain else super()._get_help_string(action)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(formatter_class=_Help, allow_abbrev=False, **options)
+        self.add_argument("--traceback", action="store_true", help="show where an error arose")
+
+    def error(self, message: str) -> NoReturn:
+        raise ToolkitError(f"{message} (see {self.prog} --help)")
+
+
+def command(commands: Any, name: str, run: Callable[[Args], int | None]) -> Parser:
+    parser: Parser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_model(parser: Parser, **options: Any) -> None:
+    parser.add_argument("model", help="a .circle or .tflite file, or a C array of one", **options)
+    parser.add_argument("--wof", help="its weight-only file")
+    parser.add_argument(
+        "--limit",
+        action="append",
+        default=[],
+        metavar="NAME=N",
+        help=f"raise one of {', '.join(vars(Limits()))}",
+    )
+
+
+def open_model(args: Args) -> Model:
+    raised = {}
+    for name, _, number in (text.partition("=") for text in args.limit):
+        require_choice("a limit", name, vars(Limits()))
+        raised[name] = int(number) if number.isdecimal() else number
+    return load(args.model, args.wof, limits=Limits(**raised))
+
+
+def read_plan(text: str) -> TrainPlan:
+    is_file = Path(text).is_file() or "." in text
+    return TrainPlan.load(text) if is_file else TrainPlan.parse(text)
+
+
+def add_arithmetic(parser: Parser) -> None:
+    parser.add_argument("--runtime", choices=RUNTIMES, default=RUNTIMES[0], help="whose arithmetic")
+    parser.add_argument("--rounding", choices=ROUNDINGS, default=ROUNDINGS[0], help="in rescaling")
+
+
+def add_config(parser: Parser) -> None:
+    group = parser.add_argument_group("training")
+    choices: dict[str, Any] = {"optimizer": OPTIMIZERS, "loss": tuple(LOSSES)}
+    for name, default in vars(TrainConfig()).items():
+        flag = f"--{name.replace('_', '-')}"
+        if isinstance(default, bool):
+            group.add_argument(flag, action="store_true")
+        else:
+            group.add_argument(
+                flag, type=type(default), default=default, choices=choices.get(name), help=" "
+            )
+
+
+def read_config(args: Args) -> TrainConfig:
+    return TrainConfig(**{f.name: getattr(args, f.name) for f in dataclasses.fields(TrainConfig)})
+
+
+def add_table_options(parser: Parser) -> None:
+    parser.add_argument("--label", action="append", help="a table's label column (or 'label')")
+    parser.add_argument("--classes", help="class names in the order of the outputs, with commas")
+    parser.add_argument(
+        "--decimal", choices=(".", ","), metavar="MARK", help="where it is ambiguous"
+    )
+
+
+def read_data(args: Args, model: Model, paths: list[str], **options: Any) -> Dataset:
+    """`paths` has a file for each input, and then perhaps one for each output."""
+    inputs, targets = paths[: len(model.inputs)], paths[len(model.inputs) :]
+    if len(targets) not in (0, len(model.outputs)):
+        raise ToolkitError(f"{len(paths)} data files do not match the model's inputs and outputs")
+    x, y = (group[0] if len(group) == 1 else group or None for group in (inputs, targets))
+    classes = args.classes and [name.strip() for name in args.classes.split(",")]
+    return load_data(
+        model, x, y, label=args.label, classes=classes, decimal=args.decimal, **options
+    )
+
+
+def guard_outputs(outputs: list[str | None], *inputs: str | None) -> None:
+    for position, output in enumerate(outputs):
+        if output:
+            files.require_writable(output, *inputs, *outputs[:position])
+
+
+def add_formats(parser: Parser) -> None:
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--json", action="store_true", help="print JSON")
+    group.add_argument("--csv", action="store_true", help="print CSV")
+
+
+def records(table: Any) -> Any:
+    return json.loads(table.to_json(orient="records", double_precision=15, default_handler=str))
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=1, default=str))
+
+
+def print_table(args: Args, table: Any) -> None:
+    from omtoolkit.tables import csv_text
+
+    if args.json:
+        print_json(records(table))
+    elif args.csv:
+        print(csv_text(table), end="")
+    else:
+        # A name with control characters could rewrite the terminal.
+        text = table.astype(object).fillna("").to_string(index=False) if len(table) else "(no rows)"
+        print("".join(char if char.isprintable() or char == "\n" else "?" for char in text))

@@ -1,0 +1,115 @@
+"""lab and dashboard."""
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from omtoolkit import examples
+from omtoolkit.cli import parsing
+from omtoolkit.cli.parsing import Args
+from omtoolkit.runtime import files
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.training.dataset import Dataset
+
+_LOOPBACK = "127.0.0.1"
+_PASSED_ON = "Other options, such as --port=8899 or --no-browser, go to the server."
+
+
+def add_commands(commands: Any) -> None:
+    parser = parsing.command(commands, "lab", _lab)
+    parser.add_argument("--dir", default="omtoolkit-notebooks", help="where the copy lives")
+    parser.epilog = _PASSED_ON
+    parser.set_defaults(server_options=[])
+
+    parser = parsing.command(commands, "dashboard", _dashboard)
+    parsing.add_model(parser, nargs="?")
+    parser.add_argument("--train", nargs="+", metavar="FILE", help="training inputs and targets")
+    parser.add_argument("--test", nargs="+", metavar="FILE", help="test inputs and targets")
+    parser.add_argument("--port", type=int, default=8866, help=" ")
+    parsing.add_table_options(parser)
+    parser.epilog = _PASSED_ON
+    parser.set_defaults(server_options=[])
+
+
+def copy_notebooks(destination: files.PathLike) -> list[Path]:
+    """Only those that are missing, so that a user's edits are never lost."""
+    packaged = Path(examples.__file__).parent / "notebooks"
+    source = packaged if packaged.is_dir() else packaged.parents[2] / "notebooks"  # In a checkout.
+    with files.opened(destination) as folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    copies = []
+    for notebook in sorted(source.glob("*.ipynb")):
+        copies.append(folder / notebook.name)
+        if not copies[-1].exists():
+            files.write_atomically(copies[-1], notebook.read_bytes())
+    return copies
+
+
+def _lab(args: Args) -> int:
+    """open JupyterLab on a copy of the notebooks"""
+    first = copy_notebooks(args.dir)[0]
+    return _serve(
+        "jupyterlab",
+        f"--ServerApp.ip={_LOOPBACK}",
+        f"--ServerApp.root_dir={first.parent.resolve()}",
+        f"--LabApp.default_url=/lab/tree/{first.name}",
+        *args.server_options,
+    )
+
+
+def open_subject(args: Args) -> tuple[Model, Dataset | Any, Dataset | Any]:
+    """The dashboard's model, training data and test data. Its notebook calls this too."""
+    if args.model is None:
+        if args.train or args.test:
+            raise ToolkitError("name the model that the data belongs to")
+        return examples.watch()
+    model = parsing.open_model(args)
+    train = args.train and parsing.read_data(args, model, args.train, quantize=True)
+    test = args.test and parsing.read_data(args, model, args.test, quantize=True, like=train)
+    return model, train, test
+
+
+def _dashboard(args: Args) -> int:
+    """serve the dashboard alone, by default on the smartwatch task"""
+    open_subject(args)  # So that a bad file is reported here, and not in the browser.
+    settings = {name: value for name, value in vars(args).items() if name != "run"}
+    source = (
+        "import argparse, os, omtoolkit, omtoolkit.cli.serving\n"
+        f"os.chdir({str(Path.cwd())!r})\n"
+        f"subject = omtoolkit.cli.serving.open_subject(argparse.Namespace(**{settings!r}))\n"
+        "omtoolkit.explore(*subject)"
+    )
+    cell = {"cell_type": "code", "id": "dashboard", "metadata": {}, "source": source}
+    notebook = {
+        "cells": [cell | {"execution_count": None, "outputs": []}],
+        "metadata": {
+            "kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}
+        },
+        "nbformat": 4,
+        "nbformat_minor": 5,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "omtoolkit.ipynb"
+        path.write_text(json.dumps(notebook), encoding="utf-8")
+        # The dashboard reads and writes files, so other users of the machine need the token.
+        options = (f"--Voila.ip={_LOOPBACK}", f"--port={args.port}", "--token")
+        return _serve("voila", str(path), *options, *args.server_options)
+
+
+def _serve(module: str, *options: str) -> int:
+    server = subprocess.Popen([sys.executable, "-m", module, *options])
+    # Ctrl-C reaches the server too, and it decides when to end.
+    handlers = {
+        signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),
+        signal.SIGTERM: signal.signal(signal.SIGTERM, lambda *_: server.terminate()),
+    }
+    try:
+        return server.wait()
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

@@ -1,0 +1,201 @@
+"""demo, train, sweep and configure."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from omtoolkit import examples
+from omtoolkit.cli import parsing
+from omtoolkit.cli.parsing import INTERRUPTED, Args, Parser
+from omtoolkit.runs import train
+from omtoolkit.runtime import files
+from omtoolkit.runtime.device import TARGETS
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.storage import save, save_weights
+from omtoolkit.runtime.training.losses import METRICS
+from omtoolkit.search.configuring import TrainData, configure
+from omtoolkit.search.results import SweepResult
+from omtoolkit.search.sweeping import SEARCHES, sweep
+
+_PRINTED_ROWS = 12
+_DATA_HELP = "inputs and targets, or one .npz or .csv file with both"
+_CONFIGURE_PATHS = "MODEL [WOF] OUT TRAIN_X TRAIN_Y TEST_X TEST_Y N_TRAIN N_TEST"
+
+
+def add_commands(commands: Any) -> None:
+    parser = parsing.command(commands, "demo", _demo)
+    parser.add_argument("--out", default="omtoolkit-demo", help="the folder for its files")
+    parser.add_argument("--budget", type=int, default=14_000, help="peak RAM in bytes")
+    parser.add_argument("--search", choices=SEARCHES, default="exhaustive", help=" ")
+
+    parser = parsing.command(commands, "train", _train)
+    _add_task(parser, needs_test=False)
+    parser.add_argument("--plan", required=True, help=parsing.PLAN_HELP)
+    parser.add_argument("-o", "--output", help="write the trained model")
+    parser.add_argument("--weights-out", help="write the trained weights as a weight-only file")
+    parser.add_argument("--checkpoint", help="write a checkpoint, also after Ctrl-C")
+    parser.add_argument("--resume", help="go on from a checkpoint")
+
+    parser = parsing.command(commands, "sweep", _sweep)
+    _add_task(parser, needs_test=True)
+    _add_terms(parser, budget=None, metric=None)
+    parser.add_argument("--holdout", type=float, help="the share of the test data to set aside")
+    parser.add_argument("--repeats", type=int, default=1, help="seeds per plan, with --shuffle")
+    parser.add_argument("-o", "--output", help="write the best plan; .h makes it a C header")
+    parser.add_argument("--table", help="write every row as CSV")
+    parser.add_argument("--plot", help="write a PNG of score against RAM")
+
+    parser = parsing.command(commands, "configure", _configure)
+    parser.usage = f"%(prog)s [options] {_CONFIGURE_PATHS}"
+    parser.add_argument("words", nargs="+", metavar="ARGUMENT", help=_CONFIGURE_PATHS)
+    _add_terms(parser, budget=300_000, metric="cross_entropy")
+    parsing.add_config(parser)
+
+
+def _add_task(parser: Parser, needs_test: bool) -> None:
+    parsing.add_model(parser)
+    parser.add_argument("--train", nargs="+", required=True, metavar="FILE", help=_DATA_HELP)
+    parser.add_argument("--test", nargs="+", required=needs_test, metavar="FILE", help="likewise")
+    parsing.add_table_options(parser)
+    parsing.add_formats(parser)
+    parsing.add_config(parser)
+
+
+def _add_terms(parser: Parser, budget: int | None, metric: str | None) -> None:
+    group = parser.add_argument_group("search")
+    group.add_argument("--budget", type=int, default=budget, help="peak RAM in bytes; 0 for none")
+    group.add_argument("--metric", choices=METRICS, default=metric, help="what plans compete on")
+    group.add_argument("--acceptable-diff", type=float, default=0.02, help="for a smaller plan")
+    group.add_argument("--search", choices=SEARCHES, default=SEARCHES[0], help=" ")
+    group.add_argument("--target", choices=TARGETS, default=TARGETS[0], help=" ")
+    group.add_argument("--n-jobs", type=int, default=1, help="workers; -1 for all cores")
+    group.add_argument("--journal", help="keep finished trials in this file, and resume from it")
+
+
+def _terms(args: Args) -> dict[str, Any]:
+    shared = {name: getattr(args, name) for name in ("search", "target", "n_jobs", "journal")}
+    return shared | {"progress": sys.stderr.isatty()}
+
+
+def _open_task(args: Args, outputs: list[str | None], *others: str | None) -> tuple[Any, Any, Any]:
+    parsing.guard_outputs(outputs, args.model, args.wof, *args.train, *(args.test or ()), *others)
+    model = parsing.open_model(args)
+    data = parsing.read_data(args, model, args.train)
+    return model, data, args.test and parsing.read_data(args, model, args.test, like=data)
+
+
+def _train(args: Args) -> int:
+    """train one plan"""
+    outputs = [args.output, args.weights_out]
+    if args.output and Path(args.output).suffix.lower() not in (".circle", ".tflite"):
+        raise ToolkitError(f"{args.output}: a model's name must end in .circle or .tflite")
+    model, data, test = _open_task(args, [*outputs, args.checkpoint], args.plan)
+    parsing.guard_outputs(outputs, args.resume)  # A checkpoint may replace the one it resumes.
+    run = train(
+        model, data, parsing.read_plan(args.plan), parsing.read_config(args), test, args.resume
+    )
+    if args.checkpoint:
+        run.save_checkpoint(args.checkpoint)
+    if args.output:
+        save(run.model, args.output)
+    if args.weights_out:
+        save_weights(run.model, args.weights_out)
+    parsing.print_table(args, run.history if args.json or args.csv else run.history.round(4))
+    if not (args.json or args.csv):
+        print(f"\n{run!r}")
+    return 0 if run.state == "trained" else INTERRUPTED
+
+
+def _sweep(args: Args) -> int:
+    """find which layers to retrain within a RAM budget"""
+    model, data, test = _open_task(args, [args.output, args.table, args.plot, args.journal])
+    result = sweep(
+        model,
+        data,
+        test,
+        parsing.read_config(args),
+        budget=args.budget or None,
+        metric=args.metric,
+        acceptable_diff=args.acceptable_diff,
+        holdout=args.holdout,
+        repeats=args.repeats,
+        **_terms(args),
+    )
+    if args.json or args.csv:
+        parsing.print_table(args, result.table.astype({"plan": str}))
+    else:
+        _print_result(result)
+    return _write_result(result, args.output, args.table, args.plot)
+
+
+def _configure(args: Args) -> int:
+    """stand in for ONE's train_config_tool"""
+    words: list[Any] = (
+        args.words if len(args.words) == 9 else [args.words[0], None, *args.words[1:]]
+    )
+    if len(words) != 9 or not all(str(word).isdecimal() and int(word) for word in words[7:]):
+        raise ToolkitError(f"expected {_CONFIGURE_PATHS}, with two counts above 0 at the end")
+    fields: list[Any] = [
+        *words[:7],
+        *map(int, words[7:]),
+        args.metric,
+        args.acceptable_diff,
+        args.budget,
+    ]
+    result = configure(TrainData(*fields), parsing.read_config(args), **_terms(args))
+    _print_result(result)
+    if not result.is_complete:
+        return INTERRUPTED
+    print(f"wrote {words[2]}")
+    return 0
+
+
+def _demo(args: Args) -> int:
+    """sweep the bundled smartwatch task"""
+    print(
+        "A watch learned 7 shoulder exercises on the right arm. New people wear it on the left.\n"
+        f"Which layers should it retrain in {args.budget:,} bytes of RAM?\n",
+        flush=True,
+    )
+    with files.opened(args.out) as folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    result = sweep(*examples.watch(), budget=args.budget, search=args.search, progress=True)
+    _print_result(result)
+    names = ("plan.bin", "plans.csv", "accuracy_vs_ram.png")
+    return _write_result(result, *(str(folder / name) for name in names))
+
+
+def _print_result(result: SweepResult) -> None:
+    table = result.table
+    trained = table[table["state"] == "trained"]
+    is_shown = (trained.index < _PRINTED_ROWS) | trained["last_n"].notna()
+    if len(trained):
+        text = result.readable(trained[is_shown]).drop(columns="state")
+        text["last_n"] = trained["last_n"].astype(object).fillna("")
+        print(f"The best scores, and the last-n plans:\n{text.to_string(index=False)}\n")
+    for reason, count in table[table["state"] == "rejected"]["reason"].value_counts()[:3].items():
+        print(f"{count:,} rejected: {reason}")
+    print(f"\n{result.summary()}")
+
+
+def _write_result(
+    result: SweepResult, plan: str | None, table: str | None, plot: str | None
+) -> int:
+    written = [table, plot]
+    if table:
+        from omtoolkit.tables import save_csv
+
+        save_csv(result.table, table)
+    if plot:
+        from omtoolkit import plots
+        from omtoolkit.plots.style import new_axes, save_png
+
+        save_png(plots.sweep(result, ax=new_axes()), plot)
+    if result.is_complete:  # An unfinished sweep's leader must not replace a finished one's plan.
+        best = result.best
+        if plan:
+            best.plan.save(plan)
+            written.insert(0, plan)
+    if any(written):
+        print(f"wrote {', '.join(filter(None, written))}", file=sys.stderr)
+    return 0 if result.is_complete else INTERRUPTED

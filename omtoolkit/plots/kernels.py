@@ -1,0 +1,165 @@
+"""Plots about a model's kernels."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from omtoolkit import tables
+from omtoolkit.plots.style import (
+    BLUE,
+    GREY,
+    ORANGE,
+    RED,
+    SERIES,
+    SKY,
+    labelled,
+    legend_above,
+    whole_numbers,
+)
+from omtoolkit.reports import MEMORY_KINDS, MemoryReport
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.model import Model
+from omtoolkit.validation.comparison import Comparison
+
+_MOST_CELLS = 16  # Of the input, along each axis of the window drawing.
+
+
+def memory(
+    report: MemoryReport,
+    *,
+    cursor: int | None = None,
+    budget: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The heap at each step, split by what it holds."""
+    timeline = report.timeline
+    is_training = report.plan is not None
+    order = ", forward and then backward" if is_training else ""
+    ax = labelled(ax, f"kernel_index{order}", "RAM (bytes)")
+    edges, below = np.arange(len(timeline) + 1) - 0.5, np.zeros(len(timeline) + 1)
+    # What never changes goes at the bottom, so that the rest stands on a level floor.
+    for kind in ("optimizer", "gradients", "activations", "scratch"):
+        above = below + np.append(timeline[f"{kind}_bytes"].to_numpy(), 0)
+        if (above != below).any():
+            colour = SERIES[MEMORY_KINDS.index(kind)]
+            ax.fill_between(edges, below, above, step="post", color=colour, linewidth=0, label=kind)
+        below = above
+    if budget:
+        ax.axhline(budget, color=RED, linestyle="--", linewidth=1.2, label="budget")
+    if cursor is not None:
+        ax.axvline(cursor, color="black", linewidth=1.5, label="this step")
+    kernels = timeline["kernel_index"].where(timeline["phase"] != "loss", -1).tolist()
+    every = -(-len(kernels) // 9)
+    ticks = range(kernels.index(-1) % every if is_training else 0, len(kernels), every or 1)
+    ax.set_xticks(ticks, ["loss" if kernels[i] < 0 else str(kernels[i]) for i in ticks])
+    ax.set(xlim=(-0.5, max(edges[-1], 0.5)), ylim=(0, max(report.peak_bytes, budget or 1) * 1.06))
+    whole_numbers(ax.yaxis, 3)
+    legend_above(ax, 6)
+    return ax
+
+
+def multipliers(model: Model, kernel_index: int, *, ax: Axes | None = None) -> Axes:
+    """Each channel's real multiplier, for a quantized conv or dense kernel."""
+    table = tables.channels(model, kernel_index)
+    if table.empty:
+        raise ToolkitError(f"{model.operators[kernel_index]} has no multipliers per channel")
+    ax = labelled(ax, "output channel", "real multiplier")
+    ax.plot(table["channel"], table["real_multiplier"], "o", color=BLUE, markersize=3)
+    ax.set_ylim(0, table["real_multiplier"].max() * 1.1 or 1)
+    ax.yaxis.set_major_locator(MaxNLocator(3))
+    whole_numbers(ax.xaxis, 4)
+    return ax
+
+
+def has_window(model: Model, kernel_index: int) -> bool:
+    return hasattr(tables.kernel_at(model, kernel_index), "window")
+
+
+def window(model: Model, kernel_index: int, *, ax: Axes | None = None) -> Axes:
+    """The first window's taps and the next one's, over the input and its padding.
+
+    A large input shows its first rows and columns, a gap, and its last.
+    """
+    if not has_window(model, kernel_index):
+        raise ToolkitError(f"{model.operators[kernel_index]} has no sliding window")
+    geometry = tables.kernel_at(model, kernel_index).window  # type: ignore[attr-defined]
+    ax = labelled(ax, "column (pixels)", "row (pixels)")
+    shown = [_cells(length) for length in geometry.padded]
+    rows, columns = (cells - start for cells, start in zip(shown, geometry.before, strict=True))
+    inside = np.outer(
+        (rows >= 0) & (rows < geometry.image[0]), (columns >= 0) & (columns < geometry.image[1])
+    )
+    is_gap = np.logical_or.outer(np.isnan(rows), np.isnan(columns))
+    colours = ListedColormap([(GREY, 0.3), (SKY, 0.55)])
+    ax.pcolormesh(
+        *(np.arange(len(cells) + 1) - 0.5 for cells in (columns, rows)),
+        np.ma.masked_array(inside, is_gap),
+        cmap=colours,
+        vmin=0,
+        vmax=1,
+        edgecolors=(GREY, 0.5),
+        linewidth=0.4,
+    )
+    handles: list[Artist] = [Patch(color=colours(1), label="input")]
+    if geometry.padded != geometry.image:
+        handles.append(Patch(color=colours(0), label="padding"))
+    windows: list[tuple[tuple[int, int], str, dict[str, Any]]] = [
+        ((0, 0), "first window", {"marker": "o", "color": BLUE, "markersize": 6})
+    ]
+    if geometry.output != (1, 1):
+        moved = [
+            step * (count > 1) for step, count in zip(geometry.stride, geometry.output, strict=True)
+        ]
+        windows.append(
+            ((moved[0], moved[1]), "one stride on", {"marker": "x", "color": RED, "markersize": 5})
+        )
+    for origin, label, look in windows:
+        taps = [
+            np.flatnonzero(np.isin(cells, start + dilation * np.arange(size)))
+            for cells, start, dilation, size in zip(
+                shown, origin, geometry.dilation, geometry.size, strict=True
+            )
+        ]
+        across, down = np.meshgrid(taps[1], taps[0])
+        handles += ax.plot(across.ravel(), down.ravel(), linestyle="", label=label, **look)
+    for axis, cells, length in zip(
+        (ax.yaxis, ax.xaxis), (rows, columns), geometry.image, strict=True
+    ):
+        ticks = np.flatnonzero(np.isin(cells, (0, length - 1)))
+        axis.set_ticks(ticks, [f"{cells[tick]:.0f}" for tick in ticks])
+    ax.set(ylim=(len(rows) - 0.5, -0.5), aspect="equal", anchor="W")
+    ax.spines[:].set_visible(False)
+    ax.legend(
+        handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
+    )
+    return ax
+
+
+def _cells(length: int) -> np.ndarray:
+    cells = np.arange(length, dtype=float)
+    if length <= _MOST_CELLS:
+        return cells
+    return np.concatenate([cells[: _MOST_CELLS - 5], [np.nan], cells[-4:]])
+
+
+def errors(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
+    """The share of each kernel's output that differs: in all, and by the kernel's own doing."""
+    table = comparison.table
+    ax = labelled(ax, "kernel_index", "elements that differ (%)")
+    for column, shift, colour, label in (
+        ("mismatches", -0.2, SKY, "with inherited error"),
+        ("own_mismatches", 0.2, ORANGE, "its own error"),
+    ):
+        shares = 100 * table[column] / table["elements"]
+        ax.bar(table["kernel_index"] + shift, shares, 0.4, color=colour, label=label)
+    if comparison.first_divergence is not None:
+        ax.axvline(comparison.first_divergence, color=RED, linestyle=":", label="first divergence")
+    ax.set_ylim(0, None if table["mismatches"].any() else 1)
+    whole_numbers(ax.xaxis, 10)
+    legend_above(ax, 3)
+    return ax

@@ -1,0 +1,64 @@
+"""What the plots share."""
+
+import io
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from omtoolkit.runtime import files
+
+# Okabe and Ito's colours, which stay apart under colour blindness, on light and on dark.
+BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
+SKY, RED, GREY = "#56B4E9", "#D55E00", "#999999"
+SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+
+
+def labelled(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        _, ax = plt.subplots(figsize=(7, 3.6), layout="constrained")
+    ax.set_xlabel(literal(xlabel))
+    ax.set_ylabel(literal(ylabel))
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def literal(text: object) -> str:
+    """Two dollar signs in a name would start a formula."""
+    return str(text).replace("$", r"\$")
+
+
+def whole_numbers(axis: Axis, most_ticks: int = 6) -> None:
+    axis.set_major_locator(MaxNLocator(most_ticks, integer=True, min_n_ticks=1))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+
+
+def legend_above(ax: Axes, columns: int, **options: Any) -> None:
+    ax.legend(
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=columns,
+        frameon=False,
+        fontsize="small",
+        borderaxespad=0.1,
+        handlelength=1.4,
+        columnspacing=1.1,
+        handletextpad=0.5,
+        **options,
+    )
+
+
+def new_axes() -> Axes:
+    """Without pyplot, so without a window."""
+    return Figure(figsize=(8, 4.5), layout="constrained").subplots()
+
+
+def save_png(ax: Axes, path: files.PathLike) -> None:
+    image = io.BytesIO()
+    figure: Any = ax.figure
+    figure.savefig(image, format="png", dpi=150)
+    files.write_atomically(path, image.getvalue())

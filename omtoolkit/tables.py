@@ -1,0 +1,256 @@
+"""DataFrames about a model or a step. All that the widgets list comes from here."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from omtoolkit.reports import check
+from omtoolkit.runtime import files, quant, statistics
+from omtoolkit.runtime.errors import ToolkitError, require_int
+from omtoolkit.runtime.inference import params as kernel_params
+from omtoolkit.runtime.interpreter import Interpreter
+from omtoolkit.runtime.kernel import REGISTRY, Kernel
+from omtoolkit.runtime.markup import shape_text
+from omtoolkit.runtime.model import ABSENT, Array, Model, Tensor
+from omtoolkit.runtime.ops.linear import Linear
+from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.quant import Arithmetic
+
+__all__ = [
+    "channels",
+    "kernels",
+    "operators",
+    "params",
+    "save_csv",
+    "step_tensors",
+    "tensors",
+    "values",
+]
+
+
+def kernels(model: Model) -> pd.DataFrame:
+    """A row per kernel. `producers` names the kernel behind each input that is not a constant."""
+    program = compile_model(model)
+    graph, live_bytes = program.graph, program.scheduler.inference.step_bytes
+    verdicts = {item.kernel_index: item.verdict.value for item in reversed(check(model).findings)}
+    rows = []
+    for op, kernel in zip(graph.operators, program.kernels, strict=True):
+        sources = [graph.producers.get(i, "input") for i in program.activation_inputs[op.index]]
+        slots = program.trainable.get(op.index)
+        weights = (
+            [kernel.node.input(slot) for slot in (*slots.weights, *slots.bias)] if slots else []
+        )
+        rows.append(
+            (
+                op.index,
+                op.name,
+                model.describe(op.inputs),
+                model.describe(op.outputs),
+                ", ".join(map(str, sources)),
+                sum(tensor.size for tensor in weights),
+                kernel.macs,
+                live_bytes[op.index],
+                verdicts.get(op.index, "ok"),
+            )
+        )
+    columns = "kernel_index operator inputs outputs producers weights macs live_bytes device"
+    return pd.DataFrame(rows, columns=columns.split())
+
+
+def tensors(model: Model, kernel_index: int | None = None) -> pd.DataFrame:
+    """A row per tensor of the main subgraph, or of one kernel."""
+    graph = compile_model(model).graph
+    indexes: Any = range(len(graph.tensors))
+    if kernel_index is not None:
+        operator = kernel_at(model, kernel_index).node.operator
+        indexes = [index for index in (*operator.inputs, *operator.outputs) if index != ABSENT]
+    rows = []
+    for tensor in (graph.tensors[index] for index in indexes):
+        pairs = tensor.quantization if quant.is_quantized(tensor) else None
+        is_single = pairs is not None and not pairs.per_channel
+        rows.append(
+            (
+                tensor.index,
+                tensor.name,
+                _kind(model, tensor),
+                tensor.type_name,
+                shape_text(tensor.shape),
+                tensor.size_bytes,
+                len(pairs.scales) if pairs else 0,
+                tensor.scale if is_single else math.nan,
+                tensor.zero_point if is_single else None,
+                graph.producers.get(tensor.index),
+            )
+        )
+    columns = "tensor_index name kind type shape size_bytes scales scale zero_point producer"
+    table = pd.DataFrame(rows, columns=columns.split())
+    return table.astype({"zero_point": "Int64", "producer": "Int64"})
+
+
+def _kind(model: Model, tensor: Tensor) -> str:
+    kinds = {
+        "input": tensor.index in model.inputs,
+        "output": tensor.index in model.outputs,
+        "constant": tensor.is_constant,
+        "variable": tensor.is_variable,
+    }
+    return next((kind for kind, applies in kinds.items() if applies), "activation")
+
+
+def kernel_at(model: Model, kernel_index: int, runtime: str | Arithmetic = "onert-micro") -> Kernel:
+    found = compile_model(model, runtime).kernels
+    return found[require_int("kernel_index", kernel_index, 0, len(found) - 1)]
+
+
+def params(
+    model: Model, kernel_index: int, *, runtime: str | Arithmetic = "onert-micro"
+) -> pd.DataFrame:
+    """The fields of `om.params` that apply, each with its meaning."""
+    record = kernel_params(model, kernel_index, runtime=runtime)
+    rows = [
+        (field.name, getattr(record, field.name), field.metadata.get("meaning", ""))
+        for field in dataclasses.fields(record)
+        if getattr(record, field.name) is not None
+    ]
+    return pd.DataFrame(rows, columns=["field", "value", "meaning"], dtype=object)
+
+
+def channels(
+    model: Model, kernel_index: int, *, runtime: str | Arithmetic = "onert-micro"
+) -> pd.DataFrame:
+    """A row per output channel of a quantized conv or dense kernel; empty for any other."""
+    kernel = kernel_at(model, kernel_index, runtime)
+    names = ["channel", "scale", "real_multiplier", "multiplier", "shift"]
+    if not (isinstance(kernel, Linear) and kernel.is_quantized):
+        return pd.DataFrame(columns=names)
+    scales = kernel.weights.required_quantization().scales
+    columns = np.broadcast_arrays(
+        np.arange(kernel.channels), scales, kernel.real_multipliers(), *kernel.multipliers
+    )
+    return pd.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def step_arrays(interpreter: Interpreter) -> Iterator[tuple[str, Tensor, Array]]:
+    """(role, tensor, values) for what the last step read and wrote."""
+    model = interpreter.model
+    if not interpreter.position:
+        yield from (("input", model.tensors[i], interpreter.tensor(i)) for i in model.inputs)
+        return
+    step = interpreter.steps[interpreter.position - 1]
+    if step.phase == "loss":
+        for index in model.outputs:
+            yield "output", model.tensors[index], interpreter.tensor(index)
+            yield "output gradient", model.tensors[index], interpreter.gradient(index)
+        return
+    kernel = kernel_at(model, step.kernel_index)
+    roles = dict.fromkeys(kernel.trainable.weights, "weights") if kernel.trainable else {}
+    roles |= dict.fromkeys(kernel.trainable.bias, "bias") if kernel.trainable else {}
+    inputs = [
+        (slot, roles.get(slot, "constant" if tensor.is_constant else "input"), tensor)
+        for slot, tensor in enumerate(kernel.node.inputs)
+        if tensor and tensor.size
+    ]
+    if step.phase == "forward":
+        yield from ((role, tensor, interpreter.tensor(tensor.index)) for _, role, tensor in inputs)
+        yield from (
+            ("output", item, interpreter.tensor(item.index)) for item in kernel.node.outputs
+        )
+        return
+    touched = [("output", tensor) for tensor in kernel.node.outputs]
+    touched += [(role, tensor) for slot, role, tensor in inputs if slot in step.wanted]
+    for role, tensor in touched:
+        if interpreter.has_gradient(tensor.index):
+            yield f"{role} gradient", tensor, interpreter.gradient(tensor.index)
+
+
+def step_tensors(interpreter: Interpreter, *, dequantized: bool = False) -> pd.DataFrame:
+    """What the last step read and wrote, with the shares that are saturated, dead (zero) or NaN."""
+    rows = []
+    for role, tensor, stored in step_arrays(interpreter):
+        real = quant.real_values(stored, tensor)
+        shown = (real if dequantized else stored).astype(float)
+        finite = shown[np.isfinite(shown)]
+        spread = (finite.min(), finite.mean(), finite.max()) if finite.size else (math.nan,) * 3
+        shares = (
+            statistics.saturated_share(stored, tensor),
+            np.mean(real == 0),
+            np.mean(np.isnan(shown)),
+        )
+        rows.append(
+            (
+                role,
+                tensor.index,
+                tensor.name,
+                tensor.type_name,
+                shape_text(tensor.shape),
+                *spread,
+                *shares,
+            )
+        )
+    columns = "role tensor_index name type shape min mean max saturated dead nan"
+    return pd.DataFrame(rows, columns=columns.split())
+
+
+def first_trouble(interpreter: Interpreter, start: int, stop: int, saturated: float) -> int | None:
+    """The first of these steps to write a NaN, or more than this share of saturated values."""
+    for step in range(start, stop):
+        interpreter.seek(step + 1)
+        for role, tensor, array in step_arrays(interpreter):
+            is_written = role == "output" or role.endswith("gradient")
+            if is_written and (
+                np.isnan(array).any() or statistics.saturated_share(array, tensor) > saturated
+            ):
+                return step
+    return None
+
+
+def values(array: Array, *, rows: int = 8, columns: int = 12) -> pd.DataFrame:
+    """The first values, with the last axis across and the position on the others down."""
+    array = np.atleast_2d(array)
+    grid = array.reshape(-1, array.shape[-1])[:rows, :columns]
+    places = zip(*np.unravel_index(np.arange(len(grid)), array.shape[:-1]), strict=True)
+    return pd.DataFrame(grid, [f"[{', '.join(map(str, place))}, :]" for place in places])
+
+
+def operators() -> pd.DataFrame:
+    """Every operator that the toolkit has, from the registry that runs them."""
+    rows = []
+    for opcode, types in sorted(REGISTRY.items()):
+        as_float = types["float32"].kernel if "float32" in types else Kernel
+        gradient = "toolkit" if as_float.backward is not Kernel.backward else ""
+        differences = dict.fromkeys(entry.kernel.runtime_difference for entry in types.values())
+        rows.append(
+            (
+                opcode,
+                ", ".join(name for name, entry in types.items() if entry.on_device),
+                ", ".join(name for name, entry in types.items() if not entry.on_device),
+                "device" if as_float.device_trains else gradient,
+                any(entry.kernel.in_place for entry in types.values()),
+                " ".join(filter(None, differences)),
+            )
+        )
+    columns = "operator device_types toolkit_only_types backward in_place runtime_difference"
+    return pd.DataFrame(rows, columns=columns.split())
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
+        return f"'{cell}" if is_formula else cell
+
+    if not isinstance(table, pd.DataFrame):
+        raise ToolkitError(f"expected a DataFrame, not a {type(table).__name__}")
+    safe = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        safe[name] = table[name].astype(object).map(inert)
+    return safe.rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
+
+
+def save_csv(table: pd.DataFrame, path: files.PathLike) -> None:
+    files.write_atomically(path, csv_text(table).encode())
