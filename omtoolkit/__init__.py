@@ -21,6 +21,14 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.metadata import as_ranks, train_info, with_train_info
 from omtoolkit.search.configuring import TrainData, configure
 from omtoolkit.search.sweeping import Sweep, sweep
+from omtoolkit.validation.building import build_layer
+from omtoolkit.validation.comparison import compare
+from omtoolkit.validation.layers import Layer, TensorParams
+from omtoolkit.validation.single import validate_layer
+
+if TYPE_CHECKING:
+    from omtoolkit import plots, tables, widgets
+    from omtoolkit.widgets import explore
 
 __version__ = "0.1.0"
 
@@ -29,30 +37,48 @@ __all__ = [
     "ConvParams",
     "DeviceWarning",
     "Interpreter",
+    "Layer",
     "Limits",
     "Pool2DParams",
     "Sweep",
+    "TensorParams",
     "ToolkitError",
     "TrainConfig",
     "TrainData",
     "TrainPlan",
     "Training",
     "as_ranks",
+    "build_layer",
     "check",
+    "compare",
     "configure",
     "dequantize",
     "dequantize_output",
     "examples",
+    "explore",
     "load",
     "load_data",
     "memory",
     "params",
+    "plots",
     "predict",
     "quantize_input",
     "save",
     "save_weights",
     "sweep",
+    "tables",
     "train",
     "train_info",
+    "validate_layer",
+    "widgets",
     "with_train_info",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """pandas, matplotlib and the widgets load on first use."""
+    if name in ("plots", "tables", "widgets"):
+        return import_module(f"{__name__}.{name}")
+    if name == "explore":
+        return import_module(f"{__name__}.widgets").explore
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
