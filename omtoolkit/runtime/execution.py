@@ -63,16 +63,16 @@ def release(step: Step, frame: Frame) -> None:
 
 def _forward(kernel: Kernel, frame: Frame) -> None:
     values, node = frame.values, kernel.node
-    inputs = [values[index] for index in node.operator.inputs]
-    if frame.first_trained is not None and node.operator.index >= frame.first_trained:
-        results, frame.memos[node.operator.index] = kernel.record(*inputs)
+    operator = node.operator
+    inputs = map(values.__getitem__, operator.inputs)
+    if frame.first_trained is not None and operator.index >= frame.first_trained:
+        results, frame.memos[operator.index] = kernel.record(*inputs)
     else:
         results = kernel.forward(*inputs)
     if isinstance(results, np.ndarray):
-        results = (results,)
-    written = node.outputs
-    if kernel.state_slots:
-        written += tuple(node.input(slot) for slot in kernel.state_slots)
+        values[operator.outputs[0]] = results.reshape(len(results), *node.outputs[0].shape)
+        return
+    written = (*node.outputs, *map(node.input, kernel.state_slots))
     for tensor, result in zip(written, results, strict=True):
         values[tensor.index] = result.reshape(len(result), *tensor.shape)
 
@@ -89,13 +89,9 @@ def _backward(kernel: Kernel, step: Step, frame: Frame) -> None:
     indexes, output = node.operator.inputs, node.operator.outputs[0]
     if output not in gradients:  # Only kernels without a gradient read it.
         return
-    saved = Saved(
-        [values.get(index) for index in indexes],
-        values.get(output),
-        frame.memos.pop(step.kernel_index, None),
-    )
+    memo = frame.memos.pop(step.kernel_index, None)
+    saved = Saved([*map(values.get, indexes)], values.get(output), memo)
     for slot, gradient in kernel.backward(gradients[output], saved, step.wanted):
-        tensor = node.input(slot)
-        gradient = gradient.reshape(-1, *tensor.shape)
-        earlier = gradients.get(tensor.index)  # From another reader of the same tensor.
-        gradients[tensor.index] = gradient if earlier is None else earlier + gradient
+        index, gradient = indexes[slot], gradient.reshape(node.sample_shapes[slot])
+        # Another reader of the same tensor may have been here.
+        gradients[index] = gradients[index] + gradient if index in gradients else gradient

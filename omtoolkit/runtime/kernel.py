@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -86,6 +87,11 @@ class Node:
     arithmetic: Arithmetic
     subprogram: Callable[[int], Subprogram]
     enforce_limit: Callable[[str, int, str], None]
+
+    @cached_property
+    def sample_shapes(self) -> list[tuple[int, ...]]:
+        """Each input's shape behind an axis of samples."""
+        return [(-1, *tensor.shape) if tensor else () for tensor in self.inputs]
 
     def optional_input(self, slot: int) -> Tensor | None:
         return self.inputs[slot] if slot < len(self.inputs) else None

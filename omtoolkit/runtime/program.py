@@ -1,6 +1,6 @@
 """A model, compiled: its kernels, its schedules and a way to run them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -19,6 +19,7 @@ from omtoolkit.runtime.schedule import Scheduler
 # Samples go through in chunks whose largest tensor has about this many elements, to stay in cache.
 _CHUNK_ELEMENTS = 2**18
 _MOST_SAMPLES_IN_CHUNK = 1024
+_RECYCLED_BYTES = 30 * 2**20
 
 
 def compile_model(model: Model, runtime: str | Arithmetic = "onert-micro") -> "Program":
@@ -48,6 +49,9 @@ class Program(Network):
         self._missing = frozenset(missing_constants(self.graph))
         super().__init__(self.graph, [self._kernel(op) for op in self.graph.operators])
         self.scheduler = Scheduler(self)
+        # Once glibc has seen a block this large freed, it recycles smaller ones instead of mapping
+        # and faulting in fresh pages for every activation.
+        np.empty(_RECYCLED_BYTES, np.uint8)
 
     def _kernel(self, operator: Operator) -> Kernel:
         tensors = self.graph.tensors
@@ -124,7 +128,7 @@ class Program(Network):
         return values
 
     def frame(self, values: Mapping[int, Array]) -> Frame:
-        return Frame(self._resting_values | dict(values))
+        return Frame({**self._resting_values, **values})
 
     def state_of(self, frame: Frame) -> dict[int, Array]:
         return {index: frame.values[index] for index in self.state_tensors}
@@ -135,11 +139,10 @@ class Program(Network):
         largest = max((self.graph.tensors[index].size for index in computed), default=1)
         return min(max(_CHUNK_ELEMENTS // max(largest, 1), 1), _MOST_SAMPLES_IN_CHUNK)
 
-    def chunks(self, count: int) -> Iterator[slice]:
+    def chunks(self, count: int) -> list[slice]:
         """Slices of nearly equal length that cover `count` samples."""
         pieces = -(-count // self.chunk_samples)
-        for piece in range(pieces):
-            yield slice(count * piece // pieces, count * (piece + 1) // pieces)
+        return [slice(count * n // pieces, count * (n + 1) // pieces) for n in range(pieces)]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """Samples count as consecutive calls, starting from a reset."""

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from omtoolkit.runtime.errors import ToolkitError, require_choice
+from omtoolkit.runtime.jit import compiled
 from omtoolkit.runtime.model import Array, Tensor
 
 RUNTIMES = ("onert-micro", "tflite-micro")
@@ -64,10 +65,40 @@ class Arithmetic:
         output_offset: int,
         bounds: tuple[int, int],
         dtype: np.dtype[Any],
+        bias: ArrayLike = 0,
     ) -> Array:
-        """Whole-numbered accumulators of any type, rescaled, offset and clamped."""
-        scaled = self.rescale(wrap_int32(accumulators), multiplier, shift)
-        return np.clip(scaled + output_offset, *bounds).astype(dtype)
+        """Whole-numbered accumulators of any type plus a bias: rescaled, offset and clamped."""
+        if self.rounding != "double" or np.ndim(bias) != 1:
+            sums = wrap_int32(np.asarray(accumulators).astype(np.int64) + np.asarray(bias))
+            scaled = self.rescale(sums, multiplier, shift)
+            return np.clip(scaled + output_offset, *bounds).astype(dtype)
+        result = np.empty(accumulators.shape, dtype)
+        pairs = (np.full(np.shape(bias), item, np.int32) for item in (bias, multiplier, shift))
+        _requantize_channels(accumulators.ravel(), *pairs, output_offset, *bounds, result.ravel())
+        return result
+
+
+@compiled
+def _requantize_channels(
+    sums: Array,
+    bias: Array,
+    multipliers: Array,
+    shifts: Array,
+    offset: int,
+    low: int,
+    high: int,
+    out: Array,
+) -> None:
+    """`Arithmetic.requantize` with double rounding, in one pass for the kernels with weights."""
+    channels = len(bias)
+    for start in range(0, len(out), channels):
+        part, totals = out[start : start + channels], sums[start:]
+        for c in range(channels):
+            left, right = max(shifts[c], 0), max(-shifts[c], 0)
+            widened = np.int32((np.int64(totals[c]) + bias[c]) << left)
+            half = (np.int64(widened) * multipliers[c] + (1 << 30)) >> 31
+            rounded = (half + ((1 << right) >> 1) - ((half < 0) & (right > 0))) >> right
+            part[c] = min(max(rounded + offset, low), high)
 
 
 def rescale_wide(values: Array, multiplier: ArrayLike, shift: ArrayLike) -> Array:

@@ -1,6 +1,6 @@
 """CONV_2D, DEPTHWISE_CONV_2D and TRANSPOSE_CONV."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,22 +8,19 @@ import numpy as np
 from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import (
     Fault,
-    Gradients,
     Node,
     Role,
     Saved,
-    Trainable,
     Verdict,
     explained,
     register,
 )
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops import fused
-from omtoolkit.runtime.ops.linear import WEIGHTS, Linear, LinearParams, column_sums
-from omtoolkit.runtime.ops.windows import PaddingType, Pair, Window, as_images, fit, padding_type
+from omtoolkit.runtime.ops.linear import INPUT, Linear, LinearParams, TrainableLinear
+from omtoolkit.runtime.ops.windows import PaddingType, Pair, Window, fit, padding_type
 from omtoolkit.runtime.plan import Rank
 
-INPUT, BIAS = 0, 2
 _HOST_ONLY = (np.uint8, np.float16)
 
 
@@ -82,7 +79,9 @@ class Convolution(Linear):
         )
         before = (params.padding_values.height, params.padding_values.width)
         self.window = Window(image, size, stride, dilation, before, (rows, columns))
-        self.window.enforce_limits(node, self.input.shape[3])
+        self.window.enforce_limits(
+            node, self.input.shape[0], self.input.shape[3] * (depth_multiplier or 1)
+        )
 
     def prepare_forward(self, depth_multiplier: int | None = None) -> None:
         node = self.node
@@ -109,10 +108,9 @@ class Convolution(Linear):
 
 
 @register("CONV_2D", np.float32, np.int8, host_only=_HOST_ONLY)
-class Conv2D(Convolution):
+class Conv2D(Convolution, TrainableLinear):
     """Weights are (outputs, height, width, inputs of one group)."""
 
-    trainable = Trainable(weights=(WEIGHTS,), bias=(BIAS,))
     device_trains = True
 
     def __init__(self, node: Node) -> None:
@@ -126,27 +124,28 @@ class Conv2D(Convolution):
         self.prepare_forward()
 
     def accumulate(self, x: Array, weights: Array) -> tuple[Array, Array]:
-        patches = self.window.unfold(as_images(x), self.padding_value)
+        patches = self.window.unfold(self.window.images(x), self.padding_value)
         if self.groups == 1:
             patches = patches.reshape(len(patches), -1)
-            return patches @ weights.reshape(self.channels, -1).T, patches
+            return patches.dot(weights.reshape(self.channels, -1).T), patches
         patches = patches.reshape(len(patches), self.window.area, self.groups, -1)
         patches = patches.transpose(2, 0, 1, 3).reshape(self.groups, len(patches), -1)
         sums = patches @ weights.reshape(self.groups, -1, patches.shape[2]).mT
-        return sums.transpose(1, 0, 2).reshape(-1, self.channels), patches
+        return np.ascontiguousarray(sums.transpose(1, 0, 2)).reshape(-1, self.channels), patches
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dy = self.sums_gradient(dy, saved.output)
-        count, area = len(dy), self.window.area
-        if BIAS in wanted:
-            yield BIAS, column_sums(dy)
-        by_group = dy.reshape(count, self.groups, -1).transpose(1, 0, 2)
-        if WEIGHTS in wanted:
-            yield WEIGHTS, by_group.mT @ saved.memo
-        if INPUT in wanted:
-            weights = saved.inputs[WEIGHTS].reshape(self.groups, by_group.shape[2], -1)
-            patches = (by_group @ weights).reshape(self.groups, count, area, -1)
-            yield INPUT, self.window.fold(patches.transpose(1, 2, 0, 3).reshape(count, area, -1))
+    def weights_gradient(self, dy: Array, saved: Saved) -> Array:
+        if self.groups == 1:
+            return dy.T.dot(saved.memo)
+        return self._by_group(dy).mT @ saved.memo
+
+    def input_gradient(self, dy: Array, weights: Array) -> Array:
+        by_group = self._by_group(dy)
+        patches = by_group @ weights.reshape(self.groups, by_group.shape[2], -1)
+        patches = patches.reshape(self.groups, len(dy), self.window.area, -1).transpose(1, 2, 0, 3)
+        return self.window.fold(patches.reshape(len(dy), self.window.area, -1))
+
+    def _by_group(self, dy: Array) -> Array:
+        return dy.reshape(len(dy), self.groups, -1).transpose(1, 0, 2)
 
     def faults(self) -> Iterator[Fault]:
         yield from super().faults()
@@ -176,11 +175,10 @@ class Conv2D(Convolution):
 
 
 @register("DEPTHWISE_CONV_2D", np.float32, np.int8, host_only=_HOST_ONLY)
-class DepthwiseConv2D(Convolution):
+class DepthwiseConv2D(Convolution, TrainableLinear):
     """Weights are (1, height, width, inputs * depth_multiplier)."""
 
     channel_axis = 3
-    trainable = Trainable(weights=(WEIGHTS,), bias=(BIAS,))
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -189,24 +187,24 @@ class DepthwiseConv2D(Convolution):
             raise ToolkitError(f"its weights do not fit {self.input.shape[3]} input channels")
         self.prepare_forward(multiplier)
 
-    def _spread(self, x: Array) -> Array:
+    def _images(self, x: Array) -> Array:
         multiplier = self.params.depth_multiplier
-        return as_images(x if multiplier == 1 else np.repeat(x, multiplier, axis=-1))
+        return self.window.images(x if multiplier == 1 else np.repeat(x, multiplier, axis=-1))
 
     def accumulate(self, x: Array, weights: Array) -> tuple[Array, None]:
-        patches = self.window.unfold(self._spread(x), self.padding_value)
-        return np.einsum("pac,ac->pc", patches, weights.reshape(-1, self.channels)), None
+        taps = weights.reshape(-1, self.channels)
+        sums = self.window.weigh(self._images(x), taps, self.padding_value)
+        return sums.reshape(-1, self.channels), None
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dy = self.sums_gradient(dy, saved.output)
-        if BIAS in wanted:
-            yield BIAS, column_sums(dy)
-        if WEIGHTS in wanted:
-            patches = self.window.unfold(self._spread(saved.inputs[INPUT]))
-            yield WEIGHTS, np.einsum("pac,pc->ac", patches, dy)
-        if INPUT in wanted:
-            dx = self.window.fold(dy[:, None] * saved.inputs[WEIGHTS].reshape(-1, self.channels))
-            yield INPUT, dx.reshape(-1, self.params.depth_multiplier).sum(axis=1)
+    def weights_gradient(self, dy: Array, saved: Saved) -> Array:
+        images = self._images(saved.inputs[INPUT])
+        return self.window.correlate(images, self.window.per_window(dy, self.channels))
+
+    def input_gradient(self, dy: Array, weights: Array) -> Array:
+        dy = self.window.per_window(dy, self.channels)
+        dx = self.window.spread(dy, weights.reshape(-1, self.channels))
+        multiplier = self.params.depth_multiplier
+        return dx if multiplier == 1 else dx.reshape(-1, multiplier).sum(axis=1)
 
     def faults(self) -> Iterator[Fault]:
         yield from super().faults()
@@ -234,7 +232,7 @@ class TransposeConv(Convolution):
         node.expect_output((batch, *self.window.image, self.channels))
         # Any input size is legal: what falls outside the output is dropped.
         self.window = replace(self.window, output=(height, width))
-        self.window.enforce_limits(node, self.channels)
+        self.window.enforce_limits(node, batch, self.channels)
         self.macs = self.input.size * self.weights.size // depth
 
     @property

@@ -1,6 +1,6 @@
 """FULLY_CONNECTED."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,21 +9,17 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.kernel import (
     Fault,
-    Gradients,
     Node,
     Role,
     Saved,
-    Trainable,
     Verdict,
     register,
 )
 from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops import fused
-from omtoolkit.runtime.ops.linear import WEIGHTS, Linear, LinearParams, column_sums
+from omtoolkit.runtime.ops.linear import INPUT, LinearParams, TrainableLinear
 from omtoolkit.runtime.plan import Rank
-
-INPUT, BIAS = 0, 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,10 +28,9 @@ class FullyConnectedParams(LinearParams):
 
 
 @register("FULLY_CONNECTED", np.float32, np.int8, np.int16, host_only=(np.uint8, np.float16))
-class FullyConnected(Linear):
+class FullyConnected(TrainableLinear):
     """y = activation(x @ weights.T + bias)."""
 
-    trainable = Trainable(weights=(WEIGHTS,), bias=(BIAS,))
     device_trains = True
     runtime_difference = (
         "The multiplier differs as for CONV_2D. For int16 without a bias, TFLite Micro accumulates "
@@ -69,15 +64,15 @@ class FullyConnected(Linear):
         return weights.ravel().view(np.int8)[: weights.size].reshape(weights.shape)
 
     def accumulate(self, x: Array, weights: Array) -> tuple[Array, None]:
-        return x.reshape(-1, self.depth) @ weights.T, None
+        return x.reshape(-1, self.depth).dot(weights.T), None
 
-    def requantize(self, sums: Array) -> Array:
+    def requantize(self, sums: Array, bias: Array) -> Array:
         if not self._has_wide_accumulator():
-            return super().requantize(sums)
+            return super().requantize(sums, bias)
         params = self.params
-        scaled = quant.rescale_wide(sums, *self.multipliers) + params.output_offset
+        scaled = quant.rescale_wide(sums.astype(np.int64) + bias, *self.multipliers)
         low, high = params.quantized_activation_min, params.quantized_activation_max
-        return np.clip(scaled, low, high).astype(self.input.dtype)
+        return np.clip(scaled + params.output_offset, low, high).astype(self.input.dtype)
 
     def _has_wide_accumulator(self) -> bool:
         if self.bias:
@@ -86,14 +81,11 @@ class FullyConnected(Linear):
         is_int16 = self.input.dtype == np.int16
         return is_int16 and self.node.arithmetic.is_tflite_micro and not asks_for_int32
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dy = self.sums_gradient(dy, saved.output)
-        if WEIGHTS in wanted:  # Bias-only training has already freed the input.
-            yield WEIGHTS, dy.T @ saved.inputs[INPUT].reshape(-1, self.depth)
-        if BIAS in wanted:
-            yield BIAS, column_sums(dy)
-        if INPUT in wanted:
-            yield INPUT, dy @ saved.inputs[WEIGHTS][0]
+    def weights_gradient(self, dy: Array, saved: Saved) -> Array:
+        return dy.T.dot(saved.inputs[INPUT].reshape(-1, self.depth))
+
+    def input_gradient(self, dy: Array, weights: Array) -> Array:
+        return dy.dot(weights)
 
     def import_objections(self) -> Iterator[str]:
         if self.input.dtype == np.int16 and self.weights.dtype == np.int8:

@@ -1,6 +1,6 @@
 """What dense and convolution kernels share: products are summed, then finished by type."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,11 +9,22 @@ import numpy as np
 
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type, explained
+from omtoolkit.runtime.jit import compiled
+from omtoolkit.runtime.kernel import (
+    Fault,
+    Gradients,
+    Kernel,
+    Node,
+    Saved,
+    Trainable,
+    Verdict,
+    expect_type,
+    explained,
+)
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops import fused
 
-WEIGHTS = 1
+INPUT, WEIGHTS, BIAS = 0, 1, 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +45,7 @@ class LinearParams:
 class Linear(Kernel):
     """activation(sum of input * weights + bias). A subclass says which products are summed."""
 
-    bias_slot: ClassVar[int] = 2
+    bias_slot: ClassVar[int] = BIAS
     channel_axis: ClassVar[int] = 0  # Of the weights.
     keeps_output = True  # onert-micro keeps it even without a fused activation.
 
@@ -47,6 +58,7 @@ class Linear(Kernel):
         self.channels = self.weights.shape[self.channel_axis]
         self.is_quantized = self.input.dtype.kind != "f"
         self.is_hybrid = not self.is_quantized and self.weights.dtype.kind != "f"
+        self._is_half = self.input.dtype == np.float16
         # What stands in for a pixel outside the image, once the input offset is added.
         self.padding_value = 0
         if not self.weights.size or not self.input.size:
@@ -114,7 +126,7 @@ class Linear(Kernel):
         return fields
 
     def accumulate(self, x: Array, weights: Array) -> tuple[Array, Any]:
-        """A new array of sums with the channels last, and a memo for the backward pass."""
+        """A new C-contiguous array of sums, as rows of channels, and a memo for the backward pass."""
         raise NotImplementedError
 
     def forward(self, *inputs: Array) -> Array:
@@ -122,22 +134,25 @@ class Linear(Kernel):
 
     def record(self, *inputs: Any) -> tuple[Array, Any]:
         x, weights = inputs[self.typed_by], inputs[WEIGHTS]
-        bias = inputs[self.bias_slot] if self.bias else None
-        if len(weights) > 1 or (bias is not None and len(bias) > 1):
+        bias = inputs[self.bias_slot] if self.bias else self._no_bias
+        if len(weights) > 1 or len(bias) > 1:
             raise UnsupportedError("its weights differ between samples; run them one at a time")
         if self.is_quantized:
-            return self._quantized(x, weights[0], bias).reshape(len(x), -1), None
+            return self._quantized(x, weights[0], bias.ravel()).reshape(len(x), -1), None
         if self.is_hybrid:
             weights = self._dequantized(weights[0])[None]
-        if x.dtype == np.float16:
-            x, weights = x.astype(np.float32), weights.astype(np.float32)
+        if self._is_half:
+            x, weights, bias = (array.astype(np.float32) for array in (x, weights, bias))
         sums, memo = self.accumulate(x, weights[0])
-        if bias is not None:
-            sums += bias.reshape(-1)
-        fused.clamp(sums, self.params.float_activation_min, self.params.float_activation_max)
-        if self.input.dtype == np.float16:
-            sums = sums.astype(np.float16)
-        return sums.reshape(len(x), -1), memo
+        params = self.params
+        _finish(
+            bias.ravel(), params.float_activation_min, params.float_activation_max, sums.ravel()
+        )
+        return (sums.astype(np.float16) if self._is_half else sums).reshape(len(x), -1), memo
+
+    @cached_property
+    def _no_bias(self) -> Array:
+        return np.zeros((1, self.channels), np.int32 if self.is_quantized else np.float32)
 
     def _dequantized(self, weights: Array) -> Array:
         shape = [1] * weights.ndim
@@ -145,20 +160,17 @@ class Linear(Kernel):
         scales = np.array(self.weights.required_quantization().scales, np.float32)
         return weights * scales.reshape(shape)
 
-    def _quantized(self, x: Array, weights: Array, bias: Array | None) -> Array:
-        params = self.params
+    def _quantized(self, x: Array, weights: Array, bias: Array) -> Array:
         centred = self._constant_weights if self.weights.is_constant else self._centred(weights)
-        offset = centred.dtype.type(params.input_offset)
-        sums = self.accumulate(np.add(x, offset, dtype=centred.dtype), centred)[0].astype(np.int64)
-        if bias is not None:
-            sums += bias.reshape(-1)
-        return self.requantize(sums)
+        x = x.astype(centred.dtype)
+        x += self.params.input_offset
+        return self.requantize(self.accumulate(x, centred)[0], bias)
 
-    def requantize(self, sums: Array) -> Array:
+    def requantize(self, sums: Array, bias: Array) -> Array:
         params = self.params
         bounds = (params.quantized_activation_min, params.quantized_activation_max)
         return self.node.arithmetic.requantize(
-            sums, *self.multipliers, params.output_offset, bounds, self.input.dtype
+            sums, *self.multipliers, params.output_offset, bounds, self.input.dtype, bias
         )
 
     @cached_property
@@ -189,21 +201,75 @@ class Linear(Kernel):
         )
         return centred.astype(quant.exact_accumulator(int(rows.sum(axis=1).max()) * largest_input))
 
-    @property
-    def has_backward(self) -> bool:
-        return super().has_backward and not self.is_hybrid
-
-    def sums_gradient(self, dy: Array, output: Array) -> Array:
-        """The gradient before the activation, as rows of channels."""
-        low, high = self.params.float_activation_min, self.params.float_activation_max
-        return fused.clamp_gradient(dy, output, low, high).reshape(-1, self.channels)
-
     def hybrid_faults(self) -> Iterator[Fault]:
         if self.is_hybrid:
             cause = "has no hybrid kernel for it, and reads the int8 weights as floats"
             yield Fault(Verdict.WRONG_RESULT, cause)
 
 
-def column_sums(rows: Array) -> Array:
-    # BLAS does this several times faster than `sum(axis=0)`.
-    return np.ones(len(rows), rows.dtype) @ rows
+class TrainableLinear(Linear):
+    """Its gradients start from that of the sums, as rows of channels."""
+
+    trainable = Trainable(weights=(WEIGHTS,), bias=(BIAS,))
+
+    @property
+    def has_backward(self) -> bool:
+        return super().has_backward and not self.is_hybrid
+
+    def weights_gradient(self, dy: Array, saved: Saved) -> Array:
+        raise NotImplementedError
+
+    def input_gradient(self, dy: Array, weights: Array) -> Array:
+        raise NotImplementedError
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        low, high = self.params.float_activation_min, self.params.float_activation_max
+        rows = np.empty((dy.size // self.channels, self.channels), dy.dtype)
+        bias_gradient = np.zeros(self.channels, dy.dtype)
+        _unfinish(dy.ravel(), saved.output.ravel(), low, high, rows.ravel(), bias_gradient)
+        if BIAS in wanted:
+            yield BIAS, bias_gradient
+        if WEIGHTS in wanted:  # Bias-only training has already freed the input.
+            yield WEIGHTS, self.weights_gradient(rows, saved)
+        if INPUT in wanted:
+            yield INPUT, self.input_gradient(rows, saved.inputs[WEIGHTS][0])
+
+
+# Both loops take several rows at a time, because one row of few channels would not vectorize.
+_BLOCK = 128
+
+
+@compiled
+def _finish(bias: Array, low: float, high: float, out: Array) -> None:
+    """Add the bias and clamp. NaN stays NaN."""
+    block = np.empty(max(_BLOCK // len(bias), 1) * len(bias), out.dtype)
+    for start in range(0, len(block), len(bias)):
+        for channel in range(len(bias)):
+            block[start + channel] = bias[channel]
+    floor, ceiling = np.float32(low), np.float32(high)
+    for start in range(0, len(out), len(block)):
+        part = out[start : start + len(block)]
+        for i in range(len(part)):
+            value = part[i] + block[i]
+            value = floor if value < floor else value
+            part[i] = ceiling if value > ceiling else value
+
+
+@compiled
+def _unfinish(dy: Array, y: Array, low: float, high: float, out: Array, out_sums: Array) -> None:
+    """The gradient before the clamp, and its sum for each channel."""
+    channels = len(out_sums)
+    block = np.empty(max(_BLOCK // channels, 1) * channels, out.dtype)
+    for i in range(len(block)):
+        block[i] = 0
+    floor, ceiling = np.float32(low), np.float32(high)
+    for start in range(0, len(out), len(block)):
+        part, gradients, outputs = out[start : start + len(block)], dy[start:], y[start:]
+        for i in range(len(part)):
+            gradient = gradients[i]
+            is_open = (outputs[i] > floor) & (outputs[i] < ceiling)
+            part[i] = gradient if is_open else np.float32(0)
+            block[i] += part[i]
+    for start in range(0, len(block), channels):
+        for channel in range(channels):
+            out_sums[channel] += block[start + channel]

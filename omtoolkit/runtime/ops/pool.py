@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.runtime import quant
+from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
@@ -19,8 +20,8 @@ from omtoolkit.runtime.kernel import (
     register,
 )
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import fused
-from omtoolkit.runtime.ops.windows import Window, as_images, fit, padding_type
+from omtoolkit.runtime.ops import fused, window_loops
+from omtoolkit.runtime.ops.windows import Window, fit, padding_type
 
 _HOST_ONLY = (np.uint8, np.float16)
 
@@ -49,6 +50,8 @@ class Pool(Kernel):
         node.expect_inputs(1)
         source = node.input(axes=4)
         batch, height, width, channels = source.shape
+        if not source.size:
+            raise ToolkitError("its input is empty")
         size = (node.positive_option("filter_height"), node.positive_option("filter_width"))
         stride = (node.positive_option("stride_h"), node.positive_option("stride_w"))
         rows, above = fit(padding_type(node), height, size[0], stride[0], 1)
@@ -73,20 +76,25 @@ class Pool(Kernel):
         )
         before = (self.params.pad_h, self.params.pad_w)
         self.window = Window((height, width), size, stride, (1, 1), before, (rows, columns))
-        self.window.enforce_limits(node, channels)
+        self.window.enforce_limits(node, batch, channels)
 
     def pool(self, images: Array) -> Array:
-        """A new array. The images are float32, or int32 if the tensor is quantized."""
+        """A new array. The images are floats; for a quantized tensor, whole ones."""
         raise NotImplementedError
 
     def forward(self, x: Array) -> Array:
-        working = np.promote_types(x.dtype, np.int32 if self.is_quantized else np.float32)
-        pooled = self.pool(as_images(x).astype(working, copy=False))
+        is_deep = (
+            self.is_quantized and quant.exact_accumulator(255 * self.window.area) is np.float64
+        )
+        working = np.float64 if is_deep else np.promote_types(x.dtype, np.float32)
+        pooled = self.pool(self.window.images(x.astype(working, copy=False)))
         return fused.clamp(pooled, *self.bounds).astype(x.dtype, copy=False).reshape(len(x), -1)
 
+    def _ones(self, like: Array) -> Array:
+        return np.ones((self.window.area, like.shape[-1]), like.dtype)
+
     def window_sums(self, images: Array) -> Array:
-        sums = np.einsum("pac->pc", self.window.unfold(images))
-        return sums.reshape(len(images), *self.window.output, -1)
+        return self.window.weigh(images, self._ones(images))
 
 
 @register("MAX_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY)
@@ -94,30 +102,23 @@ class MaxPool2D(Pool):
     device_trains = True
     keeps_input = True
 
-    def _taps(self, images: Array) -> Iterator[Array]:
-        lowest = quant.INT32_MIN if self.is_quantized else -np.inf
-        return self.window.taps(self.window.pad(images, lowest))
-
     def pool(self, images: Array) -> Array:
-        taps = self._taps(images)
-        largest = next(taps).copy()
-        for tap in taps:
-            np.maximum(largest, tap, out=largest)
+        sources = self.window.sources
+        largest = np.full((len(images), len(sources), images.shape[2]), -np.inf, images.dtype)
+        window_loops.maximize(images, sources, largest)
         return largest
 
+    def record(self, x: Array) -> tuple[Array, Array]:
+        output = self.forward(x)
+        return output, output
+
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        images = as_images(saved.inputs[0])
-        largest = self.pool(images)
-        dy = fused.clamp_gradient(dy.reshape(largest.shape), largest, *self.bounds)
-        patches = np.empty((*largest.shape[:3], self.window.area, largest.shape[3]), dy.dtype)
-        unclaimed = np.ones(
-            largest.shape, bool
-        )  # Of equal values the first wins, as on the device.
-        for place, tap in enumerate(self._taps(images)):
-            wins = unclaimed & (tap == largest)
-            unclaimed ^= wins
-            patches[:, :, :, place] = dy * wins
-        yield 0, self.window.fold(patches)
+        images = self.window.images(saved.inputs[0])
+        largest = self.window.per_window(saved.memo, images.shape[2])
+        dy = fused.clamp_gradient(dy.reshape(largest.shape), largest, *self.bounds).copy()
+        dx = self.window.blank_images(images)
+        window_loops.route(images, self.window.sources, largest, dy, dx)
+        yield 0, dx
 
     def training_faults(self, role: Role) -> Iterator[Fault]:
         name = fused.activation_name(self.node)
@@ -141,14 +142,14 @@ class AveragePool2D(Pool):
     def pool(self, images: Array) -> Array:
         sums = self.window_sums(images)
         if self.is_quantized:
-            return quant.rounding_divide(sums, self.window.coverage)
+            return quant.rounding_divide(sums.astype(np.int64), self.window.coverage)
         return sums / self.window.coverage.astype(sums.dtype)
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         dy = fused.clamp_gradient(dy, saved.output, *self.bounds)
-        shares = dy.reshape(-1, *self.window.output, self.node.input().shape[3])
-        shares = (shares / self.window.coverage.astype(dy.dtype))[:, :, :, None]
-        yield 0, self.window.fold(np.repeat(shares, self.window.area, axis=3))
+        shares = self.window.per_window(dy, self.node.input().shape[3])
+        shares = shares / self.window.coverage.astype(dy.dtype)
+        yield 0, self.window.spread(shares, self._ones(shares))
 
 
 @register("L2_POOL_2D", np.float32, host_only=(np.float16,))

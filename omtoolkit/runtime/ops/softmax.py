@@ -50,12 +50,14 @@ class LogSoftmaxParams(RowParams):
 
 
 def softmax(x: Array, beta: float = 1.0) -> Array:
-    shifted = x - x.max(axis=-1, keepdims=True)
+    # NumPy reduces a short last axis slowly, so work with the classes first.
+    shifted = np.array(x.T, order="C")
+    shifted -= np.maximum.reduce(shifted)
     if beta != 1:
         shifted *= beta
     np.exp(shifted, out=shifted)
-    shifted /= shifted.sum(axis=-1, keepdims=True)
-    return shifted
+    shifted /= np.add.reduce(shifted)
+    return np.ascontiguousarray(shifted.T)
 
 
 class SoftmaxRows(Rowwise):
@@ -88,8 +90,8 @@ class Softmax(SoftmaxRows):
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         y = saved.output.reshape(-1, self.params.row_size)
-        dx = y * dy.reshape(y.shape)
-        dx -= y * dx.sum(axis=-1, keepdims=True)
+        dy = dy.reshape(y.shape)
+        dx = y * (dy - np.vecdot(y, dy)[:, None])
         yield 0, dx if self.params.beta == 1 else dx * self.params.beta
 
     def training_faults(self, role: Role) -> Iterator[Fault]:

@@ -1,6 +1,5 @@
-"""The sliding window that convolutions and pools share. Images here are (n, height, width, c)."""
+"""The sliding window that convolutions and pools share."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -10,6 +9,7 @@ import numpy as np
 from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import Node
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops import window_loops
 
 Pair = tuple[int, int]  # (vertical, horizontal)
 
@@ -66,55 +66,80 @@ class Window:
     def area(self) -> int:
         return self.size[0] * self.size[1]
 
-    def enforce_limits(self, node: Node, channels: int) -> None:
-        padded = self.padded[0] * self.padded[1]
-        unfolded = self.output[0] * self.output[1] * self.area
-        node.enforce_limit("tensor_elements", padded * channels, "elements with padding")
-        node.enforce_limit("tensor_elements", unfolded * channels // 8, "eighths of its windows")
+    def enforce_limits(self, node: Node, images: int, channels: int) -> None:
+        taps = self.output[0] * self.output[1] * self.area
+        node.enforce_limit("tensor_elements", taps, "window taps")
+        node.enforce_limit("unfolded_elements", images * taps * channels, "elements in all windows")
 
-    def pad(self, images: Array, fill: float = 0) -> Array:
-        if self.padded == self.image:
-            return images
-        padded = np.full((len(images), *self.padded, images.shape[3]), fill, images.dtype)
-        self._interior(padded)[...] = images
-        return padded
-
-    def taps(self, padded: Array) -> Iterator[Array]:
-        """For each place in the window, row by row, a view of what it sees at every output."""
-        (step_y, step_x), (count_y, count_x) = self.stride, self.output
-        for top in range(0, self.size[0] * self.dilation[0], self.dilation[0]):
-            for left in range(0, self.size[1] * self.dilation[1], self.dilation[1]):
-                yield padded[:, top::step_y, left::step_x][:, :count_y, :count_x]
-
-    def unfold(self, images: Array, fill: float = 0) -> Array:
-        """(windows, area, channels): a copy of what each window sees."""
-        padded = self.pad(images, fill)
-        sample, row, column, channel = padded.strides
-        strides: tuple[int, ...] = (sample, row * self.stride[0], column * self.stride[1])
-        strides += (row * self.dilation[0], column * self.dilation[1], channel)
-        shape = (len(images), *self.output, *self.size, images.shape[3])
-        view = np.lib.stride_tricks.as_strided(padded, shape, strides, writeable=False)
-        return view.reshape(-1, self.area, images.shape[3])
-
-    def fold(self, patches: Array) -> Array:
-        """The adjoint of `unfold`: each pixel gets the sum over the windows that saw it."""
-        patches = patches.reshape(-1, *self.output, self.area, patches.shape[-1])
-        padded = np.zeros((len(patches), *self.padded, patches.shape[-1]), patches.dtype)
-        for place, tap in enumerate(self.taps(padded)):
-            tap += patches[:, :, :, place]
-        return self._interior(padded)
+    @cached_property
+    def sources(self) -> Array:
+        """(windows, area): the number of the pixel under each tap, or -1 for padding."""
+        rows, columns = (
+            np.arange(self.output[axis])[:, None] * self.stride[axis]
+            + np.arange(self.size[axis]) * self.dilation[axis]
+            - self.before[axis]
+            for axis in (0, 1)
+        )
+        rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+        is_inside = (
+            (rows >= 0) & (rows < self.image[0]) & (columns >= 0) & (columns < self.image[1])
+        )
+        pixels = np.where(is_inside, rows * self.image[1] + columns, -1)
+        return pixels.reshape(-1, self.area).astype(np.int32)
 
     @cached_property
     def coverage(self) -> Array:
-        """(rows, columns, 1): how many real pixels each window holds."""
-        ones = np.ones((1, *self.image, 1), np.int32)
-        return self.unfold(ones).sum(axis=1).reshape(*self.output, 1)
+        """(windows, 1): how many real pixels each window holds."""
+        return np.count_nonzero(self.sources >= 0, axis=1, keepdims=True)
 
-    def _interior(self, padded: Array) -> Array:
-        top, left = self.before
-        return padded[:, top : top + self.image[0], left : left + self.image[1]]
+    @cached_property
+    def _is_pointwise(self) -> bool:
+        return self.size == self.stride == (1, 1) and self.image == self.output
 
+    def images(self, values: Array) -> Array:
+        """As the loops take them: (images, pixels, channels), with channels as the last axis."""
+        pixels = self.image[0] * self.image[1]
+        return np.ascontiguousarray(values).reshape(-1, pixels, values.shape[-1])
 
-def as_images(values: Array) -> Array:
-    """Merge the axis of samples with the tensor's own batch axis."""
-    return values.reshape(-1, *values.shape[2:])
+    def per_window(self, values: Array, channels: int) -> Array:
+        """As the loops take them: (images, windows, channels)."""
+        return np.ascontiguousarray(values).reshape(-1, len(self.sources), channels)
+
+    def blank_images(self, like: Array) -> Array:
+        return np.zeros((len(like), self.image[0] * self.image[1], like.shape[-1]), like.dtype)
+
+    def unfold(self, images: Array, fill: float = 0) -> Array:
+        """(all windows, area, channels): what each window sees."""
+        count, _, channels = images.shape
+        if self._is_pointwise:
+            return images.reshape(-1, 1, channels)
+        patches = np.empty((count, self.sources.size, channels), images.dtype)
+        window_loops.unfold(images, self.sources.ravel(), float(fill), patches)
+        return patches.reshape(-1, self.area, channels)
+
+    def fold(self, patches: Array) -> Array:
+        """The adjoint of `unfold`: each pixel gets the sum over the windows that saw it."""
+        patches = np.ascontiguousarray(patches).reshape(-1, self.sources.size, patches.shape[-1])
+        if self._is_pointwise:
+            return patches
+        images = self.blank_images(patches)
+        window_loops.fold(patches, self.sources.ravel(), images)
+        return images
+
+    def weigh(self, images: Array, weights: Array, fill: float = 0) -> Array:
+        """Each window's sum of pixels times `weights`, (area, channels), channel by channel."""
+        sums = np.zeros((len(images), len(self.sources), images.shape[2]), images.dtype)
+        window_loops.weigh(images, self.sources, weights, float(fill), sums)
+        return sums
+
+    def spread(self, dy: Array, weights: Array) -> Array:
+        """The adjoint of `weigh` for its images."""
+        images = self.blank_images(dy)
+        window_loops.spread(dy, self.sources, weights, images)
+        return images
+
+    def correlate(self, images: Array, dy: Array) -> Array:
+        """The adjoint of `weigh` for its weights."""
+        sums = np.zeros((self.area, images.shape[2]), images.dtype)
+        window_loops.correlate(images, self.sources, dy, sums)
+        return sums

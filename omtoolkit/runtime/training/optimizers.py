@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from omtoolkit.runtime.jit import compiled
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.training.config import TrainConfig
 
@@ -10,6 +11,8 @@ class Optimizer:
     def __init__(self, config: TrainConfig, weights: Array) -> None:
         self.config, self.weights = config, weights
         self.step = 0
+        # Rounded to float32 first, as on the device: there 1 - 0.999 is not 0.001.
+        self._betas = np.array([config.beta_1, config.beta_2], np.float32).tolist()
         moments = len(weights) if config.optimizer == "adam" else 0
         self.first_moments = np.zeros(moments, np.float32)
         self.second_moments = np.zeros(moments, np.float32)
@@ -21,11 +24,37 @@ class Optimizer:
         if config.optimizer == "sgd":
             self.weights -= np.float32(config.learning_rate / samples) * gradient
             return
-        beta_1, beta_2 = np.float32(config.beta_1), np.float32(config.beta_2)
-        first, second = self.first_moments, self.second_moments
-        first *= beta_1
-        first += (1 - beta_1) * gradient
-        second *= beta_2
-        second += (1 - beta_2) * gradient * gradient
-        rate = config.learning_rate / (1 - beta_1**self.step)
-        self.weights -= rate * first / np.sqrt(second / (1 - beta_2**self.step) + config.epsilon)
+        beta_1, beta_2 = self._betas
+        _adam(
+            gradient,
+            beta_1,
+            beta_2,
+            config.learning_rate / (1 - beta_1**self.step),
+            1 / (1 - beta_2**self.step),
+            config.epsilon,
+            self.first_moments,
+            self.second_moments,
+            self.weights,
+        )
+
+
+@compiled
+def _adam(
+    gradient: Array,
+    beta_1: float,
+    beta_2: float,
+    rate: float,
+    correction: float,
+    epsilon: float,
+    out_first: Array,
+    out_second: Array,
+    out_weights: Array,
+) -> None:
+    keep_1, take_1 = np.float32(beta_1), np.float32(1 - beta_1)
+    keep_2, take_2 = np.float32(beta_2), np.float32(1 - beta_2)
+    step, scale, floor = np.float32(rate), np.float32(correction), np.float32(epsilon)
+    for i in range(len(gradient)):
+        first = keep_1 * out_first[i] + take_1 * gradient[i]
+        second = keep_2 * out_second[i] + take_2 * gradient[i] * gradient[i]
+        out_first[i], out_second[i] = first, second
+        out_weights[i] -= step * first / np.sqrt(second * scale + floor)

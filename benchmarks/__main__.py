@@ -1,0 +1,22 @@
+import argparse
+
+from benchmarks import inference, responsiveness, search, training
+
+BENCHMARKS = {
+    "training": training.run,
+    "sweep": training.run_sweeps,
+    "inference": inference.run,
+    "waits": responsiveness.run,
+    "growth": responsiveness.run_growth,
+    "guided": search.run,
+    "networks": search.run_networks,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    for name in names:
+        BENCHMARKS[name]()

@@ -1,0 +1,108 @@
+"""The loops behind `Window` and the max pool.
+
+Images are (images, pixels, channels), and `sources` holds the pixel under each tap, or -1.
+"""
+
+from omtoolkit.runtime.jit import compiled
+from omtoolkit.runtime.model import Array
+
+
+@compiled
+def unfold(images: Array, sources: Array, fill: float, out: Array) -> None:
+    count, taps, channels = out.shape
+    for image in range(count):
+        if channels == 1:  # A loop of one costs more than its body.
+            for tap in range(taps):
+                pixel = sources[tap]
+                out[image, tap, 0] = images[image, pixel, 0] if pixel >= 0 else fill
+            continue
+        for tap in range(taps):
+            pixel = sources[tap]
+            if pixel >= 0:
+                for channel in range(channels):
+                    out[image, tap, channel] = images[image, pixel, channel]
+            else:
+                for channel in range(channels):
+                    out[image, tap, channel] = fill
+
+
+@compiled
+def fold(patches: Array, sources: Array, out: Array) -> None:
+    count, taps, channels = patches.shape
+    for image in range(count):
+        for tap in range(taps):
+            pixel = sources[tap]
+            if pixel >= 0:
+                for channel in range(channels):
+                    out[image, pixel, channel] += patches[image, tap, channel]
+
+
+@compiled
+def weigh(images: Array, sources: Array, weights: Array, fill: float, out: Array) -> None:
+    count, windows, channels = out.shape
+    for image in range(count):
+        for window in range(windows):
+            for tap in range(len(weights)):
+                pixel = sources[window, tap]
+                if pixel >= 0:
+                    for c in range(channels):
+                        out[image, window, c] += images[image, pixel, c] * weights[tap, c]
+                elif fill:
+                    for c in range(channels):
+                        out[image, window, c] += fill * weights[tap, c]
+
+
+@compiled
+def spread(dy: Array, sources: Array, weights: Array, out: Array) -> None:
+    count, windows, channels = dy.shape
+    for image in range(count):
+        for window in range(windows):
+            for tap in range(len(weights)):
+                pixel = sources[window, tap]
+                if pixel >= 0:
+                    for c in range(channels):
+                        out[image, pixel, c] += dy[image, window, c] * weights[tap, c]
+
+
+@compiled
+def correlate(images: Array, sources: Array, dy: Array, out: Array) -> None:
+    count, windows, channels = dy.shape
+    for image in range(count):
+        for window in range(windows):
+            for tap in range(len(out)):
+                pixel = sources[window, tap]
+                if pixel >= 0:
+                    for c in range(channels):
+                        out[tap, c] += images[image, pixel, c] * dy[image, window, c]
+
+
+@compiled
+def maximize(images: Array, sources: Array, out: Array) -> None:
+    """`out` starts at the lowest value. NaN wins, so that it is not lost from sight."""
+    count, windows, channels = out.shape
+    for image in range(count):
+        for window in range(windows):
+            for tap in range(sources.shape[1]):
+                pixel = sources[window, tap]
+                if pixel >= 0:
+                    for c in range(channels):
+                        value, largest = images[image, pixel, c], out[image, window, c]
+                        wins = (value > largest) | (value != value)
+                        out[image, window, c] = value if wins else largest
+
+
+@compiled
+def route(images: Array, sources: Array, largest: Array, out_dy: Array, out: Array) -> None:
+    """Move each window's gradient to its largest pixel: the first of equals, as on the device."""
+    count, windows, channels = largest.shape
+    for image in range(count):
+        for window in range(windows):
+            for tap in range(sources.shape[1]):
+                pixel = sources[window, tap]
+                if pixel >= 0:
+                    for c in range(channels):
+                        left = out_dy[image, window, c]
+                        wins = images[image, pixel, c] == largest[image, window, c]
+                        moved = left if wins else left - left
+                        out[image, pixel, c] += moved
+                        out_dy[image, window, c] = left - moved
