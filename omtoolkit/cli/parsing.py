@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -126,11 +127,17 @@ def add_formats(parser: Parser) -> None:
 
 
 def records(table: Any) -> Any:
-    return json.loads(table.to_json(orient="records", double_precision=15, default_handler=str))
+    """JSON has no NaN or infinity, so those become null."""
+    known = table.astype(object).where(table.notna() & ~table.isin([math.inf, -math.inf]), None)
+    return known.to_dict("records")
+
+
+def _plain(value: Any) -> Any:
+    return vars(value) if dataclasses.is_dataclass(value) else str(value)
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=1, default=str))
+    print(json.dumps(value, indent=1, default=_plain))
 
 
 def print_table(args: Args, table: Any) -> None:

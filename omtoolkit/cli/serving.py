@@ -1,6 +1,7 @@
 """lab and dashboard."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.training.dataset import Dataset
 
 _LOOPBACK = "127.0.0.1"
+_TEMPLATES = Path(__file__).parents[1] / "widgets" / "static"
 _PASSED_ON = "Other options, such as --port=8899 or --no-browser, go to the server."
 
 
@@ -98,11 +100,15 @@ def _dashboard(args: Args) -> int:
         path.write_text(json.dumps(notebook), encoding="utf-8")
         # The dashboard reads and writes files, so other users of the machine need the token.
         options = (f"--Voila.ip={_LOOPBACK}", f"--port={args.port}", "--token")
-        return _serve("voila", str(path), *options, *args.server_options)
+        templates = filter(None, (str(_TEMPLATES), os.environ.get("JUPYTER_PATH")))
+        words = (str(path), "--template=omtoolkit", *options, *args.server_options)
+        return _serve("voila", *words, JUPYTER_PATH=os.pathsep.join(templates))
 
 
-def _serve(module: str, *options: str) -> int:
-    server = subprocess.Popen([sys.executable, "-m", module, *options])
+def _serve(module: str, *options: str, **environment: str) -> int:
+    server = subprocess.Popen(
+        [sys.executable, "-m", module, *options], env=os.environ | environment
+    )
     # Ctrl-C reaches the server too, and it decides when to end.
     handlers = {
         signal.SIGINT: signal.signal(signal.SIGINT, lambda *_: None),

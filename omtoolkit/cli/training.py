@@ -173,9 +173,7 @@ def _print_result(result: SweepResult) -> None:
         text = result.readable(trained[is_shown]).drop(columns="state")
         text["last_n"] = trained["last_n"].astype(object).fillna("")
         print(f"The best scores, and the last-n plans:\n{text.to_string(index=False)}\n")
-    for reason, count in table[table["state"] == "rejected"]["reason"].value_counts()[:3].items():
-        print(f"{count:,} rejected: {reason}")
-    print(f"\n{result.summary()}")
+    print(result.summary())
 
 
 def _write_result(

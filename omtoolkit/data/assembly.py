@@ -10,8 +10,7 @@ import numpy as np
 
 from omtoolkit.data import arrays
 from omtoolkit.data.block import Block
-from omtoolkit.runtime import quant
-from omtoolkit.runtime import samples as sample_arrays
+from omtoolkit.runtime import quant, samples as sample_arrays
 from omtoolkit.runtime.errors import ToolkitError, concerning, require_int
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.program import compile_model

@@ -19,6 +19,10 @@ from omtoolkit.runtime.model import Array
 _SEPARATORS = "\t;,|"
 _LINES_TO_SEARCH = 50  # For the header, below any title.
 _NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+_AMBIGUOUS = (
+    "may be a decimal mark or group thousands; say which mark is the decimal one with "
+    "decimal=',' or decimal='.'"
+)
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
 
 
@@ -27,14 +31,14 @@ def read_table(
 ) -> tuple[Block, Block | None]:
     """The table's other columns and, where it has them, its `labels` columns."""
     if isinstance(source, pd.DataFrame | pd.Series):
-        table, lines = pd.DataFrame(source), None
+        table, lines, separator = pd.DataFrame(source), None, ""
     else:
         with files.opened(source) as file:
             try:
                 text = file.read_text(encoding="utf-8-sig")
             except UnicodeDecodeError as error:
                 raise ToolkitError("this is not UTF-8 text; save it as CSV UTF-8") from error
-            table, lines = _parse(text, labels)
+            table, lines, separator = _parse(text, labels)
     with concerning(origin):
         names = [str(name).strip() for name in table.columns]
         folded = [name.casefold() for name in names]
@@ -51,14 +55,14 @@ def read_table(
         def block(positions: list[int], may_be_names: bool) -> Block:
             cells = table.iloc[:, positions].to_numpy()
             found = Block(cells, origin, False, tuple(names[i] for i in positions), lines)
-            return replace(found, values=_convert(found, decimal, may_be_names))
+            return replace(found, values=_convert(found, decimal, may_be_names, separator == ";"))
 
         if is_targets:
             return block(chosen or others, True), None
         return block(others, False), block(chosen, True) if chosen else None
 
 
-def _parse(text: str, labels: Sequence[str]) -> tuple[pd.DataFrame, list[int]]:
+def _parse(text: str, labels: Sequence[str]) -> tuple[pd.DataFrame, list[int], str]:
     if "\0" in text:
         raise ToolkitError("this is not UTF-8 text; save it as CSV UTF-8")
     start, separator, has_header = _layout(text, labels)
@@ -79,7 +83,7 @@ def _parse(text: str, labels: Sequence[str]) -> tuple[pd.DataFrame, list[int]]:
     cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
     if has_header:
         cells = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis=1)
-    return cells, [start + row + 1 for row in cells.index]
+    return cells, [start + row + 1 for row in cells.index], separator
 
 
 def _layout(text: str, labels: Sequence[str]) -> tuple[int, str, bool]:
@@ -114,7 +118,9 @@ def _layout(text: str, labels: Sequence[str]) -> tuple[int, str, bool]:
     return number, separator, not any(map(_NUMBER.fullmatch, cells(line, separator)))
 
 
-def _convert(block: Block, decimal: str | None, may_be_names: bool) -> Array:
+def _convert(
+    block: Block, decimal: str | None, may_be_names: bool, points_may_group: bool
+) -> Array:
     cells = block.values
     if cells.dtype.kind in "biuf":
         return cells
@@ -134,11 +140,11 @@ def _convert(block: Block, decimal: str | None, may_be_names: bool) -> Array:
     if decimal is None and len(commas):
         points = text[is_numeric & text.str.contains(".", regex=False)]
         if len(points) or commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
-            raise refuse(
-                commas.index[0],
-                f"the comma in {commas.iloc[0]!r} may be a decimal mark or group thousands; "
-                "say which mark is the decimal one with decimal=',' or decimal='.'",
-            )
+            raise refuse(commas.index[0], f"the comma in {commas.iloc[0]!r} {_AMBIGUOUS}")
+    if decimal is None and points_may_group:
+        points = text[is_numeric & text.str.contains(".", regex=False)]
+        if len(points) and points.str.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}").all():
+            raise refuse(points.index[0], f"the point in {points.iloc[0]!r} {_AMBIGUOUS}")
     if decimal is not None:
         require_choice("decimal", decimal, (".", ","))
     grouping = "." if decimal == "," or (decimal is None and len(commas)) else ","

@@ -60,9 +60,8 @@ def feature_map(values: Array, *, centred: bool = False, ax: Axes | None = None)
     if is_image:
         _, height, width, channels = values.shape
         shown = f"the first {_MOST_TILES} of " if channels > _MOST_TILES else ""
-        ax = labelled(
-            ax, f"{shown}{channels} channels of {height}x{width}, row by row\n{scale}", ""
-        )
+        tiles = f"{channels} channels of {height}x{width}" if channels > 1 else f"{height}x{width}"
+        ax = labelled(ax, f"{shown}{tiles}\n{scale}", "")
         ax.imshow(_tiles(pixels[0, :, :, :_MOST_TILES]), interpolation="none", aspect="auto")
         ax.set(xticks=[], yticks=[])
         ax.spines[:].set_visible(False)

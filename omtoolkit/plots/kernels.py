@@ -26,7 +26,7 @@ from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Model
 from omtoolkit.validation.comparison import Comparison
 
-_MOST_CELLS = 16  # Of the input, along each axis of the window drawing.
+_MOST_CELLS = 13  # Of the input, along each axis of the window drawing.
 
 
 def memory(
@@ -132,7 +132,10 @@ def window(model: Model, kernel_index: int, *, ax: Axes | None = None) -> Axes:
     ):
         ticks = np.flatnonzero(np.isin(cells, (0, length - 1)))
         axis.set_ticks(ticks, [f"{cells[tick]:.0f}" for tick in ticks])
-    ax.set(ylim=(len(rows) - 0.5, -0.5), aspect="equal", anchor="W")
+    ax.set(ylim=(len(rows) - 0.5, -0.5), anchor="W")
+    ax.set_box_aspect(
+        min(max(len(rows) / len(columns), 0.5), 2)
+    )  # A strip stays wide enough to read.
     ax.spines[:].set_visible(False)
     ax.legend(
         handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small"
@@ -144,7 +147,7 @@ def _cells(length: int) -> np.ndarray:
     cells = np.arange(length, dtype=float)
     if length <= _MOST_CELLS:
         return cells
-    return np.concatenate([cells[: _MOST_CELLS - 5], [np.nan], cells[-4:]])
+    return np.concatenate([cells[: _MOST_CELLS - 4], [np.nan], cells[-3:]])
 
 
 def errors(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
@@ -159,7 +162,9 @@ def errors(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
         ax.bar(table["kernel_index"] + shift, shares, 0.4, color=colour, label=label)
     if comparison.first_divergence is not None:
         ax.axvline(comparison.first_divergence, color=RED, linestyle=":", label="first divergence")
-    ax.set_ylim(0, None if table["mismatches"].any() else 1)
+    if not table["mismatches"].any():
+        ax.set_ylim(0, 1)
+        ax.text(0.5, 0.5, "every element agrees", ha="center", transform=ax.transAxes)
     whole_numbers(ax.xaxis, 10)
     legend_above(ax, 3)
     return ax

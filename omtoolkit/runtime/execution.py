@@ -47,7 +47,7 @@ def execute(network: Network, steps: Iterable[Step], frame: Frame, *, free: bool
                     _backward(kernel, step, frame)
             except ToolkitError as error:
                 raise type(error)(f"{kernel.node.operator}: {error}") from error
-            if free:
+            if free and (step.frees or step.reuses is not None):
                 release(step, frame)
 
 

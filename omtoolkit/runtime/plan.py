@@ -120,14 +120,18 @@ class TrainPlan:
             content = c_array.c_header(content, Path(path).stem, comment).encode()
         files.write_atomically(path, content)
 
+    @property
+    def _key(self) -> tuple[object, ...]:
+        return (-1, *self._ranks.items()) if self._last is None else (self._last,)
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, TrainPlan) and str(self) == str(other)
+        return isinstance(other, TrainPlan) and self._key == other._key
 
     def __lt__(self, other: "TrainPlan") -> bool:
-        return (self._last or 0, *self._ranks.items()) < (other._last or 0, *other._ranks.items())
+        return self._key < other._key
 
     def __hash__(self) -> int:
-        return hash(str(self))
+        return hash(self._key)
 
     def __str__(self) -> str:
         if self._last is not None:

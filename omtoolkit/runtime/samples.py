@@ -49,7 +49,9 @@ def typed(array: Array, tensor: Tensor) -> Array:
         with np.errstate(over="ignore"):
             return array.astype(tensor.dtype, copy=False)
     if array.dtype.kind == "f":
-        advice = "om.quantize_input(model, x)" if is_quantized(tensor) else "x.astype(...)"
+        advice = (
+            "om.quantize_input(model, x) or --quantize" if is_quantized(tensor) else "x.astype(...)"
+        )
         raise ToolkitError(
             f"the model takes {tensor.type_name}, not {array.dtype}; convert with {advice}"
         )

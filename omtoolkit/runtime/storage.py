@@ -5,8 +5,7 @@ from pathlib import Path
 
 from omtoolkit.runtime import files
 from omtoolkit.runtime.errors import ToolkitError
-from omtoolkit.runtime.formats import c_array, schema
-from omtoolkit.runtime.formats import wof as weight_files
+from omtoolkit.runtime.formats import c_array, schema, wof as weight_files
 from omtoolkit.runtime.formats.circle_reader import is_model, parse_model
 from omtoolkit.runtime.formats.circle_writer import serialize_model
 from omtoolkit.runtime.limits import Limits

@@ -46,6 +46,9 @@ class Arena:
             self.check_stop()
         return listed
 
+    def pending(self) -> list[Trial]:
+        return [trial for trial in self.trials.values() if trial.state == "pending"]
+
     def fits_any(self) -> bool:
         return any(t.state not in ("rejected", "over_budget") for t in self.trials.values())
 

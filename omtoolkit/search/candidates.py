@@ -76,15 +76,28 @@ class Space:
     def ranks(self) -> Mapping[int, list[Rank]]:
         return {index: self.program.useful_ranks(index) for index in self.program.trainable}
 
-    def all_plans(self, max_plans: int) -> Iterator[TrainPlan]:
+    def single_plans(self) -> Iterator[TrainPlan]:
+        return (TrainPlan({i: rank}) for i, ranks in self.ranks().items() for rank in ranks)
+
+    def require_few_plans(self, max_plans: int) -> None:
         ranks = self.ranks()
         count = math.prod(len(choices) + 1 for choices in ranks.values()) - 1
         if count > max_plans:
-            size = f"{count:,}" if count < 10**15 else f"about 10^{len(str(count)) - 1}"
+            size = f"{count:,}" if count < 10**15 else f"about 10^{math.floor(math.log10(count))}"
             raise ToolkitError(
                 f"an exhaustive search of {len(ranks)} layers has {size} plans, past "
                 f"max_plans={max_plans:,}; use search='guided'"
             )
+
+    def all_plans(self, *, likely: bool = False) -> Iterator[TrainPlan]:
+        """`likely` leaves out the mixes with a choice that is rejected even when it is alone."""
+        ranks = {
+            index: [r for r in choices if not likely or self._is_open(index, r)]
+            for index, choices in self.ranks().items()
+        }
         mixes = itertools.product(*([None, *choices] for choices in ranks.values()))
         chosen = ({i: rank for i, rank in zip(ranks, mix, strict=True) if rank} for mix in mixes)
         return map(TrainPlan, filter(None, chosen))
+
+    def _is_open(self, index: int, rank: Rank) -> bool:
+        return self.assess(TrainPlan({index: rank})).state != "rejected"

@@ -31,13 +31,12 @@ _RATING_BATCHES = 16
 def opening_plans(space: Space) -> Iterator[TrainPlan]:
     """Always in the table: the last-n plans, and each layer alone, which shows why it is closed."""
     yield from space.last_plans_as_ranks()
-    for index, ranks in space.ranks().items():
-        yield from (TrainPlan({index: rank}) for rank in ranks)
+    yield from space.single_plans()
 
 
 def search(arena: Arena, front: FrozenFront) -> Iterator[Trial]:
     epochs = arena.space.config.epochs
-    opening = [trial for trial in arena.trials.values() if trial.state == "pending"]
+    opening = arena.pending()
     choices = [next(iter(t.plan.ranks.items())) for t in opening if len(t.plan.ranks) == 1]
     last_n = [trial for trial in opening if trial.last_n]
     gains = _rate(arena, front, choices)

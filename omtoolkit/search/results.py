@@ -1,6 +1,7 @@
 """What a sweep found."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from omtoolkit.runs import score_text, scores_text
 from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.markup import captioned
-from omtoolkit.search.trials import Trial, by_score, pareto_front, smallest_near_best
+from omtoolkit.search.trials import Trial, by_score, by_size, pareto_front, smallest_near_best
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,7 +108,7 @@ class SweepResult:
         found = dict.fromkeys(name for trial in self.trials for name in trial.scores)
         scores = list(dict.fromkeys((*self.metrics, *found)))
         on_front = {id(trial) for trial in self.front}
-        trials = [t for t in self.trials if not t.epochs]
+        trials = by_size(t for t in self.trials if not t.epochs)
         trials[:0] = by_score(t for t in self.trials if t.epochs)
         trials.sort(key=lambda trial: _STATE_ORDER.index(trial.state))
         columns: dict[str, Any] = {
@@ -134,6 +135,8 @@ class SweepResult:
         lines = [
             f"{len(self.trials):,} plans: {states}{'' if self.is_complete else ' (unfinished)'}"
         ]
+        reasons = Counter(trial.reason for trial in self.trials if trial.state == "rejected")
+        lines += [f"{n:,} rejected for {reason}" for reason, n in reasons.most_common(1) if n > 1]
         if self.untrained:
             lines.append(f"untrained: {scores_text(self._leading(self.untrained))}")
         try:

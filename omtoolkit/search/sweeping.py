@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from omtoolkit.search.trials import Trial
 from omtoolkit.search.workers import Stopped, Task, Workbench
 
 SEARCHES = ("guided", "last", "exhaustive")
+_ROWS_BETWEEN_TRIALS = 64
 
 
 class Sweep:
@@ -66,12 +68,9 @@ class Sweep:
         require_choice("metric", metric, METRICS)
         self._metrics = list(dict.fromkeys((*self._metrics, metric)))
         space = Space(program, config, checked_budget(budget), target, metric)
-        self._plans = {
-            "guided": lambda: guided.opening_plans(space),
-            "last": space.last_plans,
-            "exhaustive": lambda: space.all_plans(require_int("max_plans", max_plans, 1)),
-        }[search]()
-        self._is_guided = search == "guided"
+        if search == "exhaustive":
+            space.require_few_plans(require_int("max_plans", max_plans, 1))
+        self._search = search
         self._bench = Workbench(Task(model, train, test, holdout, config))
         log = None if journal is None else Journal(journal, self._bench.task)
         self._arena = Arena(
@@ -81,20 +80,34 @@ class Sweep:
         self._is_complete = False
 
     def __iter__(self) -> Iterator[Trial]:
-        arena = self._arena
+        arena, space = self._arena, self._arena.space
+        opening = {
+            "guided": lambda: guided.opening_plans(space),
+            "last": space.last_plans,
+            "exhaustive": lambda: chain(space.all_plans(likely=True), guided.opening_plans(space)),
+        }
         try:
-            arena.list_plans(self._plans)
-            pending = [trial for trial in arena.trials.values() if trial.state == "pending"]
+            arena.list_plans(opening[self._search]())
             if not arena.fits_any():
-                raise nothing_fits([*arena.trials.values()], arena.space.budget, arena.space.target)
+                raise nothing_fits([*arena.trials.values()], space.budget, space.target)
             self._untrained = arena.untrained_scores()
-            if self._is_guided:
+            if self._search == "guided":
                 yield from guided.search(arena, self._bench.train_front)
             else:
-                yield from arena.train(pending, arena.space.config.epochs)
+                yield from self._train_all()
         except Stopped:
             return
         self._is_complete = True
+
+    def _train_all(self) -> Iterator[Trial]:
+        """Most mixes are rejected, and their rows can be filled in while the workers train."""
+        arena, epochs = self._arena, self._arena.space.config.epochs
+        others = arena.space.all_plans() if self._search == "exhaustive" else iter(())
+        for trial in arena.train(arena.pending(), epochs):
+            arena.list_plans(islice(others, _ROWS_BETWEEN_TRIALS))
+            yield trial
+        arena.list_plans(others)
+        yield from arena.train(arena.pending(), epochs)  # Choices that pass only together.
 
     def stop(self) -> None:
         """From any thread. With one job the current trial is dropped at its next batch."""

@@ -1,5 +1,6 @@
 """All the widgets on one model, linked."""
 
+from dataclasses import replace
 from html import escape
 from typing import Any
 
@@ -41,7 +42,7 @@ class Dashboard(Panel):
         self._config, self._budget, self._kernel_index = config, budget, 0
         self.heading, self.opener, self.layer_check = (
             ipywidgets.HTML(),
-            Opener(self.open),
+            Opener(self.show_model),
             LayerCheck(),
         )
         self.float_button = self._button(
@@ -52,9 +53,9 @@ class Dashboard(Panel):
         self.tabs.observe(self._carry_kernel, "selected_index")
         self.children = [row(self.heading, self.float_button), self._message, self.tabs]
         if model is not None:
-            self.open(model, train, test)
+            self.show_model(model, train, test)
 
-    def open(self, model: Model, train: Any = None, test: Any = None) -> None:
+    def show_model(self, model: Model, train: Any = None, test: Any = None) -> None:
         """Show another model. If its data does not fit, the present one stays."""
         train = None if train is None else load_or_invent(model, train)
         test = None if test is None else load_or_invent(model, test, like=train)
@@ -114,7 +115,8 @@ class Dashboard(Panel):
     def _open_twin(self) -> None:
         assert self.model
         train, test = (data and dequantize_data(self.model, data) for data in self._data)
-        self.open(dequantize(self.model), train, test)
+        twin = replace(dequantize(self.model), name=f"{self.model.name}, as float")
+        self.show_model(twin, train, test)
 
 
 def explore(

@@ -29,15 +29,15 @@ class Inspector(Panel):
         self.list = TableView(230, selectable=True)
         self.heading, self.warnings = ipywidgets.HTML(), Notes()
         self.tensors, self.params, self.channels = TableView(150), TableView(400), TableView(150)
-        self.window = PlotView(400, 190, (44, 40, 130, 6))
-        self.weights, self.multipliers = PlotView(270, 190), PlotView(270, 190, (72, 44, 12, 10))
+        self.window = PlotView(340, 220, (50, 42, 124, 6))
+        self.weights, self.multipliers = PlotView(250, 220), PlotView(260, 220, (80, 44, 12, 10))
         self._per_channel = ipywidgets.Accordion([self.channels], titles=["Multipliers by channel"])
         outline = column(
             self.graph,
             hint("Dashed: onert-micro gets it wrong or lacks it." if self._findings else ""),
             self.filter,
             self.list,
-            flex="0 0 300px",
+            flex="0 0 310px",
         )
         details = column(
             self.heading,
@@ -74,7 +74,7 @@ class Inspector(Panel):
             facts = self._kernels.loc[index]
             self.heading.value = f"<h4>{escape(str(model.operators[index]))}</h4>" + paragraph(
                 f"{facts['macs']:,} MACs · {facts['weights']:,} weights · "
-                f"{facts['live_bytes']:,} bytes live · reads {facts['producers'] or 'constants'}",
+                f"{facts['live_bytes']:,} bytes live · fed by: {facts['producers'] or 'none'}",
                 "om-hint",
             )
             self.warnings.say(

@@ -61,7 +61,7 @@ class LayerCheck(Panel):
 
     def _lay_out(self, _change: object = None) -> None:
         self._options = arm_options(self.kind) | _CHECK_OPTIONS
-        look = {"style": {"description_width": "125px"}, "layout": {"width": "auto"}}
+        look = {"style": {"description_width": "140px"}, "layout": {"width": "auto"}}
         self.fields: dict[str, Any] = {}
         for name, (_, default) in self._options.items():
             if name in _CHOICES:

@@ -47,7 +47,7 @@ class Opener(Panel):
         self.uploads = {name: ipywidgets.FileUpload(layout={"width": "120px"}) for name in _FILES}
         for upload in self.uploads.values():
             upload.observe(self._uploaded, "value")
-        self.open_button = self._button("Open", self.open, button_style="primary")
+        self.open_button = self._button("Open", self._open_files, button_style="primary")
         lines = [
             row(field, *([self.uploads[name]] if name in _FILES else []))
             for name, field in self.fields.items()
@@ -69,7 +69,7 @@ class Opener(Panel):
                 files.write_atomically(path, bytes(item["content"]))
                 self.fields[name].value = str(path)
 
-    def open(self) -> None:
+    def _open_files(self) -> None:
         with self._errors_shown():
             # A copied path often comes in quotes.
             given = {name: field.value.strip(" \"'") or None for name, field in self.fields.items()}

@@ -43,7 +43,7 @@ class Stepper(Panel):
         self.heading = ipywidgets.HTML()
         self.tensors, self.values = TableView(150, selectable=True), TableView(150)
         self.map, self.histogram = PlotView(500, 230, (50, 58, 8, 6)), PlotView(300, 230)
-        self.timeline, self.live = PlotView(500, 170, (68, 42, 8, 22)), TableView(170)
+        self.timeline, self.live = PlotView(500, 170, (86, 42, 8, 22)), TableView(170)
         source = "No data was given, so the input is noise. " if data is None else ""
         self.children = [
             *self._controls(),
@@ -171,7 +171,7 @@ class Stepper(Panel):
             f"{live['size_bytes'].sum():,} bytes live, of a peak of {self._memory.peak_bytes:,}",
             "om-hint",
         )
-        live["holds"] = [clipped(text, 24) for text in live["holds"]]
+        live["holds"] = [clipped(text, 34) for text in live["holds"]]
         self.live.show(live.set_axis(["live now", "holds", "bytes"], axis=1))
         self.timeline.draw(plots.memory, self._memory, cursor=self.position)
 

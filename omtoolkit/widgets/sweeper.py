@@ -57,7 +57,7 @@ class Sweeper(WorkingPanel):
         self.result: SweepResult | None = None  # Under the terms that the controls now show.
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "220px"})
         self.status, self.summary = ipywidgets.HTML(), Notes()
-        self.plot = PlotView(720, 290, (62, 44, 24, 24))
+        self.plot = PlotView(720, 290, (72, 44, 24, 24))
         self.table = TableView(240, selectable=True, sortable=True)
         self.all_rows, self._table_hint = checkbox("also the plans that were not trained"), hint("")
         self.buttons = {

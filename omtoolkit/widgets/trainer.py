@@ -18,7 +18,7 @@ from omtoolkit.runtime.storage import save
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.widgets.parts import Notes, WorkingPanel, column, control, hint, paragraph, row
 from omtoolkit.widgets.settings import ConfigForm
-from omtoolkit.widgets.views import PlotView
+from omtoolkit.widgets.views import PlotView, clipped
 
 _FROZEN = "frozen"
 _REDRAW_SECONDS = 0.5
@@ -51,9 +51,9 @@ class Trainer(WorkingPanel):
         self.form = ConfigForm(model, config)
         self.ranks = self._rank_pickers()
         self.cost, self.reasons, self.status = ipywidgets.HTML(), Notes(), ipywidgets.HTML()
-        self.timeline = PlotView(480, 170, (76, 42, 8, 22))
+        self.timeline = PlotView(480, 170, (86, 42, 8, 22))
         self.loss, self.metric, self.confusion = (PlotView(400, 220) for _ in range(3))
-        self.norms = PlotView(400, 220, (62, 44, 12, 22))
+        self.norms = PlotView(400, 220, (72, 44, 12, 22))
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "140px"})
         self.buttons = {
             "Start": self._button("Start", self.start, button_style="primary"),
@@ -68,10 +68,10 @@ class Trainer(WorkingPanel):
             "Checkpoint": (".ckpt", lambda path: self._latest().save_checkpoint(path)),
             "Plan": (".bin", lambda path: self._chosen_plan().save(path)),
         }
-        layers = column(*self.ranks.values(), max_height="250px", overflow="hidden auto")
+        layers = column(*reversed(self.ranks.values()), max_height="250px", overflow="hidden auto")
         self.children = [
             row(
-                column(hint("What to train in each layer:"), layers, flex="0 0 310px"),
+                column(hint("What to train, from the output back:"), layers, flex="0 0 310px"),
                 column(budget_field, self.cost, self.reasons, self.timeline, flex="1 1 420px"),
                 top=True,
             ),
@@ -95,7 +95,7 @@ class Trainer(WorkingPanel):
             pickers[index] = ipywidgets.Dropdown(
                 description=f"{index} {self.model.operators[index].name}",
                 options=[_FROZEN, *map(str, program.useful_ranks(index))],
-                style={"description_width": "170px"},
+                style={"description_width": "175px"},
                 layout={"width": "285px"},
             )
             pickers[index].observe(self._picked, "value")
@@ -129,6 +129,7 @@ class Trainer(WorkingPanel):
             spare = self.budget - ram.peak_bytes
             fit = f"{abs(spare):,} bytes {'under' if spare >= 0 else 'over'} the budget"
             facts = (
+                clipped(str(plan), 40),
                 f"peak {ram.peak_bytes:,} bytes{' (modelled)' * ram.is_modelled}",
                 *([fit] if self.budget else []),
                 f"verdict: {report.verdict}",
@@ -140,7 +141,9 @@ class Trainer(WorkingPanel):
             )
             more = len(report.reasons) - _MOST_REASONS
             lines = (*report.reasons[:_MOST_REASONS], *[f"and {more} more"] * (more > 0))
-            self.reasons.say(*lines, *report.warnings, style="om-hint")
+            self.reasons.say(
+                *lines, *(f"Note: {text}" for text in report.warnings), style="om-hint"
+            )
             self.timeline.draw(plots.memory, ram, budget=self.budget)
 
     def _enable_buttons(self, _change: object = None) -> None:

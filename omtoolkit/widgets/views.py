@@ -1,10 +1,11 @@
 """The three ways in which a widget shows something: a table, a graph and a plot."""
 
+import dataclasses
 import io
 import re
 import threading
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,14 @@ def clipped(text: str, length: int) -> str:
 
 def cell_text(value: Any) -> str:
     if isinstance(value, tuple) and len(value) > 3:
-        return f"{', '.join(map(cell_text, value[:2]))}, … ({len(value)} values)"
+        return f"{value[0]}, {value[1]}, … ({len(value)} values)"
+    if dataclasses.is_dataclass(value):
+        return ", ".join(f"{name} {item}" for name, item in vars(value).items())
     if value is None or value is pd.NA:
         return ""
     if isinstance(value, Real) and not isinstance(value, bool):
-        return f"{value:,}" if isinstance(value, Integral) else f"{value:.4g}"
+        is_whole = float(value).is_integer() and abs(float(value)) < 1e15
+        return f"{value:,.0f}" if is_whole else f"{value:.4g}"
     return clipped(str(value), _LONGEST_CELL)
 
 
@@ -117,7 +121,7 @@ class PlotView(ipywidgets.HTML):
         self,
         width_px: int,
         height_px: int,
-        margins_px: tuple[int, int, int, int] = (62, 44, 12, 10),
+        margins_px: tuple[int, int, int, int] = (72, 44, 12, 10),
     ) -> None:
         """The margins are left, bottom, right and top. A layout engine would triple the time."""
         super().__init__()

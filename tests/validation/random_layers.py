@@ -15,7 +15,7 @@ def random_layer(rng, kind, type_name, padding_modes=PADDING_MODES):
     window, depth, outputs, multiplier = draw(1, 3, 2), draw(1, 3), draw(1, 4), draw(1, 2)
     image = [(size - 1) * step + draw(2, 5) for size, step in zip(window, dilation, strict=True)]
     channels = depth * multiplier if kind == "depthwise" else outputs
-    per_channel = type_name == "QASYMM8_SIGNED" and rng.random() < 0.5
+    per_channel = type_name == "QASYMM8_SIGNED" and "pool" not in kind and rng.random() < 0.5
     scale = tuple(rng.uniform(0.005, 0.02, channels)) if per_channel else rng.uniform(0.005, 0.02)
     mode = str(rng.choice(padding_modes))
     sides = [f"padding_{side}" for side in ("top", "bottom", "left", "right")]

@@ -11,6 +11,8 @@ from omtoolkit.runtime.integrity import verify
 from omtoolkit.runtime.limits import Limits
 from omtoolkit.runtime.model import Graph, Model, Operator, Quantization, Tensor
 
+_DAMAGE = (struct.error, IndexError, TypeError, ValueError, AttributeError, OverflowError)
+
 
 def is_model(content: bytes) -> bool:
     return content[4:8] in (schema.CIRCLE_ID, schema.TFLITE_ID)
@@ -21,7 +23,7 @@ def parse_model(content: bytes, name: str = "model", limits: Limits | None = Non
         raise ToolkitError(f"this is {framing.identify(content)}, not a Circle or TFLite model")
     try:
         model = _unpack(content, name, limits or Limits())
-    except (struct.error, IndexError, TypeError, ValueError, AttributeError) as error:
+    except _DAMAGE as error:
         raise ToolkitError("the model is truncated or damaged: its tables do not parse") from error
     verify(model)
     return model

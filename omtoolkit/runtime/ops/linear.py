@@ -126,7 +126,7 @@ class Linear(Kernel):
         return fields
 
     def accumulate(self, x: Array, weights: Array) -> tuple[Array, Any]:
-        """A new C-contiguous array of sums, as rows of channels, and a memo for the backward pass."""
+        """A new C-contiguous array of sums, as rows of channels, and a memo for `backward`."""
         raise NotImplementedError
 
     def forward(self, *inputs: Array) -> Array:

@@ -8,25 +8,6 @@ from omtoolkit.runtime.model import Array
 
 
 @compiled
-def unfold(images: Array, sources: Array, fill: float, out: Array) -> None:
-    count, taps, channels = out.shape
-    for image in range(count):
-        if channels == 1:  # A loop of one costs more than its body.
-            for tap in range(taps):
-                pixel = sources[tap]
-                out[image, tap, 0] = images[image, pixel, 0] if pixel >= 0 else fill
-            continue
-        for tap in range(taps):
-            pixel = sources[tap]
-            if pixel >= 0:
-                for channel in range(channels):
-                    out[image, tap, channel] = images[image, pixel, channel]
-            else:
-                for channel in range(channels):
-                    out[image, tap, channel] = fill
-
-
-@compiled
 def fold(patches: Array, sources: Array, out: Array) -> None:
     count, taps, channels = patches.shape
     for image in range(count):

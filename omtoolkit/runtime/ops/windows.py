@@ -110,12 +110,17 @@ class Window:
 
     def unfold(self, images: Array, fill: float = 0) -> Array:
         """(all windows, area, channels): what each window sees."""
-        count, _, channels = images.shape
         if self._is_pointwise:
-            return images.reshape(-1, 1, channels)
-        patches = np.empty((count, self.sources.size, channels), images.dtype)
-        window_loops.unfold(images, self.sources.ravel(), float(fill), patches)
-        return patches.reshape(-1, self.area, channels)
+            return images.reshape(-1, 1, images.shape[2])
+        pixels, outside = self._gathering
+        patches = images.take(pixels, axis=1, mode="clip")
+        if len(outside):
+            patches[:, outside] = fill
+        return patches.reshape(-1, self.area, images.shape[2])
+
+    @cached_property
+    def _gathering(self) -> tuple[Array, Array]:
+        return self.sources.ravel().astype(np.intp), np.flatnonzero(self.sources < 0)
 
     def fold(self, patches: Array) -> Array:
         """The adjoint of `unfold`: each pixel gets the sum over the windows that saw it."""

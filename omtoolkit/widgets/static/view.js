@@ -1,7 +1,7 @@
 // The graph and the table. Names only ever reach the page through textContent.
 
 const SVG = "http://www.w3.org/2000/svg";
-const ROW = 32, BOX = 22, WIDTH = 232, LANE = 14, MARGIN = 8;
+const ROW = 32, BOX = 22, WIDTH = 250, LANE = 14, MARGIN = 8;
 
 function add(parent, tag, attributes = {}, text = null) {
   const inSvg = tag === "svg" || parent.namespaceURI === SVG;
