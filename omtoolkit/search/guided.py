@@ -4,9 +4,11 @@ One pass over the data rates each layer. A beam then builds plans under the exac
 successive halving thins them out, and the winner's neighbours get what is left of the quota.
 """
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from typing import TypeVar
 
 import numpy as np
@@ -23,7 +25,7 @@ Choice = tuple[int, Rank]
 Item = TypeVar("Item")
 
 _BEAM_WIDTH = 192
-_FEWEST_FINALISTS, _MOST_FINALISTS = 8, 20
+_FEWEST_FINALISTS, _MOST_FINALISTS = 8, 17
 _POOL_PER_FINALIST = 3
 _RATING_BATCHES = 16
 
@@ -136,7 +138,7 @@ def _varied(proposals: list[_Proposal]) -> list[_Proposal]:
     for item in by_gain:
         openers.setdefault(next(iter(item.trial.plan.ranks.items())), item)
     spread = _spread(efficient, lambda item: item.trial.peak_bytes)
-    return _interleave(by_gain, spread, [*openers.values()])
+    return _distinct_first(_interleave(by_gain, spread, [*openers.values()]), lambda p: p.trial)
 
 
 def _promote(arena: Arena, trials: list[Trial], count: int) -> list[Trial]:
@@ -145,9 +147,29 @@ def _promote(arena: Arena, trials: list[Trial], count: int) -> list[Trial]:
     if not any(trial.epochs for trial in alive):
         return alive[:count]
     front = pareto_front(alive)
+    # A knee gains much on the next smaller plan. Without a budget the smallest plan counts as one.
+    first_gain = math.inf if arena.space.budget is None else 0
+    gains = [first_gain, *(smaller.cost - larger.cost for smaller, larger in pairwise(front))]
+    knees = [front[position] for position in np.argsort(np.negative(gains), kind="stable")]
+    leaders = _distinct_first(by_score(alive), lambda trial: trial)
     if arena.space.budget is None:
-        return _interleave(_spread(front, lambda trial: trial.peak_bytes), by_score(alive))[:count]
-    return _interleave(by_score(alive), front[::-1])[:count]
+        spread = _spread(front, lambda trial: trial.peak_bytes)
+        ranking = _interleave(leaders, knees, spread)
+    else:
+        ranking = _interleave(leaders[::2], leaders[1::2], knees)
+    return _distinct_first(ranking, lambda trial: trial)[:count]
+
+
+def _distinct_first(items: list[Item], trial_of: Callable[[Item], Trial]) -> list[Item]:
+    """Plans that differ only in biases score alike, so the second of them waits for all firsts."""
+    seen: Counter[frozenset[Choice]] = Counter()
+    turns = []
+    for item in items:
+        ranks = trial_of(item).plan.ranks
+        weights = frozenset(choice for choice in ranks.items() if choice[1] is not Rank.ONLY_BIAS)
+        turns.append(seen[weights])
+        seen[weights] += 1
+    return [items[position] for position in np.argsort(turns, kind="stable")]
 
 
 def _refine(arena: Arena, choices: list[Choice], places: int) -> Iterator[Trial]:

@@ -1,0 +1,51 @@
+"""Write docs/operators.md from the registry: `python -m scripts.write_operator_page`."""
+
+from pathlib import Path
+
+import omtoolkit as om
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+
+_TEMPLATE = """\
+# Operators
+
+This page is generated from the registry by `scripts/write_operator_page.py`.
+
+The types are those of the main input. For what onert-micro lacks, TFLite Micro is the authority.
+*Gradient* says who can train through the operator in float32: the device and the toolkit, or the
+toolkit alone. FULLY_CONNECTED also takes float input with int8 weights. GRU takes a batch of 1 and
+gives its last state.
+
+| Operator | On the device | Only in the toolkit | Gradient | In place |
+|---|---|---|---|---|
+{support}
+
+## Arithmetic
+
+`runtime="onert-micro"`, the default, and `runtime="tflite-micro"` are each exact for integers. The
+second follows the `tflite-micro` version in `requirements.lock`.
+
+Both rescale as gemmlowp does, which rounds twice: 7984 with the multiplier 1583594044 and the shift -9
+gives 12. Desktop runtimes and vendor kernels do otherwise. `om.Arithmetic(rounding="single")` rounds
+once, and gives 11. `rounding="float"` multiplies in float32 and rounds half to even.
+
+| Operator | How the two runtimes differ |
+|---|---|
+{differences}
+"""
+
+
+def page() -> str:
+    table = om.tables.operators()
+    support = (
+        f"| {row.operator} | {row.device_types} | {row.toolkit_only_types} | {row.backward} | "
+        f"{'yes' * row.in_place} |"
+        for row in table.itertuples()
+    )
+    groups = table[table["runtime_difference"] != ""].groupby("runtime_difference", sort=False)
+    differences = (f"| {', '.join(group['operator'])} | {text} |" for text, group in groups)
+    return _TEMPLATE.format(support="\n".join(support), differences="\n".join(differences))
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

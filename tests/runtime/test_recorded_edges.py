@@ -1,0 +1,58 @@
+"""More runs of the real runtime: every operator, and training where its rules are thin."""
+
+import numpy as np
+import pytest
+
+import omtoolkit as om
+from omtoolkit.runtime.formats.circle_reader import parse_model
+from omtoolkit.runtime.kernel import REGISTRY
+from omtoolkit.runtime.program import compile_model
+from tests.support import RECORDINGS, assert_agrees
+
+
+def recorded(name):
+    cases = {}
+    for key, array in np.load(RECORDINGS / name).items():
+        case, field = key.split("/")
+        cases.setdefault(case, {})[field] = array
+    return cases
+
+
+OPERATORS, TRAINING = recorded("operators.npz"), recorded("training_edges.npz")
+CONFIG = om.TrainConfig(optimizer="sgd", loss="mse", learning_rate=0.05, batch_size=2, epochs=1)
+
+
+def test_the_registry_has_the_devices_80_operators():
+    on_device = {
+        name for name, types in REGISTRY.items() if any(e.on_device for e in types.values())
+    }
+    assert len(on_device) == 80
+    # SVDF is never free of faults, since the device forgets its state.
+    assert on_device - {name.split("-")[0] for name in OPERATORS} == {"SVDF"}
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_the_default_preset_equals_the_device(name):
+    case = OPERATORS[name]
+    model = parse_model(case["model"].tobytes())
+    assert om.check(model).verdict == "ok"
+    assert om.memory(model).peak_bytes == case["peak_bytes"]
+    outputs = compile_model(model).run([case[f"input{i}"] for i in range(len(model.inputs))])
+    for position, output in enumerate(outputs):
+        assert_agrees(output, case[f"output{position}"])
+
+
+@pytest.mark.filterwarnings("ignore::omtoolkit.DeviceWarning")
+@pytest.mark.parametrize("name", TRAINING)
+def test_the_verdict_says_what_the_device_did(name):
+    case = TRAINING[name]
+    model, plan = parse_model(case["model"].tobytes()), om.TrainPlan.parse(str(case["plan"]))
+    verdict = om.check(model, plan, CONFIG).verdict
+    if "trained" not in case:  # It crashed or returned an error.
+        assert verdict == "unsupported"
+        return
+    assert om.memory(model, plan, CONFIG).peak_bytes == case["peak_bytes"]
+    ours = om.train(model, (case["x"], case["y"]), plan, CONFIG).model
+    pairs = zip(ours.tensors, parse_model(case["trained"].tobytes()).tensors, strict=True)
+    agrees = all(np.allclose(a.data, b.data, rtol=0, atol=1e-4) for a, b in pairs if a.is_constant)
+    assert verdict == ("ok" if agrees else "wrong_update")
