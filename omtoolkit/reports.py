@@ -72,6 +72,8 @@ def training_findings(
     if config.from_logits or not LOSSES[config.loss].on_device:
         loss = f"{config.loss} from logits" if config.from_logits else config.loss
         found.append(Finding(Verdict.UNSUPPORTED, None, f"onert-micro lacks the loss {loss}"))
+    if config.optimizer == "sgd" and not any(selection.parameters.values()):
+        found.append(Finding(Verdict.UNSUPPORTED, None, "onert-micro's SGD fails without weights"))
     return device.by_severity(found)
 
 

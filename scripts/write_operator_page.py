@@ -25,9 +25,10 @@ gives its last state.
 `runtime="onert-micro"`, the default, and `runtime="tflite-micro"` are each exact for integers. The
 second follows the `tflite-micro` version in `requirements.lock`.
 
-Both rescale as gemmlowp does, which rounds twice: 7984 with the multiplier 1583594044 and the shift -9
-gives 12. Desktop runtimes and vendor kernels do otherwise. `om.Arithmetic(rounding="single")` rounds
-once, and gives 11. `rounding="float"` multiplies in float32 and rounds half to even.
+Both rescale as gemmlowp does, which rounds twice: 7984 with the multiplier 1583594044 and the
+shift -9 gives 12. Desktop runtimes and vendor kernels do otherwise.
+`om.Arithmetic(rounding="single")` rounds once, and gives 11.
+`rounding="float"` multiplies in float32 and rounds half to even.
 
 | Operator | How the two runtimes differ |
 |---|---|
