@@ -1,5 +1,6 @@
 """The `omtoolkit` command. It exits 0 on success, 1 on a finding and 2 on bad input."""
 
+import io
 import os
 import sys
 import warnings
@@ -27,6 +28,8 @@ def build_parser() -> Parser:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = build_parser()
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be beyond the terminal's alphabet.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args, unknown = parser.parse_known_args(words)
         if unknown and "server_options" not in args:

@@ -1,6 +1,7 @@
 """From whatever the user gave to a `Dataset` that fits the model."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -60,7 +61,9 @@ def load_data(
         ]
     if target_blocks and len(target_blocks) != len(model.outputs):
         raise ToolkitError(f"the model has {len(model.outputs)} outputs; give y for each")
-    order = tuple(map(str, classes)) if classes is not None else like.classes if like else None
+    order = (
+        tuple(map(_class_name, classes)) if classes is not None else like.classes if like else None
+    )
     targets = []
     for block, output in zip(target_blocks, program.outputs, strict=False):
         with concerning(block.origin):
@@ -250,11 +253,15 @@ def _require_finite(values: Array, block: Block, count: int) -> None:
             )
 
 
+def _class_name(label: object) -> str:
+    return unicodedata.normalize("NFC", str(label)).strip()
+
+
 def _numbered(
     block: Block, output: Tensor, order: tuple[str, ...] | None
 ) -> tuple[Block, tuple[str, ...]]:
     """Class names as their positions in `order`, which is found if there is none yet."""
-    names = [name.strip() for name in block.values.ravel().astype(str).tolist()]
+    names = [_class_name(name) for name in block.values.ravel().astype(str).tolist()]
     order = order or tuple(sorted(set(names)))
     if len(set(order)) != output.size or len(order) != output.size:
         raise ToolkitError(

@@ -64,7 +64,7 @@ def read_table(
 
 def _parse(text: str, labels: Sequence[str]) -> tuple[pd.DataFrame, list[int], str]:
     if "\0" in text:
-        raise ToolkitError("this is not UTF-8 text; save it as CSV UTF-8")
+        raise ToolkitError("it has NUL bytes, as UTF-16 does; save it as CSV UTF-8")
     start, separator, has_header = _layout(text, labels)
     try:
         cells = pd.read_csv(
@@ -153,6 +153,6 @@ def _convert(
     stray = plain.str.contains(grouping, regex=False)
     numbers = pd.to_numeric(plain.mask(stray, "").str.replace(",", "."), errors="coerce")
     for position in np.flatnonzero(numbers.isna())[:1]:
-        hint = "" if may_be_names else " (if this column is the label, name it with label=)"
+        hint = "" if may_be_names else " (name a label with label=; remove other columns)"
         raise refuse(position, f"expected a number, not {text[position]!r}{hint}")
     return numbers.to_numpy().reshape(cells.shape)

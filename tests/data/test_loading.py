@@ -166,6 +166,11 @@ def test_bad_binary_files(tmp_path):
             om.load_data(MODEL, tmp_path / name)
 
 
+def test_an_accent_is_one_class_however_it_is_encoded():
+    data = om.load_data(MODEL, X, ["caf\u00e9", "cafe\u0301", "sit", "run"])
+    assert data.targets[0].argmax(axis=1).tolist() == [0, 0, 2, 1]
+
+
 def test_nchw_is_named():
     with pytest.raises(om.ToolkitError, match="NCHW"):
         om.load_data(Network(4, 5, 3).classify(2), np.zeros((7, 3, 4, 5)))

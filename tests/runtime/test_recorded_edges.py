@@ -27,8 +27,7 @@ def test_the_registry_has_the_devices_80_operators():
         name for name, types in REGISTRY.items() if any(e.on_device for e in types.values())
     }
     assert len(on_device) == 80
-    # SVDF is never free of faults, since the device forgets its state.
-    assert on_device - {name.split("-")[0] for name in OPERATORS} == {"SVDF"}
+    assert on_device <= {name.split("-")[0] for name in OPERATORS}
 
 
 @pytest.mark.parametrize("name", OPERATORS)
