@@ -70,8 +70,9 @@ def _stops(kind: str) -> Measured:
     data = (noise(model, 256), np.arange(256) % 2)
     make: Callable = om.widgets.Trainer if kind == "training" else om.widgets.Sweeper
     terms = {"plan": om.TrainPlan.last(0)} if kind == "training" else {"target": "any"}
+    om.train(model, data, om.TrainPlan.last(0), om.TrainConfig(epochs=1))  # Compiles the loops.
     widget, times = make(model, data, data, **terms), []
-    for delay in np.linspace(1, 9, 9):
+    for delay in np.linspace(0.3, 5, 8):
         widget.start()
         time.sleep(delay)
         started = time.perf_counter()

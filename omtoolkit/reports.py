@@ -50,14 +50,16 @@ def check(
 ) -> CheckReport:
     """Whether onert-micro runs the model correctly or, given a plan, trains it correctly."""
     program, info = compile_model(model), train_info(model)
-    misread = device.findings(device.opcode_faults(model))
+    file_faults = device.findings(device.opcode_faults(model))
     warnings = list(device.trainable_ops_warnings(program, info.trainable_ops if info else ()))
     if plan is None:
+        if program.missing_data:
+            file_faults.append(Finding(Verdict.UNSUPPORTED, None, program.missing_data))
         warnings += device.weight_file_warnings(model, model.weight_file_constants)
-        return CheckReport(device.by_severity((*program.findings, *misread)), tuple(warnings))
+        return CheckReport(device.by_severity((*program.findings, *file_faults)), tuple(warnings))
     config, selection = config_or_default(config), program.select(plan)
     trained = {item.tensor.index for items in selection.parameters.values() for item in items}
-    if misread:
+    if file_faults:
         warnings.append("onert-micro misreads this file's operator codes; om.save mends them")
     warnings += device.shared_buffer_warnings(program.graph, trained)
     warnings += device.weight_file_warnings(model, trained)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.front import FrozenFront
 from omtoolkit.runtime.training.losses import LOSSES, higher_is_better
+from omtoolkit.runtime.training.stopping import Stopped, StopSignal
 from omtoolkit.runtime.training.trainer import Progress, Trainer
 
 if TYPE_CHECKING:
@@ -106,7 +108,7 @@ class Run:
 
 
 class Training:
-    """A run in progress. Iterating trains a batch at a time; break, and iterate again to go on."""
+    """A run in progress. Iterating trains a batch at a time. After a stop, iterate to go on."""
 
     def __init__(
         self,
@@ -121,13 +123,14 @@ class Training:
         readiness.require_float_model(compile_model(model))
         readiness.require_suitable_loss(compile_model(model), config)
         self._data = load_labelled(model, data)
+        readiness.require_suitable_targets(self._data, config)
         checkpoint = None
         if resume is not None:
             with files.reading(resume, model.limits) as content:
                 checkpoint = parse_checkpoint(content, model)
             model = model.with_constants(checkpoint.weights)
-        program = compile_model(model)
-        self._trainer = Trainer(FrozenFront(program, self._data), plan, config)
+        program, self._stop = compile_model(model), StopSignal()
+        self._trainer = Trainer(FrozenFront(program, self._data, self._stop), plan, config)
         self.plan = plan.with_ranks(self._trainer.selection.ranks)
         if checkpoint:
             with concerning(resume):
@@ -136,28 +139,40 @@ class Training:
         self._epoch_counter = checkpoint.epoch if checkpoint else 0
         self._test = None
         if test is not None:
-            self._test = FrozenFront(program, load_labelled(model, test, like=self._data))
+            self._test = FrozenFront(
+                program, load_labelled(model, test, like=self._data), self._stop
+            )
         self.total_steps = config.epochs * -(-len(self._data) // config.batch_size)
         self._epochs: list[dict[str, float]] = []
         self._norms: list[dict[int, float]] = []
         self._scores: dict[str, float] = {}
+        self._unscored: Progress | None = None
 
     def __iter__(self) -> Iterator[Progress]:
-        trainer = self._trainer
-        with single_blas_thread():
-            for progress in trainer.batches(self.config.epochs):
-                if progress.ends_epoch:
-                    if self._test:
-                        self._scores = trainer.score(
-                            self._test, metrics_for(self._data, self.config)
-                        )
-                    row = {"epoch": progress.epoch, "step": progress.step, "loss": progress.loss}
-                    norms = trainer.gradient_norms()
-                    self._epochs, self._norms = (
-                        [*self._epochs, row | self._scores],
-                        [*self._norms, norms],
-                    )
-                yield progress
+        try:
+            with single_blas_thread(), suppress(Stopped):
+                self._close_epoch()
+                for progress in self._trainer.batches(self.config.epochs):
+                    self._unscored = progress if progress.ends_epoch else None
+                    self._close_epoch()
+                    yield progress
+        finally:
+            self._stop.clear()
+
+    def _close_epoch(self) -> None:
+        """A stop while it scores leaves the epoch open, for the next iteration to close."""
+        if self._unscored is None:
+            return
+        step, epoch, loss, _ = self._unscored
+        if self._test:
+            self._scores = self._trainer.score(self._test, metrics_for(self._data, self.config))
+        self._norms.append(self._trainer.gradient_norms())
+        self._epochs.append({"epoch": epoch, "step": step, "loss": loss} | self._scores)
+        self._unscored = None
+
+    def stop(self) -> None:
+        """End the iteration soon, from any thread. A batch that is half done starts again later."""
+        self._stop.set()
 
     @property
     def run(self) -> Run:
@@ -167,10 +182,10 @@ class Training:
             trainer.model(),
             self.plan,
             self.config,
-            "trained" if trainer.epoch == self.config.epochs else "stopped",
+            "trained" if len(self._epochs) == self.config.epochs else "stopped",
             self._data.classes,
             tuple(self._epochs),
-            tuple(self._norms),
+            tuple(self._norms[: len(self._epochs)]),
             trainer.checkpoint(self._epoch_counter),
             self._scores,
         )
@@ -183,6 +198,7 @@ class Training:
         """Counts of true against predicted classes, on the test data if there is any."""
         import pandas as pd
 
+        self._stop.clear()  # One that came too late for the iteration.
         front = self._test or self._trainer.front
         if not self.is_classification:
             raise ToolkitError("a confusion matrix needs targets that are classes")

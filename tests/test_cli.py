@@ -117,6 +117,9 @@ def test_configure_with_and_without_the_weight_file(cli, watch):
         printed = cli("configure", *model, position, *TRAIN, *TEST, 128, 64, "--epochs", 2)
         assert "accuracy" in printed
     assert om.TrainPlan.load("0") == om.TrainPlan.load("1")
+    forgot_output = ("configure", MODEL, "weights.wof", *TRAIN, *TEST, 9, 9)
+    assert "may not take the place" in cli(*forgot_output, exits=2)
+    assert "has no data" in cli("check", "graph.circle", exits=1)
     assert "2,000 samples" in cli("configure", MODEL, "p", *TRAIN, *TEST, 2000, 64, exits=2)
 
 

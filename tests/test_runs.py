@@ -105,6 +105,16 @@ def test_stopping_and_going_on_changes_nothing(watch):
     assert np.trace(training.confusion()) / 512 == training.run.history["accuracy"].iloc[-1]
 
 
+def test_a_stop_while_an_epoch_is_scored_loses_no_row(mlp, mlp_data, monkeypatch):
+    task, score = (mlp, mlp_data, ALL, om.TrainConfig(epochs=2), mlp_data), Trainer.score
+    training = om.Training(*task)
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "score", lambda *args: training.stop() or score(*args))
+        assert (list(training), training.run.step, len(training.run.history)) == ([], 1, 0)
+    list(training)
+    assert training.run.history.equals(om.train(*task).history)
+
+
 def test_an_interrupt_keeps_what_has_finished(mlp, mlp_data, monkeypatch):
     accumulate = Trainer.accumulate
 
@@ -124,7 +134,7 @@ def test_the_front_cache_stays_under_its_cap_and_changes_no_result(watch):
     program, data = compile_model(watch.model), om.load_data(watch.model, *watch.test)
 
     def trained(cache_bytes):
-        front = FrozenFront(program, data, cache_bytes)
+        front = FrozenFront(program, data, cache_bytes=cache_bytes)
         trainer = Trainer(front, om.TrainPlan({4: "all"}), om.TrainConfig())
         list(trainer.batches(1))
         return front.before(4).start, trainer.optimizer.weights

@@ -11,6 +11,7 @@ from omtoolkit.runs import train
 from omtoolkit.runtime import files
 from omtoolkit.runtime.device import TARGETS
 from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.plan import require_plan_path
 from omtoolkit.runtime.storage import save, save_weights
 from omtoolkit.runtime.training.losses import METRICS
 from omtoolkit.search.configuring import TrainData, configure
@@ -108,6 +109,10 @@ def _train(args: Args) -> int:
 
 def _sweep(args: Args) -> int:
     """find which layers to retrain within a RAM budget"""
+    if args.output:
+        require_plan_path(args.output)
+    if args.plot and Path(args.plot).suffix.lower() != ".png":
+        raise ToolkitError(f"{args.plot}: the plot's name must end in .png")
     model, data, test = _open_task(args, [args.output, args.table, args.plot, args.journal])
     result = sweep(
         model,

@@ -15,6 +15,7 @@ from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Array
 
 _DAMAGE = (ValueError, EOFError, SyntaxError, TypeError, TokenError, MemoryError, RuntimeError)
+_VALUES_LOOKED_AT = 4096
 
 
 @contextmanager
@@ -37,6 +38,14 @@ def read_raw(path: files.PathLike, dtype: DTypeLike = np.float32) -> Array:
         if size_bytes % item.itemsize:
             raise ToolkitError(f"its {size_bytes:,} bytes do not divide into {item} values")
         return np.asarray(np.memmap(file, item, "r"))
+
+
+def read_floats(path: files.PathLike) -> Array:
+    values = read_raw(path)
+    first = np.abs(values[:_VALUES_LOOKED_AT])
+    if first.any() and first.max() < np.finfo(np.float32).tiny:  # Small int32 values look so.
+        raise ToolkitError(f"{path}: it holds integers, but a raw file is float32; use .npy")
+    return values
 
 
 def read_npy(path: files.PathLike) -> Array:

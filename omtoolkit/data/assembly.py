@@ -1,26 +1,24 @@
 """From whatever the user gave to a `Dataset` that fits the model."""
 
 import os
-import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from omtoolkit.data import arrays
-from omtoolkit.data.block import Block
+from omtoolkit.data.block import Block, folded, some
+from omtoolkit.data.labels import class_names, read_targets
 from omtoolkit.runtime import quant, samples as sample_arrays
 from omtoolkit.runtime.errors import ToolkitError, concerning, require_int
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.training.dataset import Dataset, encode_targets
+from omtoolkit.runtime.training.dataset import Dataset
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".f32", "")
 _INPUT_KEYS, _TARGET_KEYS = ("x", "input", "inputs"), ("y", "target", "targets", "label", "labels")
-_ELEMENTS_PER_SCAN = 2**22
 
 
 def load_data(
@@ -44,11 +42,13 @@ def load_data(
     and the column order from another data set, and `samples` keeps only the first so many.
     """
     program = compile_model(model)
-    named = [label] if isinstance(label, str) else list(label or ())
-    reader = _Reader([name.strip() for name in named], decimal)
+    if not isinstance(like, Dataset | None):
+        raise ToolkitError("like must be what om.load_data returned")
+    named = [] if label is None else label if isinstance(label, list | tuple) else [label]
+    reader = _Reader([str(name).strip() for name in named], decimal)
     sources = _one_each(x, len(program.inputs), "inputs")
     found = [reader.inputs(source, needs_labels=y is None) for source in sources]
-    blocks = [_in_column_order(block, like) for block, _ in found]
+    blocks = [block.in_order_of(like.columns if like else None) for block, _ in found]
     inputs = [_inputs(*pair, quantize) for pair in zip(blocks, program.inputs, strict=True)]
     count = len(inputs[0])
     if any(len(array) != count for array in inputs):
@@ -61,17 +61,18 @@ def load_data(
         ]
     if target_blocks and len(target_blocks) != len(model.outputs):
         raise ToolkitError(f"the model has {len(model.outputs)} outputs; give y for each")
-    order = (
-        tuple(map(_class_name, classes)) if classes is not None else like.classes if like else None
-    )
+    order = class_names(classes) if classes is not None else like.classes if like else None
+    if like and len(target_blocks) == 1:
+        target_blocks = [target_blocks[0].in_order_of(like.target_columns)]
     targets = []
+    may_sort = not (like and like.targets)
     for block, output in zip(target_blocks, program.outputs, strict=False):
         with concerning(block.origin):
-            if block.values.dtype.kind in "OSU":
-                block, order = _numbered(block, output, order)
-            _require_finite(sample_arrays.as_numbers(block.values), block, count)
-            targets.append(encode_targets(block.values, count, output, block.place))
-    data = Dataset(tuple(inputs), tuple(targets), order, blocks[0].columns)
+            encoded, order = read_targets(block, count, output, order, may_sort=may_sort)
+        targets.append(encoded)
+    names = target_blocks[0].columns if target_blocks else None
+    target_columns = names if names and len(names) > 1 else None
+    data = Dataset(tuple(inputs), tuple(targets), order, blocks[0].columns, target_columns)
     if samples is not None and require_int("samples", samples, 1) > count:
         raise ToolkitError(f"{blocks[0].origin}: {samples:,} samples were asked for, of {count:,}")
     return data.take(slice(samples))
@@ -101,9 +102,9 @@ def load_or_invent(model: Model, data: Any, like: Dataset | None = None) -> Data
         return Dataset(tuple(map(sample_arrays.random_sample, compile_model(model).inputs)))
     if isinstance(data, Dataset):
         return _refitted(model, data, like)
-    is_pair = isinstance(data, tuple) and len(data) == 2
+    is_pair = isinstance(data, tuple | list) and len(data) == 2
     if is_pair and len(model.inputs) > 1:
-        is_pair = isinstance(data[0], tuple)
+        is_pair = isinstance(data[0], tuple | list)
     return load_data(model, *(data if is_pair else [data]), like=like, quantize=True)
 
 
@@ -118,8 +119,10 @@ def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
             f"the data sets differ in their {like.class_order()} against {data.class_order()}; "
             "load the second with like=first"
         )
-    if like and like.columns and data.columns and _folded(like.columns) != _folded(data.columns):
-        raise ToolkitError("the data sets differ in their columns; load the second with like=first")
+    for field in ("columns", "target_columns"):
+        ours, theirs = getattr(data, field), getattr(like, field, None)
+        if ours and theirs and folded(ours) != folded(theirs):
+            raise ToolkitError("the data sets differ in their columns; load the second with like=")
     return data
 
 
@@ -133,10 +136,6 @@ def _is_frame(source: Any) -> bool:
 
 def _origin(source: Any, argument: str) -> str:
     return os.fspath(source) if _is_path(source) else argument
-
-
-def _folded(names: Sequence[str]) -> list[str]:
-    return [name.casefold() for name in names]
 
 
 def _one_each(given: Any, count: int, what: str) -> Sequence[Any]:
@@ -156,7 +155,7 @@ class _Reader:
         if self._labels and needs_labels and not targets and block.columns:
             raise ToolkitError(
                 f"{block.origin}: it has no column {', '.join(map(repr, self._labels))}; "
-                f"its columns are {_some(block.columns)}"
+                f"its columns are {some(block.columns)}"
             )
         return block, targets
 
@@ -171,7 +170,7 @@ class _Reader:
             labels = self._labels or ["label"]
             return read_table(source, origin, labels, self._decimal, is_targets=is_targets)
         if suffix in _RAW_SUFFIXES:
-            return Block(arrays.read_raw(source), origin, is_raw=True), None
+            return Block(arrays.read_floats(source), origin, is_raw=True), None
         if suffix == ".npy":
             return Block(arrays.read_npy(source), origin), None
         if suffix == ".npz":
@@ -195,23 +194,8 @@ def _from_archive(
         return Block(next(iter(archive.values())), origin), None
     block = find(_TARGET_KEYS if is_targets else _INPUT_KEYS)
     if block is None:
-        raise ToolkitError(f"{origin}: expected arrays named 'x' and 'y', not {_some([*archive])}")
+        raise ToolkitError(f"{origin}: expected arrays named 'x' and 'y', not {some([*archive])}")
     return block, find(_TARGET_KEYS)
-
-
-def _some(names: Sequence[str]) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown if len(shown) <= 12 else [*shown[:6], "...", *shown[-4:]]) or "none"
-
-
-def _in_column_order(block: Block, like: Dataset | None) -> Block:
-    if not (like and like.columns and block.columns):
-        return block
-    wanted, present = _folded(like.columns), _folded(block.columns)
-    if odd := sorted(set(wanted) ^ set(present)):
-        raise ToolkitError(f"{block.origin}: the two tables differ in the columns {_some(odd)}")
-    order = [present.index(name) for name in wanted]
-    return replace(block, values=block.values[:, order], columns=like.columns)
 
 
 def _inputs(block: Block, tensor: Tensor, quantize: bool) -> Array:
@@ -219,7 +203,7 @@ def _inputs(block: Block, tensor: Tensor, quantize: bool) -> Array:
         if block.columns and len(block.columns) != tensor.size:
             raise ToolkitError(
                 f"the model takes {tensor.size} values, but besides any label there are "
-                f"{len(block.columns)} columns: {_some(block.columns)}; name the label's column "
+                f"{len(block.columns)} columns: {some(block.columns)}; name the label's column "
                 "with label=, and remove any others"
             )
         values = sample_arrays.as_numbers(block.values)
@@ -229,47 +213,14 @@ def _inputs(block: Block, tensor: Tensor, quantize: bool) -> Array:
                     f"its {values.nbytes:,} bytes do not divide into samples of {tensor.size:,} "
                     f"float32 values ({4 * tensor.size:,} bytes)"
                 )
+            if tensor.dtype.kind != "f" and not quantize:
+                raise ToolkitError(
+                    f"a raw file is read as float32, and the model takes {tensor.type_name}; for "
+                    "real values use quantize=True or --quantize, and for integers a .npy file"
+                )
             values = values.reshape(-1, tensor.size)
         values = sample_arrays.shaped(values, tensor)
-        _require_finite(values, block, len(values))
+        block.require_finite(values, len(values))
         if quantize and values.dtype.kind == "f" and quant.is_quantized(tensor):
             return quant.quantize(values, tensor)
         return np.ascontiguousarray(sample_arrays.typed(values, tensor))
-
-
-def _require_finite(values: Array, block: Block, count: int) -> None:
-    """In pieces, so that a memory-mapped file is never copied whole."""
-    if values.dtype.kind != "f" or not values.size:
-        return
-    rows = values.reshape(count if values.size % count == 0 else values.size, -1)
-    piece = max(_ELEMENTS_PER_SCAN // rows.shape[1], 1)
-    for start in range(0, len(rows), piece):
-        is_bad = ~(np.abs(rows[start : start + piece]) <= np.finfo(np.float32).max)
-        if is_bad.any():
-            row, column = np.argwhere(is_bad)[0] + (start, 0)
-            name = f", column {block.columns[column]!r}" if block.columns else ""
-            raise ToolkitError(
-                f"{block.place(row)}{name}: expected a finite float32, not {rows[row, column]}"
-            )
-
-
-def _class_name(label: object) -> str:
-    return unicodedata.normalize("NFC", str(label)).strip()
-
-
-def _numbered(
-    block: Block, output: Tensor, order: tuple[str, ...] | None
-) -> tuple[Block, tuple[str, ...]]:
-    """Class names as their positions in `order`, which is found if there is none yet."""
-    names = [_class_name(name) for name in block.values.ravel().astype(str).tolist()]
-    order = order or tuple(sorted(set(names)))
-    if len(set(order)) != output.size or len(order) != output.size:
-        raise ToolkitError(
-            f"the model has {output.size} classes, but the labels are {_some(order)}; list all "
-            "classes in the order of the model's outputs with classes="
-        )
-    numbers = {name: number for number, name in enumerate(order)}
-    for row, name in enumerate(names):
-        if name not in numbers:
-            raise ToolkitError(f"{block.place(row)}: the label {name!r} is none of {_some(order)}")
-    return replace(block, values=np.array([numbers[name] for name in names])), order

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from omtoolkit.data.block import Block
+from omtoolkit.data.block import MISSING, Block
 from omtoolkit.runtime import files
 from omtoolkit.runtime.errors import ToolkitError, concerning, require_choice
 from omtoolkit.runtime.model import Array
@@ -23,7 +24,6 @@ _AMBIGUOUS = (
     "may be a decimal mark or group thousands; say which mark is the decimal one with "
     "decimal=',' or decimal='.'"
 )
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "null")
 
 
 def read_table(
@@ -38,7 +38,7 @@ def read_table(
                 text = file.read_text(encoding="utf-8-sig")
             except UnicodeDecodeError as error:
                 raise ToolkitError("this is not UTF-8 text; save it as CSV UTF-8") from error
-            table, lines, separator = _parse(text, labels)
+            table, lines, separator = _parse(text, labels, decimal)
     with concerning(origin):
         names = [str(name).strip() for name in table.columns]
         folded = [name.casefold() for name in names]
@@ -62,10 +62,12 @@ def read_table(
         return block(others, False), block(chosen, True) if chosen else None
 
 
-def _parse(text: str, labels: Sequence[str]) -> tuple[pd.DataFrame, list[int], str]:
+def _parse(
+    text: str, labels: Sequence[str], decimal: str | None
+) -> tuple[pd.DataFrame, list[int], str]:
     if "\0" in text:
         raise ToolkitError("it has NUL bytes, as UTF-16 does; save it as CSV UTF-8")
-    start, separator, has_header = _layout(text, labels)
+    start, separator, has_header = _layout(text, labels, decimal)
     try:
         cells = pd.read_csv(
             io.StringIO("\n" * start + text.split("\n", start)[-1]),
@@ -80,42 +82,55 @@ def _parse(text: str, labels: Sequence[str]) -> tuple[pd.DataFrame, list[int], s
     except ValueError as error:
         raise ToolkitError(f"its rows do not line up: {str(error).strip()}") from error
     filled = np.strings.strip(cells.to_numpy(str)) != ""
-    cells = cells.loc[filled.any(axis=1), filled.any(axis=0)]
+    # An empty column between full ones is missing data, unless a header shows that it has no name.
+    is_used = filled.any(axis=0)
+    is_inner = np.logical_or.accumulate(is_used) & np.logical_or.accumulate(is_used[::-1])[::-1]
+    cells = cells.loc[filled.any(axis=1), is_used if has_header else is_inner]
     if has_header:
         cells = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis=1)
     return cells, [start + row + 1 for row in cells.index], separator
 
 
-def _layout(text: str, labels: Sequence[str]) -> tuple[int, str, bool]:
+def _layout(text: str, labels: Sequence[str], decimal: str | None) -> tuple[int, str, bool]:
     """The table's first line, its separator, and whether that line is a header."""
-    wanted = {name.casefold() for name in labels}
-    lines = list(enumerate(islice(io.StringIO(text), _LINES_TO_SEARCH)))
-    lines = [(number, line) for number, line in lines if line.strip(f' \n"{_SEPARATORS}')]
-    if not lines:
+    lines = enumerate(islice(io.StringIO(text), _LINES_TO_SEARCH))
+    numbered = {number: line for number, line in lines if line.strip(f' \n"{_SEPARATORS}')}
+    if not numbered:
         raise ToolkitError("the file is empty")
-
-    def cells(line: str, separator: str) -> list[str]:
-        try:
-            row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            return []
-        return [cell.strip().casefold() for cell in row if cell.strip()]
-
     # A line from the middle is data, whatever title stands above it.
-    sample = lines[len(lines) // 2][1]
-    separator = next((item for item in _SEPARATORS if len(cells(sample, item)) > 1), ",")
-    for number, line in lines:
-        for candidate in (separator, *_SEPARATORS):
-            found = cells(line, candidate)
-            if (
-                wanted
-                and wanted.issubset(found)
-                and len(found) >= len(cells(sample, candidate)) / 2
-            ):
-                return number, candidate, True
-    width = len(cells(sample, separator))
-    number, line = next(item for item in lines if len(cells(item[1], separator)) > width / 2 - 0.5)
-    return number, separator, not any(map(_NUMBER.fullmatch, cells(line, separator)))
+    sample = list(numbered.values())[len(numbered) // 2]
+    separators = _SEPARATORS.replace(",", "") if decimal == "," else _SEPARATORS
+    separator = next((item for item in separators if len(_cells(sample, item)) > 1), None)
+    separator = separator or ("," if decimal != "," else ";")
+    rows = {number: _cells(line, separator) for number, line in numbered.items()}
+    wanted, width = {name.casefold() for name in labels}, len(_cells(sample, separator))
+    data_start = next((number for number, row in rows.items() if _is_numeric(row)), math.inf)
+    for number, row in rows.items():
+        if number < data_start and wanted.issubset(row) and 2 * len(row) >= width:
+            return number, separator, True
+    number = next(n for n, row in rows.items() if len(row) >= width or n == data_start)
+    first = rows[number]
+    if len(first) > 2 and first == [str(position) for position in range(len(first))]:
+        raise ToolkitError(
+            f"line {number + 1} counts 0, 1, 2: that may be pandas' header or a sample; give the "
+            "columns names"
+        )
+    if len(first) == 1 and not _is_numeric(first):  # A lone name that comes again is a class.
+        return number, separator, len(re.findall(f"(?im)^\\W*{re.escape(first[0])}\\W*$", text)) < 2
+    return number, separator, not any(map(_NUMBER.fullmatch, first)) and not _is_numeric(first)
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    """Those that are not empty."""
+    try:
+        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return [cell.strip().casefold() for cell in row if cell.strip()]
+
+
+def _is_numeric(row: list[str]) -> bool:
+    return all(_NUMBER.fullmatch(cell) or cell.lstrip("-") in ("nan", "inf") for cell in row)
 
 
 def _convert(
@@ -131,7 +146,7 @@ def _convert(
         name = block.columns[column] if block.columns else column
         return ToolkitError(f"{block.place(row)}, column {name!r}: {problem}")
 
-    for position in np.flatnonzero(text.str.lower().isin(_MISSING))[:1]:
+    for position in np.flatnonzero(text.str.lower().isin(MISSING))[:1]:
         raise refuse(position, f"expected a value, not {text[position] or 'an empty cell'}")
     is_numeric = text.str.fullmatch(_NUMBER.pattern)
     if may_be_names and cells.shape[1] == 1 and not is_numeric.any():

@@ -8,7 +8,7 @@ from typing import Self
 
 from omtoolkit.runtime import files
 from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
-from omtoolkit.runtime.formats import c_array, train_config
+from omtoolkit.runtime.formats import c_array, framing, train_config
 
 _LARGEST_KERNEL_INDEX = 2**16 - 1
 
@@ -37,6 +37,14 @@ class Rank(StrEnum):
 
 
 _RANKS = tuple(Rank)
+
+
+def require_plan_path(path: files.PathLike) -> None:
+    """One argument left out of a command line must not cost the user their weights."""
+    with files.opened(path) as file:
+        content = file.read_bytes() if file.is_file() else b""
+        if file.suffix.lower() in (".circle", ".tflite", ".wof") or framing.holds_weights(content):
+            raise ToolkitError("a plan may not take the place of a model, weights or a checkpoint")
 
 
 class TrainPlan:
@@ -113,6 +121,7 @@ class TrainPlan:
                 f"a last-n plan has no train config file: set num_of_train_layers = {self._last} "
                 "on the device, or save om.as_ranks(model, plan)"
             )
+        require_plan_path(path)
         numbers = {index: _RANKS.index(rank) for index, rank in self._ranks.items()}
         content = train_config.serialize_ranks(numbers)
         if Path(path).suffix.lower() in c_array.SUFFIXES:

@@ -12,7 +12,8 @@ from omtoolkit.runtime.execution import Frame, execute
 from omtoolkit.runtime.integrity import missing_constants
 from omtoolkit.runtime.kernel import REGISTRY, Kernel, Node, Unrunnable, registration
 from omtoolkit.runtime.model import ABSENT, Array, Model, Operator, Tensor
-from omtoolkit.runtime.network import Network
+from omtoolkit.runtime.network import Network, Selection
+from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.quant import Arithmetic, is_quantized
 from omtoolkit.runtime.schedule import Scheduler
 
@@ -46,7 +47,6 @@ class Program(Network):
         self.model, self.arithmetic = model, arithmetic
         self._path, self._subprograms = path, subprograms
         self.graph = model.graphs[path[-1]]
-        self._missing = frozenset(missing_constants(self.graph))
         super().__init__(self.graph, [self._kernel(op) for op in self.graph.operators])
         self.scheduler = Scheduler(self)
         # Once glibc has seen a block this large freed, it recycles smaller ones instead of mapping
@@ -110,13 +110,23 @@ class Program(Network):
         ]
 
     @cached_property
+    def missing_data(self) -> str | None:
+        missing = missing_constants(self.graph)
+        advice = "if the weights are in a weight-only file, pass it as wof= or --wof"
+        return f"{self.graph.tensors[missing[0]]} has no data; {advice}" if missing else None
+
+    def require_data(self) -> None:
+        if self.missing_data:
+            raise ToolkitError(self.missing_data)
+
+    def select(self, plan: TrainPlan) -> Selection:
+        self.require_data()
+        return super().select(plan)
+
+    @cached_property
     def _resting_values(self) -> dict[int, Any]:
         """Constants, and variables as they are after a reset."""
-        if self._missing:
-            raise ToolkitError(
-                f"{self.graph.tensors[min(self._missing)]} has no data; if the weights are in a "
-                "weight-only file, pass it as wof="
-            )
+        self.require_data()
         values: dict[int, Any] = {ABSENT: None}
         for tensor in self.graph.tensors:
             data = tensor.data

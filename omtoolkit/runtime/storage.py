@@ -19,6 +19,8 @@ def load(
     path: files.PathLike, wof: files.PathLike | None = None, *, limits: Limits | None = None
 ) -> Model:
     """Open a Circle or TFLite model, as a binary file or a C array, with its weight-only file."""
+    if not isinstance(limits, Limits | None):
+        raise ToolkitError(f"limits must be an om.Limits, not a {type(limits).__name__}")
     with files.reading(path, limits) as content:
         if Path(path).suffix.lower() in c_array.SUFFIXES and not is_model(content):
             content = _model_in_source(content)
@@ -63,6 +65,7 @@ def save_weights(model: Model, path: files.PathLike) -> None:
 def _weight_tensors(model: Model) -> list[int]:
     """Shapes and other constants stay in the model, where the device's planner looks for them."""
     program = compile_model(model)
+    program.require_data()
     weights = {
         model.operators[index].inputs[slot]
         for index, slots in program.trainable.items()

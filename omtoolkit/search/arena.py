@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.search.candidates import Space
 from omtoolkit.search.journal import Journal
 from omtoolkit.search.trials import Trial
-from omtoolkit.search.workers import Outcome, Request, Stopped, Workbench, run_all
+from omtoolkit.search.workers import Outcome, Request, Workbench, run_all
 
 
 class Arena:
@@ -29,12 +28,8 @@ class Arena:
         self._n_jobs, self._repeats = n_jobs, repeats
         self._outcomes = dict(journal.outcomes) if journal else {}
         self.trials: dict[TrainPlan, Trial] = {}
-        self.stopping = threading.Event()
+        self.stop = bench.stop
         self.done_epochs = self.expected_epochs = 0
-
-    def check_stop(self) -> None:
-        if self.stopping.is_set():
-            raise Stopped
 
     def list_plans(self, plans: Iterable[TrainPlan]) -> list[Trial]:
         listed = []
@@ -43,7 +38,7 @@ class Arena:
             if trial is None:
                 trial = self.trials[plan] = self.space.assess(plan)
             listed.append(trial)
-            self.check_stop()
+            self.stop.check()
         return listed
 
     def pending(self) -> list[Trial]:
@@ -83,7 +78,7 @@ class Arena:
             yield from finished(plan)
         requests = [Request(plan, epochs, seed) for plan in waiting for seed in seeds]
         requests = [request for request in requests if request not in self._outcomes]
-        for outcome in run_all(self._bench, requests, self._n_jobs, self.check_stop):
+        for outcome in run_all(self._bench, requests, self._n_jobs):
             self._outcomes[outcome.request] = outcome
             if self._journal:
                 self._journal.append(outcome)

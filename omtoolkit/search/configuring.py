@@ -6,6 +6,7 @@ from typing import Any
 from omtoolkit.data import load_data
 from omtoolkit.runtime import files
 from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.plan import require_plan_path
 from omtoolkit.runtime.storage import load
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.search.results import SweepResult
@@ -45,6 +46,7 @@ def configure(settings: TrainData, config: TrainConfig | None = None, **terms: A
         raise ToolkitError(f"TrainData needs {', '.join(missing)}")
     output = paths.pop("output_tool_file_path")
     files.require_writable(output, *paths.values(), terms.get("journal"))
+    require_plan_path(output)
     model = load(paths["circle_model_path"], settings.wof_file_path or None)
     train = load_data(
         model,

@@ -80,7 +80,6 @@ def _rate(arena: Arena, front: FrozenFront, choices: list[Choice]) -> dict[Choic
     total, squares = np.zeros((2, len(trainer.gradient)))
     with single_blas_thread(), np.errstate(all="ignore"):
         for start in starts:
-            arena.check_stop()
             trainer.accumulate(start, min(start + config.batch_size, count), order)
             total += trainer.gradient
             squares += np.square(trainer.gradient, dtype=float)
@@ -113,7 +112,7 @@ def _propose(arena: Arena, gains: Mapping[Choice, float]) -> tuple[list[_Proposa
     seen: list[_Proposal] = []
     beam: list[_Proposal] = []
     for layer in sorted({index for index, _ in gains}, reverse=True):
-        arena.check_stop()
+        arena.stop.check()
         bases = [({}, 0.0), *((item.trial.plan.ranks, item.gain) for item in beam)]
         grown = [
             _Proposal(arena.space.assess(TrainPlan({layer: rank, **ranks})), gain + extra**0.5)

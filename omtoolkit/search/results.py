@@ -59,7 +59,8 @@ class SweepResult:
     target: str
     untrained: Mapping[str, float]  # The scores of the model as it was given.
     is_complete: bool
-    class_order: str = ""
+    class_order: str
+    swept_budget: int | None
 
     @cached_property
     def front(self) -> list[Trial]:
@@ -77,7 +78,10 @@ class SweepResult:
         if fitting:
             return smallest_near_best(fitting, self.acceptable_diff)
         if self.front:
-            raise nothing_fits(self.front, self.budget, self.target)
+            raise ToolkitError(
+                f"no plan that was trained fits in {self.budget:,} bytes (the smallest takes "
+                f"{self.front[0].peak_bytes:,}); sweep again with this budget"
+            )
         failed = [trial.reason for trial in self.trials if trial.state == "diverged"]
         raise ToolkitError(f"no plan was trained to the end{f': {failed[0]}' if failed else ''}")
 
@@ -151,6 +155,8 @@ class SweepResult:
                 lines[-1] += f"; on the holdout {score_text(self.metric, holdout)}"
             if best.verdict != Verdict.OK:
                 lines.append(f"not for the device ({best.verdict}): {best.reason}")
+        if self.swept_budget and (self.budget or math.inf) > self.swept_budget:
+            lines.append(f"no plan above {self.swept_budget:,} bytes was trained; sweep again")
         return "\n".join(filter(None, (*lines, self.class_order)))
 
     def _leading(self, scores: Mapping[str, float]) -> dict[str, float]:

@@ -19,13 +19,14 @@ from omtoolkit.runtime.training import readiness
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.losses import METRICS
+from omtoolkit.runtime.training.stopping import Stopped
 from omtoolkit.search import guided
 from omtoolkit.search.arena import Arena
 from omtoolkit.search.candidates import Space
 from omtoolkit.search.journal import Journal
 from omtoolkit.search.results import SweepResult, checked_budget, checked_diff, nothing_fits
 from omtoolkit.search.trials import Trial
-from omtoolkit.search.workers import Stopped, Task, Workbench
+from omtoolkit.search.workers import Task, Workbench
 
 SEARCHES = ("guided", "last", "exhaustive")
 _ROWS_BETWEEN_TRIALS = 64
@@ -62,6 +63,7 @@ class Sweep:
         readiness.require_float_model(program)
         readiness.require_suitable_loss(program, config)
         train = load_labelled(model, train)
+        readiness.require_suitable_targets(train, config)
         test, holdout = _split(model, load_labelled(model, test, like=train), holdout, train)
         self._metrics = metrics_for(train, config)
         metric = self._metrics[0] if metric is None else metric
@@ -110,8 +112,8 @@ class Sweep:
         yield from arena.train(arena.pending(), epochs)  # Choices that pass only together.
 
     def stop(self) -> None:
-        """From any thread. With one job the current trial is dropped at its next batch."""
-        self._arena.stopping.set()
+        """From any thread. With one job the current trial is dropped at once."""
+        self._arena.stop.set()
 
     @property
     def fraction_done(self) -> float:
@@ -140,6 +142,7 @@ class Sweep:
             self._untrained,
             self._is_complete,
             self._bench.task.train.class_order(),
+            space.budget,
         )
 
 

@@ -3,7 +3,7 @@
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from uuid import uuid4
@@ -16,6 +16,7 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.front import FrozenFront
 from omtoolkit.runtime.training.losses import METRICS
+from omtoolkit.runtime.training.stopping import StopSignal
 from omtoolkit.runtime.training.trainer import DivergedError, Trainer
 
 
@@ -41,28 +42,24 @@ class Task:
     token: str = field(default_factory=lambda: uuid4().hex)
 
 
-class Stopped(Exception):
-    """The sweep was asked to stop."""
-
-
 class Workbench:
     """A task with its frozen fronts, which all its trials share."""
 
     def __init__(self, task: Task) -> None:
-        self.task = task
+        self.task, self.stop = task, StopSignal()
         program = compile_model(task.model)
-        self.train_front = FrozenFront(program, task.train)
-        self._scored = {"": FrozenFront(program, task.test)}
+        self.train_front = FrozenFront(program, task.train, self.stop)
+        self._scored = {"": FrozenFront(program, task.test, self.stop)}
         if task.holdout:
-            self._scored["holdout_"] = FrozenFront(program, task.holdout)
+            self._scored["holdout_"] = FrozenFront(program, task.holdout, self.stop)
 
-    def run(self, request: Request, check_stop: Callable[[], None] = lambda: None) -> Outcome:
+    def run(self, request: Request) -> Outcome:
         config = replace(self.task.config, seed=request.seed)
         trainer = Trainer(self.train_front, request.plan, config)
         with single_blas_thread():
             try:
                 for _ in trainer.batches(request.epochs):
-                    check_stop()
+                    pass
             except DivergedError as error:
                 return Outcome(request, {}, str(error))
             # Every metric that has a value, so that a journal can serve a sweep by another one.
@@ -87,13 +84,11 @@ def _run_on_worker(task: Task, request: Request) -> Outcome:
     return bench.run(request)
 
 
-def run_all(
-    bench: Workbench, requests: Sequence[Request], n_jobs: int, check_stop: Callable[[], None]
-) -> Iterator[Outcome]:
+def run_all(bench: Workbench, requests: Sequence[Request], n_jobs: int) -> Iterator[Outcome]:
     """Outcomes in the order in which they finish."""
     if n_jobs == 1 or not requests:
         for request in requests:
-            yield bench.run(request, check_stop)
+            yield bench.run(request)
         return
     from joblib import Parallel, delayed
 
@@ -102,7 +97,7 @@ def run_all(
     try:
         for outcome in outcomes:
             yield outcome
-            check_stop()
+            bench.stop.check()
     finally:
         with warnings.catch_warnings():  # joblib objects to work that is left undone on purpose.
             warnings.filterwarnings("ignore", category=UserWarning, module="joblib")

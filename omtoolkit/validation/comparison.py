@@ -1,24 +1,23 @@
 """Where another side's result first differs from ours, and why."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from omtoolkit.runtime import quant, samples
+from omtoolkit.runtime import samples
 from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
-from omtoolkit.runtime.execution import execute
-from omtoolkit.runtime.kernel import Kernel, Unrunnable, same_samples
+from omtoolkit.runtime.kernel import same_samples
 from omtoolkit.runtime.markup import captioned
-from omtoolkit.runtime.model import Array, Model, Tensor
-from omtoolkit.runtime.network import Network
+from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.storage import load
-from omtoolkit.validation import causes, dumps, peers
+from omtoolkit.validation import causes, dumps, peers, twins
 from omtoolkit.validation.gauge import Gauge
+from omtoolkit.validation.tracing import trace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +38,7 @@ class Comparison:
     causes: tuple[str, ...]
     _rows: tuple[dict[str, Any], ...]
     _differences: Mapping[int, Array]
-    _is_twin: bool
+    _is_twin: bool = False
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -60,10 +59,14 @@ class Comparison:
         sample = int(np.abs(difference).reshape(len(difference), -1).sum(axis=1).argmax())
         return sample, difference[sample]
 
+    @property
+    def _first_row(self) -> dict[str, Any]:
+        return next(row for row in self._rows if row["own_mismatches"])
+
     def __repr__(self) -> str:
         if self.first_divergence is None:
             return f"no kernel diverges, of {len(self._differences)} compared"
-        row = next(row for row in self._rows if row["own_mismatches"])
+        row = self._first_row
         seen_at = row["kernel_index"]
         seen = "" if seen_at == self.first_divergence else f", seen at kernel {seen_at}"
         text = (
@@ -74,7 +77,8 @@ class Comparison:
         if self.suspects != (self.first_divergence,):
             text += f"\nthe dump has gaps, so the fault lies in kernels {list(self.suspects)}"
         if self._is_twin:
-            return f"{text}\nthat is more than the one step that rounding its output explains"
+            cause = "its output saturates" if self.causes else "rounding explains only one step"
+            return f"{text}\n{cause}"
         if self.causes:
             return f"{text}\nreproduced exactly by: {'; or '.join(self.causes)}"
         return f"{text}\nunexplained: none of the usual causes reproduces it"
@@ -102,45 +106,66 @@ def compare(
     program = compile_model(model, runtime)
     if numbered_by is not None:
         require_choice("numbered_by", numbered_by, ("kernel", "tensor"))
-    twin_tensors: dict[int, Tensor] = {}
     if isinstance(other, Model):
-        inputs, theirs, twin_tensors = _from_twin(program, compile_model(other, runtime), x)
-    elif isinstance(other, str) and other in peers.PEERS:
-        inputs = same_samples(samples.stack([x], program.inputs))
+        return _compare_twins(program, compile_model(other, runtime), x)
+    if isinstance(other, str) and other in peers.PEERS:
+        inputs = same_samples(samples.stack([_required(x)], program.inputs))
         theirs = peers.peer_tensors(other, model, inputs)
     else:
         theirs = dumps.read_dump(model, other, numbered_by)
         inputs = _dump_inputs(program, x, theirs)
     given = dict(zip(model.inputs, inputs, strict=True))
-    ours = _trace(program, program.kernels, given, {})
-    # Their values in our types. Wherever one is known, the next kernel reads it in place of ours.
-    known = {
-        index: _converted(values, twin_tensors.get(index), model.tensors[index])
-        for index, values in theirs.items()
-    }
-    own = _trace(program, program.kernels, given, known)
+    ours, own = (
+        trace(program, program.kernels, given, {}),
+        trace(program, program.kernels, given, theirs),
+    )
+    gauge = {index: Gauge(model.tensors[index], None, tolerance) for index in own}
+    result = _tabulated(model, gauge, ours, theirs, own, theirs)
+    if result.first_divergence is None:
+        return result
+    index = result._first_row["tensor_index"]
+    found, suspects = _explain(
+        program,
+        _suspects(program, result.first_divergence, theirs),
+        given | own | theirs,
+        lambda values: not gauge[index].mismatches(values[index], theirs[index]),
+    )
+    return replace(result, first_divergence=suspects[-1], suspects=suspects, causes=found)
+
+
+def _tabulated(
+    model: Model, gauges: Mapping[int, Gauge], *sides: Mapping[int, Array]
+) -> Comparison:
+    """`sides` are ours and theirs as they ran, and then ours and theirs on equal inputs."""
     rows: list[dict[str, Any]] = []
     differences: dict[int, Array] = {}
     for op in model.operators:
-        for index in (index for index in op.outputs if index in theirs and index in own):
-            gauge = Gauge(model.tensors[index], twin_tensors.get(index), theirs[index], tolerance)
+        for index in (index for index in op.outputs if all(index in side for side in sides)):
+            values = [side[index] for side in sides]
             row = {"kernel_index": op.index, "operator": op.name, "tensor_index": index}
-            rows.append(row | gauge.figures(ours[index], own[index]))
-            differences.setdefault(op.index, gauge.errors(ours[index]))
+            rows.append(row | gauges[index].figures(*values))
+            differences.setdefault(op.index, gauges[index].errors(*values[:2]))
     if not rows:
         raise ToolkitError("the other side has no output of any kernel that the toolkit can run")
-    first = next((row for row in rows if row["own_mismatches"]), {})
-    diverging: int | None = first.get("kernel_index")
-    suspects = () if diverging is None else _suspects(program, diverging, known)
-    found: tuple[str, ...] = ()
-    if suspects and not twin_tensors:
-        index = first["tensor_index"]
-        gauge = Gauge(model.tensors[index], None, theirs[index], tolerance)
-        found, suspects = _explain(program, suspects, given | own | known, index, gauge)
-        diverging = suspects[-1]
-    return Comparison(
-        model, diverging, suspects, found, tuple(rows), differences, bool(twin_tensors)
-    )
+    first = tuple(row["kernel_index"] for row in rows if row["own_mismatches"])[:1]
+    return Comparison(model, first[0] if first else None, first, (), tuple(rows), differences)
+
+
+def _compare_twins(program: Program, twin: Program, x: Any) -> Comparison:
+    tensors, sides = twins.run_both(program, twin, _required(x))
+    gauges = {i: Gauge(program.graph.tensors[i], other, 1e-4) for i, other in tensors.items()}
+    result = _tabulated(program.model, gauges, *sides)
+    if result.first_divergence is None:
+        return result
+    index = result._first_row["tensor_index"]
+    clips = gauges[index].only_saturates(sides[2][index], sides[3][index])
+    return replace(result, causes=("saturation",) * clips, _is_twin=True)
+
+
+def _required(x: Any) -> Any:
+    if x is None:
+        raise ToolkitError("give the model's input too; only a dump can hold its own")
+    return x
 
 
 def open_other(name: str, model: Model) -> Model | str:
@@ -172,61 +197,6 @@ def _dump_inputs(program: Program, x: Any, theirs: Mapping[int, Array]) -> list[
     return inputs
 
 
-def _from_twin(
-    program: Program, twin: Program, x: Any
-) -> tuple[list[Array], dict[int, Array], dict[int, Tensor]]:
-    """Real inputs serve both sides, and each quantizes them as it needs."""
-    pairs = peers.matching_tensors(program.model, twin.model)
-    given = [x] if len(program.inputs) == 1 else x
-    if [t.size for t in program.inputs] != [t.size for t in twin.inputs] or (
-        len(given) != len(program.inputs)
-    ):
-        raise ToolkitError("the model, its twin and x do not have the same inputs")
-    sides: tuple[list[Array], list[Array]] = ([], [])
-    for values, *tensors in zip(given, program.inputs, twin.inputs, strict=True):
-        array = samples.shaped(samples.as_numbers(values), tensors[0])
-        source = (
-            next(filter(quant.is_quantized, tensors), None) if array.dtype.kind != "f" else None
-        )
-        for side, tensor in zip(sides, tensors, strict=True):
-            real = quant.dequantize(array, source) if source else array
-            stored = quant.quantize(real, tensor) if quant.is_quantized(tensor) else real
-            side.append(samples.typed(stored, tensor).reshape(-1, *tensor.shape))
-    values = _trace(twin, twin.kernels, dict(zip(twin.graph.inputs, sides[1], strict=True)), {})
-    pairs = {ours: theirs for ours, theirs in pairs.items() if theirs in values}
-    return (
-        sides[0],
-        {i: values[j].reshape(-1, *program.graph.tensors[i].shape) for i, j in pairs.items()},
-        {i: twin.graph.tensors[j] for i, j in pairs.items()},
-    )
-
-
-def _converted(values: Array, source: Tensor | None, target: Tensor) -> Array:
-    if source is None:
-        return values
-    real = quant.real_values(values, source)
-    return quant.quantize(real, target) if quant.is_quantized(target) else real.astype(target.dtype)
-
-
-def _trace(
-    program: Program,
-    kernels: Sequence[Kernel],
-    start: Mapping[int, Array],
-    known: Mapping[int, Array],
-    only: Sequence[int] | None = None,
-) -> dict[int, Array]:
-    """What each kernel computes, when every `known` tensor is replaced after it is computed."""
-    frame, network = program.frame(start), Network(program.graph, kernels)
-    computed: dict[int, Array] = {}
-    for index in range(len(kernels)) if only is None else only:
-        operator = program.graph.operators[index]
-        if not isinstance(kernels[index], Unrunnable) and frame.values.keys() >= {*operator.inputs}:
-            execute(network, [program.scheduler.inference.steps[index]], frame, free=False)
-            computed |= {tensor: frame.values[tensor] for tensor in operator.outputs}
-        frame.values |= {tensor: known[tensor] for tensor in operator.outputs if tensor in known}
-    return computed
-
-
 def _suspects(program: Program, kernel_index: int, known: Mapping[int, Array]) -> tuple[int, ...]:
     """The kernel, and those that feed it through tensors that the other side did not give."""
     graph, found = program.graph, {kernel_index}
@@ -241,8 +211,7 @@ def _explain(
     program: Program,
     suspects: tuple[int, ...],
     values: Mapping[int, Array],
-    tensor: int,
-    gauge: Gauge,
+    reproduces: Callable[[Mapping[int, Array]], bool],
 ) -> tuple[tuple[str, ...], tuple[int, ...]]:
     """The causes that reproduce their tensor, and the kernels where one has to apply."""
     singly = suspects if 1 < len(suspects) <= _MOST_SUSPECTS_TRIED_SINGLY else ()
@@ -250,7 +219,7 @@ def _explain(
     for cause, variant in causes.variants(program.arithmetic):
         for group in () if cause in found else (*((index,) for index in singly), suspects):
             kernels = [variant(k) if i in group else k for i, k in enumerate(program.kernels)]
-            if not gauge.mismatches(_trace(program, kernels, values, {}, suspects)[tensor]):
+            if reproduces(trace(program, kernels, values, {}, suspects)):
                 found[cause] = group
                 break
     located = sorted({index for group in found.values() for index in group})

@@ -12,42 +12,55 @@ from omtoolkit.validation.single import Tolerance
 
 
 class Gauge:
-    """Measures our values of one tensor against theirs."""
+    """Measures our values of a tensor against theirs, which are of the `twin` if there is one."""
 
-    def __init__(self, tensor: Tensor, twin: Tensor | None, theirs: Array, bound: float) -> None:
-        self._tensor, self._theirs = tensor, theirs
-        self._their_real = quant.real_values(theirs, twin or tensor).astype(float)
-        steps = [item.scale for item in (tensor, twin) if item and quant.is_quantized(item)]
+    def __init__(self, tensor: Tensor, twin: Tensor | None, bound: float) -> None:
+        self._tensors = (tensor, twin or tensor)
+        steps = [item.scale for item in self._tensors if quant.is_quantized(item)]
         self._twin_step = max(steps) if twin and steps else None
         self._unit = "steps" if steps else "value"
         self._tolerance = Tolerance(bound, bound) if tensor.dtype.kind == "f" else Tolerance(0, 0)
 
-    def errors(self, ours: Array) -> Array:
-        if self._twin_step:
-            return (quant.real_values(ours, self._tensor) - self._their_real) / self._twin_step
+    def _real(self, ours: Array, theirs: Array) -> list[Array]:
+        pairs = zip(np.broadcast_arrays(ours, theirs), self._tensors, strict=True)
+        return [quant.real_values(*pair).astype(float) for pair in pairs]
+
+    def errors(self, ours: Array, theirs: Array) -> Array:
         with np.errstate(invalid="ignore"):
-            return ours.astype(float) - self._theirs.astype(float)
+            if self._twin_step:
+                return np.subtract(*self._real(ours, theirs)) / self._twin_step
+            return ours.astype(float) - theirs.astype(float)
 
-    def mismatches(self, ours: Array) -> int:
+    def _differs(self, ours: Array, theirs: Array) -> Array:
         if self._twin_step:
-            return int(np.count_nonzero(~(np.abs(self.errors(ours)) <= 1.001)))
-        return int(np.count_nonzero(self._tolerance.mismatches(ours, self._theirs)))
+            return ~(np.abs(self.errors(ours, theirs)) <= 1.001)
+        return self._tolerance.mismatches(ours, theirs)
 
-    def figures(self, ours: Array, own: Array) -> dict[str, Any]:
-        errors, theirs = self.errors(ours), self._their_real
-        real = np.broadcast_to(quant.real_values(ours, self._tensor), theirs.shape).astype(float)
+    def mismatches(self, ours: Array, theirs: Array) -> int:
+        return int(np.count_nonzero(self._differs(ours, theirs)))
+
+    def only_saturates(self, ours: Array, theirs: Array) -> bool:
+        """Whether a quantized side is at an end of its type wherever the two differ."""
+        return any(
+            np.isin(values[self._differs(ours, theirs)], quant.integer_range(tensor.dtype)).all()
+            for values, tensor in zip((ours, theirs), self._tensors, strict=True)
+            if quant.is_quantized(tensor)
+        )
+
+    def figures(self, ours: Array, theirs: Array, *on_equal_inputs: Array) -> dict[str, Any]:
+        errors, (real, their_real) = self.errors(ours, theirs), self._real(ours, theirs)
         with np.errstate(all="ignore"):
-            signal, noise = np.sum(theirs**2), np.sum((real - theirs) ** 2)
-            cosine = np.sum(real * theirs) / np.sqrt(signal * np.sum(real**2)) if noise else 1.0
+            signal, noise = np.sum(their_real**2), np.sum((real - their_real) ** 2)
+            cosine = np.sum(real * their_real) / np.sqrt(signal * np.sum(real**2)) if noise else 1
             return {
                 "elements": errors.size,
-                "mismatches": self.mismatches(ours),
+                "mismatches": self.mismatches(ours, theirs),
                 "max_error": float(np.abs(errors).max(initial=0)),
-                "own_mismatches": self.mismatches(own),
-                "own_max_error": float(np.abs(self.errors(own)).max(initial=0)),
+                "own_mismatches": self.mismatches(*on_equal_inputs),
+                "own_max_error": float(np.abs(self.errors(*on_equal_inputs)).max(initial=0)),
                 "rmse": float(np.sqrt(np.mean(errors**2))),
                 "unit": self._unit,
                 "cosine": float(cosine),
                 "snr_db": float(10 * np.log10(signal / noise)) if noise else math.inf,
-                "saturated": saturated_share(ours, self._tensor),
+                "saturated": max(map(saturated_share, (ours, theirs), self._tensors)),
             }

@@ -1,7 +1,6 @@
-"""Every intermediate tensor from another runtime, or from a model's twin."""
+"""Every intermediate tensor from another runtime."""
 
 from collections.abc import Callable, Iterator, Sequence
-from difflib import SequenceMatcher
 from importlib import import_module
 from typing import Any
 
@@ -11,7 +10,6 @@ from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.formats import schema
 from omtoolkit.runtime.formats.circle_writer import serialize_model
 from omtoolkit.runtime.model import Array, Model
-from omtoolkit.runtime.program import compile_model
 
 PEERS = ("tflite-micro", "litert")
 
@@ -65,23 +63,3 @@ def _litert_calls(model: Model, samples: Iterator[Any]) -> Iterator[TensorReader
             interpreter.set_tensor(index, np.array(values))
         interpreter.invoke()
         yield interpreter.get_tensor
-
-
-def matching_tensors(model: Model, twin: Model) -> dict[int, int]:
-    """From the model's tensors to the twin's. Converters add and drop kernels, but keep order."""
-
-    def outline(subject: Model) -> list[tuple[tuple[str, int], int]]:
-        return [
-            ((kernel.node.operator.opcode, tensor.size), tensor.index)
-            for kernel in compile_model(subject).kernels
-            for tensor in kernel.node.outputs
-            if not kernel.only_requantizes
-        ]
-
-    ours, theirs = outline(model), outline(twin)
-    our_keys, their_keys = ([key for key, _ in side] for side in (ours, theirs))
-    blocks = SequenceMatcher(None, our_keys, their_keys, autojunk=False).get_matching_blocks()
-    pairs = {ours[a + n][1]: theirs[b + n][1] for a, b, size in blocks for n in range(size)}
-    if 2 * len(pairs) < len(ours) or not pairs:
-        raise ToolkitError(f"{twin.name} is no twin of {model.name}: their kernels do not line up")
-    return pairs

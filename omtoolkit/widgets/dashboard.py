@@ -69,6 +69,8 @@ class Dashboard(Panel):
         if self.model:
             self.trainer.stop()
             self.sweeper.stop()
+        self.error = ""
+        self._message.say()
         self.model, self._data = model, (train, test)
         self.inspector: Inspector = parts[0]
         self.stepper: Stepper = parts[1]

@@ -161,14 +161,17 @@ class Sweeper(WorkingPanel):
                     drawn_at = time.monotonic()
             outcome = "done" if sweep.result.is_complete else "stopped"
         finally:
-            self._swept, self.progress.value = sweep.result, sweep.fraction_done
+            if sweep.result.front or not (self._swept and self._swept.front):
+                self._swept = sweep.result  # A sweep that trained nothing replaces no results.
+            self.progress.value = sweep.fraction_done
             self.status.value = paragraph(f"{outcome} after {time.monotonic() - started:.0f} s")
             self.state = outcome
 
     def _finished(self) -> SweepResult:
-        if self.result is None:
+        if self._swept is None:
             raise ToolkitError("nothing has been swept yet")
-        return self.result
+        terms: dict[str, Any] = {"acceptable_diff": self.acceptable_diff, "metric": self.metric}
+        return self._swept.repick(budget=self.budget or None, **terms)
 
     def _repick(self, _change: object) -> None:
         with self._errors_shown():
@@ -177,16 +180,8 @@ class Sweeper(WorkingPanel):
     def _render(self) -> None:
         if self._swept is None:
             return
-        swept_budget, budget = self._swept.budget, self.budget or None
-        self.result = result = self._swept.repick(
-            budget=budget, acceptable_diff=self.acceptable_diff, metric=self.metric
-        )
-        lines = result.summary().splitlines()
-        if swept_budget and (budget is None or budget > swept_budget):
-            lines.append(
-                f"Plans above {swept_budget:,} bytes were not trained; sweep again for them."
-            )
-        self.summary.say(*lines, style="")
+        self.result = result = self._finished()
+        self.summary.say(*result.summary().splitlines(), style="")
         if result.front:
             self.plot.draw(plots.sweep, result)
         else:

@@ -1,6 +1,5 @@
 """Choose ranks, see their cost at once, and train."""
 
-import threading
 import time
 from typing import Any
 
@@ -47,7 +46,6 @@ class Trainer(WorkingPanel):
         self.model, self._train, self._test = model, train, test
         self.runs: list[Run] = []
         self._training: Training | None = None
-        self._stopping = threading.Event()
         self.form = ConfigForm(model, config)
         self.ranks = self._rank_pickers()
         self.cost, self.reasons, self.status = ipywidgets.HTML(), Notes(), ipywidgets.HTML()
@@ -64,9 +62,9 @@ class Trainer(WorkingPanel):
         budget_field = control(ipywidgets.IntText, "budget in bytes (0: none)", 250)
         traitlets.link((self, "budget"), (budget_field, "value"))
         savers = {
-            "Model": (".circle", lambda path: save(self._latest().model, path)),
-            "Checkpoint": (".ckpt", lambda path: self._latest().save_checkpoint(path)),
-            "Plan": (".bin", lambda path: self._chosen_plan().save(path)),
+            "Model": (".circle", lambda path: save(self._savable().model, path)),
+            "Checkpoint": (".ckpt", lambda path: self._savable().save_checkpoint(path)),
+            "Plan": (".bin", lambda path: self._plan_to_save().save(path)),
         }
         layers = column(*reversed(self.ranks.values()), max_height="250px", overflow="hidden auto")
         self.children = [
@@ -86,6 +84,8 @@ class Trainer(WorkingPanel):
         self.observe(self._assess, ["plan", "budget"])
         self.observe(self._enable_buttons, "state")
         self._is_syncing = False
+        if plan is not None:
+            compile_model(model).select(plan)
         self.plan = plan or (TrainPlan({max(self.ranks): "all"}) if self.ranks else None)
         self._enable_buttons()
 
@@ -166,7 +166,8 @@ class Trainer(WorkingPanel):
             self._go(self._training)
 
     def stop(self) -> None:
-        self._stopping.set()
+        if self._training and self.state == "training":
+            self._training.stop()
 
     def resume(self) -> None:
         if self.state == "stopped" and self._training:
@@ -174,15 +175,12 @@ class Trainer(WorkingPanel):
             self._go(self._training)
 
     def _go(self, training: Training) -> None:
-        self._stopping.clear()
         self.state = "training"
 
         def work() -> None:
             drawn_at, outcome = time.monotonic(), "failed"
             try:
                 for progress in training:
-                    if self._stopping.is_set():
-                        break
                     if time.monotonic() - drawn_at > _REDRAW_SECONDS:
                         self.progress.value = progress.step / training.total_steps
                         self.status.value = paragraph(
@@ -224,6 +222,20 @@ class Trainer(WorkingPanel):
         if not self.runs:
             raise ToolkitError("nothing has been trained yet")
         return self.runs[-1]
+
+    def _savable(self) -> Run:
+        if self.state == "failed":
+            raise ToolkitError("the last run failed, so it has nothing to save")
+        return self._latest()
+
+    def _plan_to_save(self) -> TrainPlan:
+        plan = self._chosen_plan()
+        if self.runs and self._latest().plan.ranks != plan.ranks:
+            raise ToolkitError(
+                f"the chosen plan is '{plan}', but the last run trained '{self._latest().plan}'; "
+                "train it first, or clear the runs"
+            )
+        return plan
 
     def _clear(self) -> None:
         self.wait()

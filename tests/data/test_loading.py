@@ -70,6 +70,10 @@ def test_a_csv_as_people_save_it(tmp_path, text):
         ("ax;ay;az;label\n1.234;2;3;0\n", "line 2, column 'ax': the point in '1.234'"),
         ("ax;ay;az;label\n1.5;2,5;3;0\n", "decimal="),
         ("id,ax,ay,az,label\n7,1,2,3,0\n", "takes 3 values.*4 columns: 'id'"),
+        ("0,1,2\n0.5,1,2\n", "pandas' header or a sample"),
+        ("1,2,\n3,4,5\n6,7,8\n", "line 1, column '2'"),
+        ("1,,2,3\n4,,5,6\n", "line 1, column '1'"),
+        ("nan,inf,nan\n1,2,3\n", "line 1"),
         ("ax,ay,az,label\n", "no rows"),
         ("\n\n", "empty"),
     ],
@@ -146,6 +150,8 @@ def test_test_data_follows_the_training_datas_classes_and_columns(tmp_path):
         (X, [0, 1, np.nan, 0], {}, "y: row 2: expected a finite"),
         (np.where(X == 6, np.nan, X), ONE_HOT, {}, "x: row 2: expected a finite"),
         (X, ONE_HOT, {"samples": 5}, "5 samples were asked for, of 4"),
+        (X, ["a", None, "b", "c"], {}, "row 1: the label is missing"),
+        (X, [0, 1, 2, 0], {"classes": ["a", "b"]}, "has 3 classes"),
         ([[1, 2, 3], [4]], [0, 1], {}, "not all of one shape"),
         ("data.xlsx", None, {}, "data files end in"),
     ],
@@ -169,6 +175,47 @@ def test_bad_binary_files(tmp_path):
 def test_an_accent_is_one_class_however_it_is_encoded():
     data = om.load_data(MODEL, X, ["caf\u00e9", "cafe\u0301", "sit", "run"])
     assert data.targets[0].argmax(axis=1).tolist() == [0, 0, 2, 1]
+
+
+def test_class_numbers_are_numbers_however_they_are_held():
+    model, labels = Network(1).classify(12), np.arange(12)
+    for held in (labels.astype(object), labels.astype(str), labels.astype(bytes)):
+        assert om.load_data(model, np.zeros((12, 1)), held).targets[0].argmax(axis=1).tolist() == [
+            *labels
+        ]
+    assert_is_the_data(om.load_data(MODEL, X, [1, 3, 2, 3], classes=[3, 2, 1]))
+
+
+def test_one_output_takes_two_names():
+    data = om.load_data(Network(3).dense(1).build(), X, ["yes", "no", "no", "yes"])
+    assert data.targets[0].ravel().tolist() == [1, 0, 0, 1]
+
+
+def test_separate_files_with_a_title_and_without_a_header(tmp_path):
+    rows = "".join(f"{a},{b},{c}\n" for a, b, c in X)
+    names = written(tmp_path, "run\nsit\nwalk\nrun\n", "y.csv")
+    for top in ("March export\nax,ay,az\n", "Watch 3, left arm\n", ""):
+        data = om.load_data(MODEL, written(tmp_path, top + rows), names)
+        assert (data.inputs[0][:, 0].tolist(), data.targets[0].argmax(axis=1).tolist()) == (
+            X.tolist(),
+            [0, 1, 2, 0],
+        )
+
+
+def test_target_columns_follow_the_training_data():
+    frame = pd.DataFrame(ONE_HOT, columns=["p", "q", "r"])
+    train = om.load_data(MODEL, X, frame)
+    assert_is_the_data(om.load_data(MODEL, X, frame[["r", "p", "q"]], like=train))
+    with pytest.raises(om.ToolkitError, match="training labels are not"):
+        om.load_data(MODEL, X, NAMES, like=train)
+
+
+def test_raw_integers_and_negative_probabilities_are_refused(tmp_path):
+    ONE_HOT.astype(np.int32).tofile(tmp_path / "y.bin")
+    with pytest.raises(om.ToolkitError, match=r"y\.bin: it holds integers"):
+        om.load_data(MODEL, X, tmp_path / "y.bin")
+    with pytest.raises(om.ToolkitError, match="targets from 0 to 1"):
+        om.train(MODEL, (X, 2 * ONE_HOT - 1), om.TrainPlan.last(0))
 
 
 def test_nchw_is_named():

@@ -86,6 +86,8 @@ def test_the_last_n_sweep_and_its_best_plan_as_a_file(watch, tmp_path):
     assert sorted(plan.num_train_layers for plan in result.table["plan"]) == list(range(1, 10))
     assert (result.best.plan, result.best.peak_bytes) == (om.TrainPlan.last(3), 13_908)
     assert result.repick(budget=13_907).best.plan == om.TrainPlan.last(2)
+    assert "sweep again" in result.repick(budget=8_000).summary()
+    assert "no plan above 13,908" in result.repick(budget=None).summary()
     assert result.repick(acceptable_diff=1).best.plan == om.TrainPlan.last(2)
     result.best.plan.save(tmp_path / "plan.bin")
     assert om.TrainPlan.load(tmp_path / "plan.bin").ranks == {6: "all", 7: "all"}

@@ -174,13 +174,15 @@ def test_tflite_micro_agrees_with_its_preset(int8_model, int8_input):
 
 
 def test_a_twin_shows_the_layer_that_quantization_hurts(watch, int8_model):
-    twin, x = om.dequantize(int8_model), watch.test[0][:8]
+    twin, x = om.dequantize(int8_model), watch.train[0][:8]
     output = int8_model.tensors[int8_model.operators[DEPTHWISE].outputs[0]]
     narrow = replace(output.quantization, scales=(output.scale / 8,))
     clipping = int8_model.with_tensors({output.index: replace(output, quantization=narrow)})
     for pair in ((int8_model, twin), (twin, int8_model)):
-        assert om.compare(pair[0], x, pair[1]).table["snr_db"].min() > 20
+        found = om.compare(pair[0], x, pair[1])
+        assert (found.first_divergence, found.table["snr_db"].min() > 20) == (None, True)
     found = om.compare(clipping, x, twin)
+    assert (found.first_divergence, found.causes) == (DEPTHWISE, ("saturation",))
     assert (
         found.table["own_max_error"].idxmax() == found.table["saturated"][:5].idxmax() == DEPTHWISE
     )

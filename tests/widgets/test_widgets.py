@@ -165,6 +165,9 @@ def test_the_trainer_stops_resumes_overlays_and_saves(watch, monkeypatch):
     assert om.train(watch.model, watch.train, trainer.plan, QUICK, resume="trained.ckpt").step == 64
     trainer.save_buttons["Plan"].click()
     assert "this file exists" in trainer.error
+    trainer.ranks[4].value, trainer.overwrite.value = "all", True
+    trainer.save_buttons["Plan"].click()
+    assert "the last run trained '2:all 7:all'" in trainer.error
 
 
 def test_a_failure_in_the_background_is_shown(watch):
@@ -175,10 +178,17 @@ def test_a_failure_in_the_background_is_shown(watch):
     trainer.wait()
     assert trainer.state == "failed" and "NaN or infinity at step" in trainer.error
     assert not trainer.buttons["Start"].disabled
-    sweeper = Sweeper(*watch, QUICK, budget=100)
+    trainer.save_buttons["Model"].click()
+    assert "nothing to save" in trainer.error
+    sweeper = Sweeper(*watch, QUICK, search="last")
     sweeper.start()
     sweeper.wait()
-    assert "smallest budget that would is 7764" in sweeper.error
+    sweeper.budget = 100
+    sweeper.start()
+    sweeper.wait()
+    assert "smallest budget that would is 9108" in sweeper.error
+    sweeper.budget = 10_000
+    assert sweeper.result.best.peak_bytes == 9_108
 
 
 def test_the_sweeper_repicks_sorts_and_exports(watch):
@@ -254,7 +264,8 @@ def test_the_dashboard_opens_files_by_path_and_upload(mlp_data):
     dashboard = om.explore()
     opener = dashboard.opener
     content = (RECORDINGS / "training" / "mlp_classifier.circle").read_bytes()
-    opener.uploads["model"].value = [{"name": "../mine.circle", "content": memoryview(content)}]
+    upload = {"name": "../mine.circle", "type": "", "size": len(content), "last_modified": 0}
+    opener.uploads["model"].set_state({"value": [upload | {"content": memoryview(content)}]})
     np.savez("data.npz", x=mlp_data[0], y=mlp_data[1])
     opener.fields["train_x"].value = '"data.npz"'
     opener.open_button.click()

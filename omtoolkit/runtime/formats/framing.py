@@ -22,6 +22,11 @@ def header(kind: str) -> bytes:
     return struct.pack(_HEADER, _MAGIC[kind], _VERSION)
 
 
+def holds_weights(content: bytes) -> bool:
+    is_model = content[4:8] in (schema.CIRCLE_ID, schema.TFLITE_ID)
+    return is_model or content.startswith(header(WEIGHTS))
+
+
 def identify(content: bytes) -> str:
     """What a file looks like, in words for an error message."""
     if content[4:8] in (schema.CIRCLE_ID, schema.TFLITE_ID):

@@ -19,6 +19,7 @@ class Dataset:
     targets: tuple[Array, ...] = ()  # (samples, values), with labels one-hot.
     classes: tuple[str, ...] | None = None  # In the order of the model's outputs.
     columns: tuple[str, ...] | None = None  # The inputs' names, if they came from a table.
+    target_columns: tuple[str, ...] | None = None  # Likewise, if there are several.
 
     def __len__(self) -> int:
         return len(self.inputs[0])

@@ -1,5 +1,6 @@
 """The frozen front of a model, computed once for all epochs and plans."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from omtoolkit.runtime.execution import execute
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.stopping import StopSignal
 
 CACHE_BYTES = 128 * 2**20  # For each data set.
 
@@ -24,7 +26,16 @@ class Cut(NamedTuple):
 
 
 class FrozenFront:
-    def __init__(self, program: Program, data: Dataset, cache_bytes: int = CACHE_BYTES) -> None:
+    """Work on its data heeds `stop` between chunks."""
+
+    def __init__(
+        self,
+        program: Program,
+        data: Dataset,
+        stop: StopSignal | None = None,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        self._stop = stop or StopSignal()
         self.program, self.data, self._cache_bytes = program, data, cache_bytes
         graph = program.graph
         self._inputs = Cut(0, dict(zip(graph.inputs, data.inputs, strict=True)), {})
@@ -33,6 +44,11 @@ class FrozenFront:
         for op in graph.operators:
             if self._varying.intersection(op.inputs):
                 self._varying.update(op.outputs)
+
+    def chunks(self, count: int) -> Iterator[slice]:
+        for chunk in self.program.chunks(count):
+            self._stop.check()
+            yield chunk
 
     def before(self, first: int) -> Cut:
         """The latest cut, at or before kernel `first`, that fits the cache."""
@@ -70,7 +86,7 @@ class FrozenFront:
             for tensor in tensors
             if tensor.index in self._varying
         }
-        for chunk in program.chunks(count):
+        for chunk in self.chunks(count):
             frame = program.frame(source.rows(chunk))
             execute(program, program.scheduler.inference.steps[source.start : start], frame)
             for index, array in varying.items():

@@ -7,12 +7,14 @@ from omtoolkit.runtime.kernel import Unrunnable
 from omtoolkit.runtime.network import Selection
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.losses import LOSSES
 
 _DEQUANTIZE = "only float32 can be trained; om.dequantize(model) gives the float model"
 
 
 def require_float_model(program: Program) -> None:
+    program.require_data()
     for kernel in program.kernels:
         if isinstance(kernel, Unrunnable):
             raise ToolkitError(f"{kernel.node.operator}: {kernel.reason}")
@@ -45,6 +47,15 @@ def require_suitable_loss(program: Program, config: TrainConfig) -> None:
         )
     if gives_probabilities and config.from_logits:
         raise ToolkitError("from_logits is set, but the model already gives probabilities")
+
+
+def require_suitable_targets(data: Dataset, config: TrainConfig) -> None:
+    for targets in data.targets if LOSSES[config.loss].link else ():
+        if targets.min() < 0 or targets.max() > 1:
+            raise ToolkitError(
+                f"{config.loss} needs targets from 0 to 1, and these go from {targets.min():g} to "
+                f"{targets.max():g}"
+            )
 
 
 def obstacle(program: Program, selection: Selection) -> str | None:

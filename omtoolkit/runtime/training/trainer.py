@@ -133,7 +133,7 @@ class Trainer:
                 total_loss += loss
                 yield gradient
 
-        for chunk in program.chunks(stop - start):
+        for chunk in self.front.chunks(stop - start):
             span = slice(start + chunk.start, start + chunk.stop)
             rows = span if order is None else order[span]
             frame = program.frame(self._values | cut.rows(rows))
@@ -151,7 +151,7 @@ class Trainer:
     def predictions(self, front: FrozenFront) -> Iterator[tuple[slice, list[Array]]]:
         """With the current weights, for each chunk of another front's data."""
         program, cut = self.program, front.before(self.first)
-        for chunk in program.chunks(len(front.data)):
+        for chunk in front.chunks(len(front.data)):
             frame = program.frame(self._values | cut.rows(chunk))
             execute(program, program.scheduler.inference.steps[cut.start :], frame)
             outputs = (frame.values[index] for index in program.graph.outputs)
