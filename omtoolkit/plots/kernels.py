@@ -109,14 +109,18 @@ def window(model: Model, kernel_index: int, *, ax: Axes | None = None) -> Axes:
     if geometry.padded != geometry.image:
         handles.append(Patch(color=colours(0), label="padding"))
     windows: list[tuple[tuple[int, int], str, dict[str, Any]]] = [
-        ((0, 0), "first window", {"marker": "o", "color": BLUE, "markersize": 6})
+        ((0, 0), "first window", {"marker": "o", "color": ORANGE, "markersize": 5.5})
     ]
     if geometry.output != (1, 1):
         moved = [
             step * (count > 1) for step, count in zip(geometry.stride, geometry.output, strict=True)
         ]
         windows.append(
-            ((moved[0], moved[1]), "one stride on", {"marker": "x", "color": RED, "markersize": 5})
+            (
+                (moved[0], moved[1]),
+                "one stride on",
+                {"marker": "x", "color": "black", "markersize": 4},
+            )
         )
     for origin, label, look in windows:
         taps = [

@@ -110,10 +110,10 @@ def _backward_faults(network: Network, selection: Selection) -> Faults:
         kernel = network.kernels[index]
         operator = kernel.node.operator
         tensors = (kernel.node.optional_input(0), *kernel.node.outputs)
-        if not kernel.device_trains:
-            yield operator, Fault(Verdict.UNSUPPORTED, "has no backward pass for it, and crashes")
-        elif any(tensor and tensor.dtype != np.float32 for tensor in tensors):
+        if any(tensor and tensor.dtype != np.float32 for tensor in tensors):
             yield operator, Fault(Verdict.UNSUPPORTED, "trains only float32")
+        elif not kernel.device_trains:
+            yield operator, Fault(Verdict.UNSUPPORTED, "has no backward pass for it, and crashes")
         else:
             for fault in kernel.training_faults(role):
                 yield operator, fault

@@ -48,8 +48,8 @@ class Comparer(Panel):
         self.compare_button = self._button("Compare", self.compare, button_style="primary")
         self.verdict, self._caption = Notes(), Notes()
         self.errors, self.map = (
-            PlotView(440, 240, (62, 44, 12, 24)),
-            PlotView(380, 240, (50, 58, 8, 6)),
+            PlotView(410, 240, (62, 44, 12, 24)),
+            PlotView(370, 240, (50, 58, 8, 6)),
         )
         self.table = TableView(240, selectable=True)
         self.children = [

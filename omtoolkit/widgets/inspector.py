@@ -26,19 +26,21 @@ class Inspector(Panel):
         self.filter = ipywidgets.Text(
             placeholder="Filter: conv, 1x64, wrong…", layout={"width": "auto"}
         )
-        self.list = TableView(230, selectable=True)
+        self.list = TableView(280, selectable=True)
         self.heading, self.warnings = ipywidgets.HTML(), Notes()
-        self.tensors, self.params, self.channels = TableView(150), TableView(400), TableView(150)
-        self.window = PlotView(340, 220, (50, 42, 124, 6))
-        self.weights, self.multipliers = PlotView(250, 220), PlotView(260, 220, (80, 44, 12, 10))
+        self.tensors, self.params, self.channels = TableView(150), TableView(460), TableView(150)
+        self.window = PlotView(310, 220, (50, 42, 124, 6))
+        self.weights, self.multipliers = PlotView(230, 220), PlotView(235, 220, (80, 44, 12, 10))
         self._per_channel = ipywidgets.Accordion([self.channels], titles=["Multipliers by channel"])
-        outline = column(
-            self.graph,
-            hint("Dashed: onert-micro gets it wrong or lacks it." if self._findings else ""),
-            self.filter,
-            self.list,
-            flex="0 0 310px",
+        key = hint("Dashed: onert-micro gets it wrong or lacks it.")
+        show(key, self._findings)
+        # On a narrow page the details move below, and then these two stand side by side.
+        outline = row(
+            column(self.graph, key, flex="1 1 310px"),
+            column(self.filter, self.list, flex="1 1 260px"),
+            top=True,
         )
+        outline.layout.flex = "1 1 310px"
         details = column(
             self.heading,
             self.warnings,
@@ -47,7 +49,7 @@ class Inspector(Panel):
             self.params,
             row(self.window, self.weights, self.multipliers, top=True),
             self._per_channel,
-            flex="1 1 460px",
+            flex="20 1 780px",
         )
         self.children = [row(outline, details, top=True)]
         self.filter.observe(self._list_kernels, "value")

@@ -9,13 +9,23 @@ import traitlets
 
 from omtoolkit import plots, tables
 from omtoolkit.data import load_or_invent
-from omtoolkit.reports import memory
+from omtoolkit.reports import check, memory
 from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.interpreter import Interpreter, describe_step
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.quant import is_quantized, real_values
 from omtoolkit.runtime.training.config import TrainConfig
-from omtoolkit.widgets.parts import Panel, checkbox, column, control, hint, paragraph, row, show
+from omtoolkit.widgets.parts import (
+    Notes,
+    Panel,
+    checkbox,
+    column,
+    control,
+    hint,
+    paragraph,
+    row,
+    show,
+)
 from omtoolkit.widgets.views import PlotView, TableView, clipped
 
 # The share of saturated values that stops a run. NaN stops it at any of them.
@@ -40,15 +50,16 @@ class Stepper(Panel):
         self._arrays: list[Any] = []
         self._role: str | None = None
         self._has_stopped = False
-        self.heading = ipywidgets.HTML()
+        self.heading, self.warnings = ipywidgets.HTML(), Notes()
         self.tensors, self.values = TableView(150, selectable=True), TableView(150)
-        self.map, self.histogram = PlotView(500, 230, (50, 58, 8, 6)), PlotView(300, 230)
-        self.timeline, self.live = PlotView(500, 170, (86, 42, 8, 22)), TableView(170)
+        self.map, self.histogram = PlotView(480, 230, (50, 58, 8, 6)), PlotView(300, 230)
+        self.timeline, self.live = PlotView(470, 170, (86, 42, 8, 22)), TableView(170)
         source = "No data was given, so the input is noise. " if data is None else ""
         self.children = [
             *self._controls(),
             self._message,
             self.heading,
+            self.warnings,
             self.tensors,
             hint(f"{source}Click a row to draw it. Dead means zero."),
             row(self.map, self.histogram, top=True),
@@ -144,6 +155,7 @@ class Stepper(Panel):
                 raise ToolkitError("the model has no kernels")
             self.interpreter, last = interpreter, len(interpreter.steps) - 1
             self._memory = memory(self.model, interpreter.plan, interpreter.config)
+            self._findings = check(self.model, interpreter.plan, interpreter.config).findings
             self.position = min(self.position, last)
             self._slider.max = self.play.max = self.run_target.max = self.run_target.value = last
             self._slider.description = "step" if self.is_train_mode else "kernel_index"
@@ -171,6 +183,9 @@ class Stepper(Panel):
             f"{live['size_bytes'].sum():,} bytes live, of a peak of {self._memory.peak_bytes:,}",
             "om-hint",
         )
+        self.warnings.say(
+            *(f.reason for f in self._findings if f.kernel_index == step.kernel_index)
+        )
         live["holds"] = [clipped(text, 34) for text in live["holds"]]
         self.live.show(live.set_axis(["live now", "holds", "bytes"], axis=1))
         self.timeline.draw(plots.memory, self._memory, cursor=self.position)
@@ -185,7 +200,8 @@ class Stepper(Panel):
             self.heading.value += paragraph(f"loss {interpreter.loss:.6g}")
         # Stay on the same role from step to step; at first, show what the step wrote.
         roles = table["role"].tolist()
-        self.tensors.selected = roles.index(self._role) if self._role in roles else len(roles) - 1
+        written = max(row for row, role in enumerate(roles) if "bias" not in role or not row)
+        self.tensors.selected = roles.index(self._role) if self._role in roles else written
         self._arrays = list(tables.step_arrays(interpreter))
 
     def _draw_tensor(self, change: object = None) -> None:

@@ -50,8 +50,8 @@ class Trainer(WorkingPanel):
         self.ranks = self._rank_pickers()
         self.cost, self.reasons, self.status = ipywidgets.HTML(), Notes(), ipywidgets.HTML()
         self.timeline = PlotView(480, 170, (86, 42, 8, 22))
-        self.loss, self.metric, self.confusion = (PlotView(400, 220) for _ in range(3))
-        self.norms = PlotView(400, 220, (72, 44, 12, 22))
+        self.loss, self.metric, self.confusion = (PlotView(390, 220) for _ in range(3))
+        self.norms = PlotView(390, 220, (72, 44, 12, 22))
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "140px"})
         self.buttons = {
             "Start": self._button("Start", self.start, button_style="primary"),
@@ -69,7 +69,11 @@ class Trainer(WorkingPanel):
         layers = column(*reversed(self.ranks.values()), max_height="250px", overflow="hidden auto")
         self.children = [
             row(
-                column(hint("What to train, from the output back:"), layers, flex="0 0 310px"),
+                column(
+                    hint(f"What to train of {len(self.ranks)} layers, last first:"),
+                    layers,
+                    flex="0 0 310px",
+                ),
                 column(budget_field, self.cost, self.reasons, self.timeline, flex="1 1 420px"),
                 top=True,
             ),

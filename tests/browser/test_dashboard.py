@@ -84,7 +84,6 @@ def test_in_jupyterlab(page, tmp_path):
     options = (
         "--allow-root",
         "--LabApp.expose_app_in_browser=True",
-        "--LabApp.news_url=None",
         "--LabApp.extension_manager=readonly",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     )

@@ -90,8 +90,11 @@ def test_the_stepper_goes_through_the_loss_and_back(watch):
         "weights gradient",
         "bias gradient",
     ]
-    stepper.tensors.selected = 1
     assert "weights gradient" in stepper.histogram.value
+    stepper.tensors.selected = 2
+    assert "bias gradient" in stepper.histogram.value
+    stepper.num_train_layers, stepper.position = 0, 16
+    assert "kernel 2 (CONV_2D): onert-micro gets its input gradient wrong" in shown(stepper)
     stepper.is_train_mode = False
     assert (stepper.position, stepper.error) == (8, "")
     stepper.buttons["First"].click()
