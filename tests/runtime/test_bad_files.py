@@ -6,8 +6,10 @@ import warnings
 from dataclasses import replace
 from functools import cache
 
+import flatbuffers
 import numpy as np
 import pytest
+from circle_schema.v0_10.circle.Model import ModelT
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 import omtoolkit as om
@@ -143,6 +145,16 @@ def test_weight_files_and_checkpoints_are_told_apart(readers):
         om.ToolkitError, match=r"a weight-only file, not a checkpoint .the two share"
     ):
         readers[".ckpt"][1](FORMATS / "weights.wof")
+
+
+def test_a_buffer_beyond_the_file_with_an_absurd_size(mlp, tmp_path):
+    record = ModelT.InitFromPackedBuf(serialize_model(mlp))
+    record.buffers[1].offset, record.buffers[1].size = 16, 2**63 + 5
+    builder = flatbuffers.Builder()
+    builder.Finish(record.Pack(builder), b"CIR0")
+    (tmp_path / "bad.circle").write_bytes(builder.Output())
+    with pytest.raises(om.ToolkitError, match="truncated or damaged"):
+        om.load(tmp_path / "bad.circle")
 
 
 def with_operator(model, index, **changes):

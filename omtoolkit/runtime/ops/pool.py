@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -103,10 +104,15 @@ class MaxPool2D(Pool):
     keeps_input = True
 
     def pool(self, images: Array) -> Array:
+        return images.take(self._taps, axis=1, mode="clip").max(axis=1)
+
+    @cached_property
+    def _taps(self) -> Array:
+        """(area, windows). A tap on padding repeats one of its window's real pixels."""
         sources = self.window.sources
-        largest = np.full((len(images), len(sources), images.shape[2]), -np.inf, images.dtype)
-        window_loops.maximize(images, sources, largest)
-        return largest
+        return np.where(sources < 0, sources.max(axis=1, keepdims=True), sources).T.astype(
+            np.intp, order="C"
+        )
 
     def record(self, x: Array) -> tuple[Array, Array]:
         output = self.forward(x)

@@ -58,21 +58,6 @@ def correlate(images: Array, sources: Array, dy: Array, out: Array) -> None:
 
 
 @compiled
-def maximize(images: Array, sources: Array, out: Array) -> None:
-    """`out` starts at the lowest value. NaN wins, so that it is not lost from sight."""
-    count, windows, channels = out.shape
-    for image in range(count):
-        for window in range(windows):
-            for tap in range(sources.shape[1]):
-                pixel = sources[window, tap]
-                if pixel >= 0:
-                    for c in range(channels):
-                        value, largest = images[image, pixel, c], out[image, window, c]
-                        wins = (value > largest) | (value != value)
-                        out[image, window, c] = value if wins else largest
-
-
-@compiled
 def route(images: Array, sources: Array, largest: Array, out_dy: Array, out: Array) -> None:
     """Move each window's gradient to its largest pixel: the first of equals, as on the device."""
     count, windows, channels = largest.shape
