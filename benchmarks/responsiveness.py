@@ -105,6 +105,11 @@ def _row(work: str, seconds: float, limit_seconds: float, note: str = "") -> Non
 def run() -> None:
     heading("Wait", "Measured", "Target")
     _row("`import omtoolkit`, with Python's start", _python("import omtoolkit", 5), 0.5)
+    _row(
+        "the same, and opening the example",
+        _python("import omtoolkit; omtoolkit.examples.watch()", 5),
+        5,
+    )
     with tempfile.TemporaryDirectory() as cache:
         _row("first training cell ever", _python(_FIRST_CELL, 1, NUMBA_CACHE_DIR=cache), 5)
         _row("the same in a later process", _python(_FIRST_CELL, 1, NUMBA_CACHE_DIR=cache), 5)

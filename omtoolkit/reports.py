@@ -70,7 +70,7 @@ def check(
 def training_findings(
     program: Program, selection: Selection, config: TrainConfig
 ) -> tuple[Finding, ...]:
-    found = program.train_mode_findings + device.training_findings(program, selection)
+    found = program.training_findings(selection)
     if config.from_logits or not LOSSES[config.loss].on_device:
         loss = f"{config.loss} from logits" if config.from_logits else config.loss
         found.append(Finding(Verdict.UNSUPPORTED, None, f"onert-micro lacks the loss {loss}"))

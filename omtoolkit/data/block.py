@@ -30,9 +30,9 @@ class Block:
         rows = values.reshape(count if values.size % count == 0 else values.size, -1)
         piece = max(_ELEMENTS_PER_SCAN // rows.shape[1], 1)
         for start in range(0, len(rows), piece):
-            is_bad = ~(np.abs(rows[start : start + piece]) <= np.finfo(np.float32).max)
-            if is_bad.any():
-                row, column = np.argwhere(is_bad)[0] + (start, 0)
+            part, largest = rows[start : start + piece], np.finfo(np.float32).max
+            if not -largest <= part.min() <= part.max() <= largest:
+                row, column = np.argwhere(~(np.abs(part) <= largest))[0] + (start, 0)
                 is_named = self.columns and len(self.columns) == rows.shape[1]
                 name = f", column {self.columns[column]!r}" if self.columns and is_named else ""
                 raise ToolkitError(

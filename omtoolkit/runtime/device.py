@@ -10,7 +10,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import REGISTRY, Fault, Kernel, Unrunnable, Verdict, registration
+from omtoolkit.runtime.kernel import (
+    REGISTRY,
+    Fault,
+    Kernel,
+    Role,
+    Unrunnable,
+    Verdict,
+    registration,
+)
 from omtoolkit.runtime.model import Graph, Model, Operator
 from omtoolkit.runtime.network import Network, Selection
 
@@ -96,33 +104,31 @@ def _in_place_faults(network: Network, index: int) -> Iterator[Fault]:
         yield Fault(Verdict.UNSAFE, f"runs it in place and writes past the smaller {source}")
 
 
-def training_findings(network: Network, selection: Selection) -> list[Finding]:
-    found = findings(_backward_faults(network, selection))
-    graph = network.graph
+def backward_findings(network: Network, index: int, role: Role) -> list[Finding]:
+    operator = network.graph.operators[index]
+    return findings((operator, fault) for fault in _backward_faults(network, index, role))
+
+
+def graph_training_findings(graph: Graph) -> Iterator[Finding]:
     if len(graph.inputs) > 1 or len(graph.outputs) > 1:
         reason = "onert-micro has not been recorded training with several inputs or outputs"
-        found.append(Finding(Verdict.UNVERIFIED, None, reason))
-    return found
+        yield Finding(Verdict.UNVERIFIED, None, reason)
 
 
-def _backward_faults(network: Network, selection: Selection) -> Faults:
-    for index, role in network.roles(selection):
-        kernel = network.kernels[index]
-        operator = kernel.node.operator
-        tensors = (kernel.node.optional_input(0), *kernel.node.outputs)
-        if any(tensor and tensor.dtype != np.float32 for tensor in tensors):
-            yield operator, Fault(Verdict.UNSUPPORTED, "trains only float32")
-        elif not kernel.device_trains:
-            yield operator, Fault(Verdict.UNSUPPORTED, "has no backward pass for it, and crashes")
-        else:
-            for fault in kernel.training_faults(role):
-                yield operator, fault
-        shared = [*network.activation_inputs[index]]
-        shared += [parameter.tensor.index for parameter in selection.parameters.get(index, ())]
-        for tensor in shared:
-            if len(network.graph.readers[tensor]) > 1:
-                cause = f"has not been recorded training where tensor {tensor} has two readers"
-                yield operator, Fault(Verdict.UNVERIFIED, cause)
+def _backward_faults(network: Network, index: int, role: Role) -> Iterator[Fault]:
+    kernel = network.kernels[index]
+    tensors = (kernel.node.optional_input(0), *kernel.node.outputs)
+    if any(tensor and tensor.dtype != np.float32 for tensor in tensors):
+        yield Fault(Verdict.UNSUPPORTED, "trains only float32")
+    elif not kernel.device_trains:
+        yield Fault(Verdict.UNSUPPORTED, "has no backward pass for it, and crashes")
+    else:
+        yield from kernel.training_faults(role)
+    trained = network.parameters(index, role.rank) if role.rank else ()
+    for tensor in (*network.activation_inputs[index], *(item.tensor.index for item in trained)):
+        if len(network.graph.readers[tensor]) > 1:
+            cause = f"has not been recorded training where tensor {tensor} has two readers"
+            yield Fault(Verdict.UNVERIFIED, cause)
 
 
 def shared_buffer_warnings(graph: Graph, trained: Collection[int]) -> Iterator[str]:

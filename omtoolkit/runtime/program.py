@@ -1,7 +1,7 @@
 """A model, compiled: its kernels, its schedules and a way to run them."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,8 @@ class Program(Network):
         self.graph = model.graphs[path[-1]]
         super().__init__(self.graph, [self._kernel(op) for op in self.graph.operators])
         self.scheduler = Scheduler(self)
+        # A search meets each kernel in the same few roles again and again.
+        self._findings_in = cache(partial(device.backward_findings, self))
         # Once glibc has seen a block this large freed, it recycles smaller ones instead of mapping
         # and faulting in fresh pages for every activation.
         np.empty(_RECYCLED_BYTES, np.uint8)
@@ -100,8 +102,13 @@ class Program(Network):
         return device.findings(self.faults())
 
     @cached_property
-    def train_mode_findings(self) -> list[device.Finding]:
-        return device.findings(device.forward_faults(self, in_place=False))
+    def _train_mode_findings(self) -> list[device.Finding]:
+        forward = device.findings(device.forward_faults(self, in_place=False))
+        return [*forward, *device.graph_training_findings(self.graph)]
+
+    def training_findings(self, selection: Selection) -> list[device.Finding]:
+        backward = (item for role in self.roles(selection) for item in self._findings_in(*role))
+        return [*self._train_mode_findings, *backward]
 
     @cached_property
     def state_tensors(self) -> list[int]:

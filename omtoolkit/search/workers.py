@@ -1,11 +1,12 @@
 """Training trials, here or on other processes. A trial's outcome depends on its request alone."""
 
 import math
+import pickle
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from omtoolkit.runtime.model import Model
@@ -77,10 +78,10 @@ class Workbench:
 _this_thread = threading.local()
 
 
-def _run_on_worker(task: Task, request: Request) -> Outcome:
+def _run_on_worker(pickled_model: bytes, rest: dict[str, Any], request: Request) -> Outcome:
     bench = getattr(_this_thread, "bench", None)
-    if bench is None or bench.task.token != task.token:
-        bench = _this_thread.bench = Workbench(task)
+    if bench is None or bench.task.token != rest["token"]:
+        bench = _this_thread.bench = Workbench(Task(pickle.loads(pickled_model), **rest))
     return bench.run(request)
 
 
@@ -93,7 +94,10 @@ def run_all(bench: Workbench, requests: Sequence[Request], n_jobs: int) -> Itera
     from joblib import Parallel, delayed
 
     parallel = Parallel(n_jobs, return_as="generator_unordered")
-    outcomes = parallel(delayed(_run_on_worker)(bench.task, request) for request in requests)
+    # The task travels with every request. A model is many small objects, so it goes as bytes.
+    rest = dict(vars(bench.task))
+    pickled_model = pickle.dumps(rest.pop("model"))
+    outcomes = parallel(delayed(_run_on_worker)(pickled_model, rest, item) for item in requests)
     try:
         for outcome in outcomes:
             yield outcome

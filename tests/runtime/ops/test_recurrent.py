@@ -106,5 +106,5 @@ def test_gru_training_peaks_and_verdicts(plan, recorded_bytes, verdict):
 
 def test_the_device_crashes_at_a_gru_whose_weights_are_not_trained():
     program = compile_model(gru_classifier())
-    found = device.training_findings(program, program.select(om.TrainPlan({0: "only_bias"})))
+    found = program.training_findings(program.select(om.TrainPlan({0: "only_bias"})))
     assert device.by_severity(found)[0].verdict == "unsupported"
