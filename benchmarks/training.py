@@ -1,6 +1,7 @@
 """Training and sweeping beside PyTorch."""
 
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 
 import omtoolkit as om
 from benchmarks.measuring import Measured, against, fastest, heading, isolated, noise, require
@@ -45,6 +46,7 @@ def run() -> None:
 def _our_sweep(n_jobs: int) -> Measured:
     watch = om.examples.watch()
     timed = fastest(lambda: om.sweep(*watch, search="exhaustive", n_jobs=n_jobs).table, 1)
+    get_reusable_executor().shutdown()  # Or this process would wait for its idle workers to expire.
     trained = timed.result[timed.result["state"] == "trained"]
     scores = dict(zip(trained["plan"].map(str), trained["cross_entropy"], strict=True))
     return timed._replace(result=scores)
