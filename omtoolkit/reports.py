@@ -42,7 +42,8 @@ class CheckReport:
 
     def __repr__(self) -> str:
         notes = (*self.reasons, *(f"warning: {text}" for text in self.warnings))
-        return "\n  ".join((f"verdict: {self.verdict}", *notes))
+        heading = f"verdict: {self.verdict} (for onert-micro at commit {device.UPSTREAM_COMMIT})"
+        return "\n  ".join((heading, *notes))
 
 
 def check(
