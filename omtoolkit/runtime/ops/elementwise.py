@@ -10,6 +10,7 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.kernel import Kernel, Node, explained, register
 from omtoolkit.runtime.model import Array, Shape, Tensor
+from omtoolkit.runtime.ops.configured import scale_and_zero_point
 
 
 def device_shape(tensor: Tensor) -> Shape:
@@ -20,9 +21,7 @@ def expect_one_scale(*tensors: Tensor) -> None:
     for tensor in tensors:
         if not quant.is_quantized(tensor) or tensor.required_quantization().per_channel:
             raise UnsupportedError(f"{tensor} needs to be quantized, with a single scale")
-        low, high = quant.integer_range(tensor.dtype)
-        if not low <= tensor.zero_point <= high:
-            raise ToolkitError(f"{tensor} has a zero point that {tensor.type_name} cannot hold")
+        scale_and_zero_point(tensor)  # Checks the zero point.
 
 
 def every_value(tensor: Tensor) -> Array:

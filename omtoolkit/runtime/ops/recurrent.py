@@ -206,7 +206,7 @@ class SVDF(Kernel):
     state_slots = (4,)
     runtime_difference = (
         "TFLite Micro keeps the filters' memory from call to call. onert-micro starts every call "
-        "with an empty memory, and its preset does the same."
+        "with an empty memory, and its preset does the same. It lacks int8, so there both keep it."
     )
 
     def __init__(self, node: Node) -> None:
@@ -236,7 +236,7 @@ class SVDF(Kernel):
             rank=rank,
             num_filters=filters,
             memory_size=memory,
-            keeps_state=node.arithmetic.is_tflite_micro,
+            keeps_state=node.arithmetic.is_tflite_micro or self.is_quantized,
             **(self._quantized_fields() if self.is_quantized else self._float_fields()),
         )
         self.macs = batch * filters * (depth + memory)

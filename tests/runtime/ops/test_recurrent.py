@@ -14,10 +14,16 @@ from tests.runtime.ops.cases.recurrent import add_gru, gru_constants, svdf
 from tests.support import assert_agrees, corpus, random_inputs, random_values, tflite_micro_outputs
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.int8])
-def test_under_onert_micro_every_svdf_call_is_a_first_call(dtype):
+def test_int8_svdf_which_the_device_lacks_remembers_by_default():
     rng = np.random.default_rng(1)
-    model = svdf(rng, dtype, dtype, memory=4)
+    model = svdf(rng, np.int8, np.int8, memory=4)
+    inputs = random_inputs(rng, model, 5)
+    assert_agrees(compile_model(model).run(inputs), tflite_micro_outputs(model, inputs))
+
+
+def test_under_onert_micro_every_svdf_call_is_a_first_call():
+    rng = np.random.default_rng(1)
+    model = svdf(rng, np.float32, np.float32, memory=4)
     (x,) = random_inputs(rng, model, 5)
     first_calls = [tflite_micro_outputs(model, [sample[None]])[0][0] for sample in x]
     assert_agrees(compile_model(model).run([x])[0], first_calls)
