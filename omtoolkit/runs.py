@@ -120,8 +120,7 @@ class Training:
         resume: files.PathLike | None = None,
     ) -> None:
         self.config = config = config_or_default(config)
-        readiness.require_float_model(compile_model(model))
-        readiness.require_suitable_loss(compile_model(model), config)
+        readiness.require_trainable(compile_model(model), config)
         self._data = load_labelled(model, data)
         readiness.require_suitable_targets(self._data, config)
         checkpoint = None

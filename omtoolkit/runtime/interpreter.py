@@ -53,8 +53,7 @@ class Interpreter:
     def _prepare_training(self, plan: TrainPlan, config: TrainConfig | None) -> None:
         program = self._program
         self.plan, self.config = plan, readiness.config_or_suitable(program, config)
-        readiness.require_float_model(program)
-        readiness.require_suitable_loss(program, self.config)
+        readiness.require_trainable(program, self.config)
         self._selection = program.select(plan)
         if problem := readiness.obstacle(program, self._selection):
             raise ToolkitError(problem)

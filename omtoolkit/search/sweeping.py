@@ -60,8 +60,7 @@ class Sweep:
             raise ToolkitError("n_jobs must be at least 1, or -1 for all cores")
         if require_int("repeats", repeats, 1) > 1 and not config.shuffle:
             raise ToolkitError("repeats differ only in the order of batches; set shuffle=True")
-        readiness.require_float_model(program)
-        readiness.require_suitable_loss(program, config)
+        readiness.require_trainable(program, config)
         train = load_labelled(model, train)
         readiness.require_suitable_targets(train, config)
         test, holdout = _split(model, load_labelled(model, test, like=train), holdout, train)

@@ -13,7 +13,12 @@ from omtoolkit.runtime.training.losses import LOSSES
 _DEQUANTIZE = "only float32 can be trained; om.dequantize(model) gives the float model"
 
 
-def require_float_model(program: Program) -> None:
+def require_trainable(program: Program, config: TrainConfig) -> None:
+    _require_float_model(program)
+    _require_suitable_loss(program, config)
+
+
+def _require_float_model(program: Program) -> None:
     program.require_data()
     for kernel in program.kernels:
         if isinstance(kernel, Unrunnable):
@@ -36,7 +41,7 @@ def config_or_suitable(program: Program, config: TrainConfig | None) -> TrainCon
     return config_or_default(config)
 
 
-def require_suitable_loss(program: Program, config: TrainConfig) -> None:
+def _require_suitable_loss(program: Program, config: TrainConfig) -> None:
     if LOSSES[config.loss].link is None:
         return
     gives_probabilities = all(map(program.gives_probabilities, program.graph.outputs))
