@@ -231,9 +231,13 @@ def operators() -> pd.DataFrame:
                 "device" if as_float.device_trains else gradient,
                 any(entry.kernel.in_place for entry in types.values()),
                 " ".join(filter(None, differences)),
+                ", ".join(name for name, entry in types.items() if not entry.in_tflite_micro),
             )
         )
-    columns = "operator device_types toolkit_only_types backward in_place runtime_difference"
+    columns = (
+        "operator device_types toolkit_only_types backward in_place runtime_difference "
+        "tflite_micro_lacks"
+    )
     return pd.DataFrame(rows, columns=columns.split())
 
 

@@ -16,9 +16,26 @@ The types are those of the main input. For what onert-micro lacks, TFLite Micro 
 toolkit alone. FULLY_CONNECTED also takes float input with int8 weights. GRU takes a batch of 1 and
 gives its last state.
 
-| Operator | On the device | Only in the toolkit | Gradient | In place |
-|---|---|---|---|---|
+| Operator | On the device | Only in the toolkit | Gradient | In place | Not in TFLite Micro |
+|---|---|---|---|---|---|
 {support}
+
+## What TFLite Micro refuses
+
+`om.predict(..., runtime="tflite-micro")` gives an `om.DeviceWarning` with the kernel and the reason
+where that runtime would refuse the model, crash or return garbage, also inside a WHILE. Besides the
+last column above, the reasons are:
+
+| Kind | Examples |
+|---|---|
+| Types | Float input with int8 weights; int16 weights; int64 axes or indices |
+| Quantization | Scales that change in CONCATENATION, a pool or REDUCE_MAX; an int16 zero point |
+| Computed settings | Those of PAD, TRANSPOSE, STRIDED_SLICE, SPLIT, EXPAND_DIMS and FILL |
+| Shapes | Too many axes or inputs; an output declared with other axes of length 1 |
+| Options | The `ellipsis_mask` and `new_axis_mask` of STRIDED_SLICE; SVDF without a bias |
+
+The check takes the arena to be large enough and to start as zeros: SPACE_TO_BATCH_ND pads with
+whatever it finds there.
 
 ## Arithmetic
 
@@ -40,7 +57,7 @@ def page() -> str:
     table = om.tables.operators()
     support = (
         f"| {row.operator} | {row.device_types} | {row.toolkit_only_types} | {row.backward} | "
-        f"{'yes' * row.in_place} |"
+        f"{'yes' * row.in_place} | {row.tflite_micro_lacks} |"
         for row in table.itertuples()
     )
     groups = table[table["runtime_difference"] != ""].groupby("runtime_difference", sort=False)

@@ -16,10 +16,15 @@ def predict(model: Model, *inputs: Any, runtime: str | Arithmetic = "onert-micro
 
     Give one array per input, in the input's shape or with N samples in place of its leading 1.
     A model with state starts from a reset and takes the samples as consecutive calls.
+    A `DeviceWarning` says where `runtime` itself would refuse the model or give another result.
     """
     program = compile_model(model, runtime)
     outputs = [samples.unstack(y) for y in program.run(samples.stack(inputs, program.inputs))]
-    if program.findings and not program.arithmetic.is_tflite_micro:
+    if program.arithmetic.is_tflite_micro:
+        if refusals := program.tflite_micro_refusals:
+            others = f" (the first of {len(refusals)} reasons)" if len(refusals) > 1 else ""
+            warnings.warn(refusals[0] + others, DeviceWarning, stacklevel=2)
+    elif program.findings:
         message = f"{program.findings[0].reason} (om.check lists all such kernels)"
         warnings.warn(message, DeviceWarning, stacklevel=2)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)

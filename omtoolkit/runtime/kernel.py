@@ -73,6 +73,8 @@ class Subprogram(Protocol):
     def outputs(self) -> Sequence[Tensor]: ...
     @property
     def peak_bytes(self) -> int: ...
+    @property
+    def kernels(self) -> Sequence["Kernel"]: ...
     def faults(self) -> Iterator[tuple[Operator, Fault]]: ...
     def run(self, inputs: Sequence[Array]) -> list[Array]: ...
 
@@ -225,6 +227,17 @@ class Kernel:
         """Where the device has a backward kernel, but would not train as we do."""
         return iter(())
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        """Where TFLite Micro has this operator and type, but refuses, crashes or gives garbage.
+
+        Each completes a sentence that starts with "TFLite Micro".
+        """
+        return iter(())
+
+    def subprograms(self) -> dict[str, Subprogram]:
+        """The subgraphs that it calls, by the name of their part, such as "body"."""
+        return {}
+
 
 class Unrunnable(Kernel):
     """Holds the place of a kernel that the toolkit lacks, so that its model can be inspected."""
@@ -240,6 +253,7 @@ class Unrunnable(Kernel):
 class Registration(NamedTuple):
     kernel: type[Kernel]
     on_device: bool
+    in_tflite_micro: bool = True
 
 
 REGISTRY: dict[str, dict[str, Registration]] = {}  # By opcode, then by type name.
@@ -248,9 +262,16 @@ KernelClass = TypeVar("KernelClass", bound=type[Kernel])
 
 
 def register(
-    opcode: str, *dtypes: DTypeLike, host_only: Sequence[DTypeLike] = ()
+    opcode: str,
+    *dtypes: DTypeLike,
+    host_only: Sequence[DTypeLike] = (),
+    tflite_micro_lacks: Sequence[DTypeLike] = (),
 ) -> Callable[[KernelClass], KernelClass]:
-    """The device runs `dtypes`. Only the toolkit runs `host_only`."""
+    """The device runs `dtypes`. Only the toolkit runs `host_only`.
+
+    TFLite Micro runs both kinds, except for those in `tflite_micro_lacks`.
+    """
+    lacking = {np.dtype(dtype).name for dtype in tflite_micro_lacks}
 
     def decorate(kernel: KernelClass) -> KernelClass:
         types = REGISTRY.setdefault(opcode, {})
@@ -258,7 +279,9 @@ def register(
             name = np.dtype(dtype).name
             if name in types:
                 raise ValueError(f"{opcode} is registered twice for {name}")
-            types[name] = Registration(kernel, on_device=position < len(dtypes))
+            types[name] = Registration(
+                kernel, on_device=position < len(dtypes), in_tflite_micro=name not in lacking
+            )
         return kernel
 
     return decorate

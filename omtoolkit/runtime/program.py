@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime import device, ops  # noqa: F401  (importing `ops` fills the registry)
+from omtoolkit.runtime import device, ops, tflite_micro  # noqa: F401  (`ops` fills the registry)
 from omtoolkit.runtime.errors import ToolkitError, UnsupportedError, concerning
 from omtoolkit.runtime.execution import Frame, execute
 from omtoolkit.runtime.integrity import missing_constants
@@ -100,6 +100,10 @@ class Program(Network):
     @cached_property
     def findings(self) -> list[device.Finding]:
         return device.findings(self.faults())
+
+    @cached_property
+    def tflite_micro_refusals(self) -> list[str]:
+        return tflite_micro.refusals(self)
 
     @cached_property
     def _train_mode_findings(self) -> list[device.Finding]:

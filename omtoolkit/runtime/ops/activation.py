@@ -10,7 +10,7 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.errors import UnsupportedError
 from omtoolkit.runtime.kernel import Fault, Gradients, Node, Saved, Verdict, explained, register
 from omtoolkit.runtime.model import Array, Tensor
-from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops import demands, fused
 from omtoolkit.runtime.ops.elementwise import (
     Curve,
     CurveParams,
@@ -30,7 +30,7 @@ class ReluParams:
     float_activation_max: float = explained("The highest output")
 
 
-@register("RELU_N1_TO_1", host_only=(np.float32,))
+@register("RELU_N1_TO_1", host_only=(np.float32,), tflite_micro_lacks=(np.float32,))
 class Clamp(Unary):
     keeps_output = True
 
@@ -59,7 +59,7 @@ class QuantizedReluParams(RescaleParams):
     quantized_activation_max: int = explained("The highest stored output")
 
 
-@register("RELU_N1_TO_1", host_only=(np.int8,))
+@register("RELU_N1_TO_1", host_only=(np.int8,), tflite_micro_lacks=(np.int8,))
 class QuantizedClamp(Rescale):
     def derive_params(self) -> QuantizedReluParams:
         return self.params_for(self.output)
@@ -85,6 +85,9 @@ class QuantizedRelu(QuantizedClamp):
         if (on_device != self.table).any():
             yield Fault(Verdict.WRONG_RESULT, _IGNORES_QUANTIZATION)
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return demands.symmetric_int16(self.input, self.output)
+
 
 @register("RELU6", np.int8, host_only=(np.int16,))
 class QuantizedRelu6(QuantizedRelu):
@@ -95,6 +98,9 @@ class QuantizedRelu6(QuantizedRelu):
 
     def derive_params(self) -> QuantizedReluParams:
         return self.params_for(self.input if self.node.arithmetic.is_tflite_micro else self.output)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return iter(())  # Unlike RELU, it takes any zero point.
 
 
 @dataclass(frozen=True, kw_only=True)

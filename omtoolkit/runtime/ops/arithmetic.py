@@ -20,7 +20,7 @@ from omtoolkit.runtime.kernel import (
     register,
 )
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops import demands, fused
 from omtoolkit.runtime.ops.broadcast import Binary, QuantizedBinary
 from omtoolkit.runtime.ops.elementwise import device_shape, expect_one_scale
 
@@ -85,7 +85,7 @@ class ArithmeticParams:
     int64_activation_max: int | None = explained("The highest int64 output")
 
 
-@register("DIV", np.float32, np.int32, np.int64)
+@register("DIV", np.float32, np.int32, np.int64, tflite_micro_lacks=(np.int64,))
 @register("SQUARED_DIFFERENCE", np.float32, host_only=(np.int32,))
 class Clamped(Binary):
     """activation(a op b). Even without an activation, infinity becomes the largest float32."""
@@ -114,10 +114,18 @@ class Clamped(Binary):
         if self.stretches:
             yield from self.nested_loop_faults()
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        opcode = self.node.operator.opcode
+        if opcode in ("ADD", "SUB", "DIV"):
+            yield from demands.unquantized_int32(*self.operands)
+        if opcode == "SUB":
+            yield from demands.unquantized_int32(self.node.output)
 
-@register("ADD", np.float32, np.int64)
-@register("SUB", np.float32, np.int32, np.int64)
-@register("MUL", np.float32, np.int32, np.int64)
+
+@register("ADD", np.float32, np.int64, tflite_micro_lacks=(np.int64,))
+@register("SUB", np.float32, np.int32, np.int64, tflite_micro_lacks=(np.int64,))
+@register("MUL", np.float32, np.int32, np.int64, tflite_micro_lacks=(np.int64,))
 class Differentiable(Clamped):
     in_place = True
 
@@ -233,6 +241,10 @@ class QuantizedArithmetic(QuantizedBinary):
             self.dtype,
         )
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        yield from fused.tflite_micro_refusals(self.node)
+
 
 @register("ADD", np.int8, host_only=(np.int16,))
 @register("SUB", np.int8, host_only=(np.int16,))
@@ -244,6 +256,11 @@ class QuantizedSum(QuantizedArithmetic):
         if self.params.output_shift > 0:
             cause = "shifts by a negative count for an output scale this far below the inputs'"
             yield Fault(Verdict.WRONG_RESULT, cause)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        if self.params.output_shift > 0:
+            yield "aborts on an output scale this far below the inputs'"
 
 
 @register("MUL", np.int8, host_only=(np.int16,))
@@ -264,6 +281,10 @@ class QuantizedMul(QuantizedArithmetic):
             yield Fault(Verdict.WRONG_RESULT, cause)
         if self.stretches:
             yield from self.nested_loop_faults(loops=6)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        yield from demands.symmetric_int16(*self.operands, self.node.output)
 
 
 @register("SQUARED_DIFFERENCE", np.int8, host_only=(np.int16,))
@@ -302,6 +323,10 @@ class QuantizedSquaredDifference(QuantizedArithmetic):
         if self.stretches:
             yield from self.nested_loop_faults()
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        yield from demands.symmetric_int16(*self.operands, self.node.output)
+
 
 @register("ADD_N", np.float32)
 class AddN(Kernel):
@@ -319,3 +344,9 @@ class AddN(Kernel):
     def import_objections(self) -> Iterator[str]:
         if len({device_shape(tensor) for tensor in self.terms}) > 1:
             yield "inputs that differ in their axes of length 1"
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        if len(self.terms) < 2:
+            yield "needs at least 2 inputs"
+        for tensor in self.terms:
+            yield from demands.declared_as(tensor, self.terms[0].shape)

@@ -10,6 +10,7 @@ from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type
 from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.elementwise import every_value, expect_one_scale
 
 
@@ -64,6 +65,16 @@ class Broadcasting(Kernel):
         elif count < self.node.output.size:
             cause = "does not broadcast here, and leaves part of the output unwritten"
             yield Fault(Verdict.WRONG_RESULT, cause)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        output = self.node.output
+        for tensor in (*self.operands, output):
+            yield from demands.axes(tensor, most=8)
+        if len({tensor.shape for tensor in self.operands}) == 1:
+            return
+        axes = max(len(self.shape), len(output.shape))
+        if _padded(output.shape, axes) != _padded(self.shape, axes):
+            yield from demands.declared_as(output, self.shape)
 
 
 class Binary(Broadcasting):

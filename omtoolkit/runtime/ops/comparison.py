@@ -7,6 +7,7 @@ import numpy as np
 
 from omtoolkit.runtime.kernel import Fault, Node, Verdict, expect_type, explained, register
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.arithmetic import multiplier_fields, on_common_scale
 from omtoolkit.runtime.ops.broadcast import Binary, Broadcasting, QuantizedBinary
 from omtoolkit.runtime.ops.elementwise import device_shape
@@ -57,7 +58,7 @@ class ComparisonParams:
 
 @register("EQUAL", host_only=(np.int8,))
 @register("NOT_EQUAL", host_only=(np.int8,))
-@register("LESS", np.int8, np.uint8)
+@register("LESS", np.int8, np.uint8, tflite_micro_lacks=(np.uint8,))
 @register("LESS_EQUAL", host_only=(np.int8,))
 @register("GREATER", host_only=(np.int8,))
 @register("GREATER_EQUAL", host_only=(np.int8,))
@@ -81,6 +82,11 @@ class QuantizedComparison(Comparison, QuantizedBinary):
         if max(self.params.input1_shift, self.params.input2_shift) > 0:
             yield Fault(Verdict.WRONG_RESULT, "shifts by a negative count for a scale of 1 or more")
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        if max(self.first.scale, self.second.scale) >= 1:
+            yield "aborts on a scale of 1 or more"
+
 
 @register("LOGICAL_AND", bool)
 @register("LOGICAL_OR", bool)
@@ -93,7 +99,9 @@ class Logical(Comparison):
             yield "inputs of different shapes"
 
 
-@register("SELECT_V2", np.float32, host_only=(np.int8, np.int16, np.int32))
+@register(
+    "SELECT_V2", np.float32, host_only=(np.int8, np.int16, np.int32), tflite_micro_lacks=(np.int32,)
+)
 class Select(Broadcasting):
     """The second input where the first is true, and else the third. Nothing is rescaled."""
 
@@ -111,3 +119,8 @@ class Select(Broadcasting):
 
     def faults(self) -> Iterator[Fault]:
         return self.flat_loop_faults()
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        if len({tensor.shape for tensor in self.operands}) > 1 and self.node.output.size > 1:
+            yield from demands.declared_as(self.node.output, self.shape)

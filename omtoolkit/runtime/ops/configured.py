@@ -10,6 +10,7 @@ from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type, same_samples
 from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape, Tensor
+from omtoolkit.runtime.ops import demands
 
 Setting = list[int]
 
@@ -92,6 +93,14 @@ class Configured(Kernel):
                 self.output_shapes(self.params), self.node.outputs, strict=True
             ):
                 yield from declared_shape_faults(shape, tensor)
+
+    def output_shape_refusals(self) -> Iterator[str]:
+        """For a kernel whose loops in TFLite Micro go by the declared outputs."""
+        if self.is_static:
+            for tensor, shape in zip(
+                self.node.outputs, self.output_shapes(self.params), strict=True
+            ):
+                yield from demands.leading_axes(tensor, shape)
 
 
 def whole_numbers(values: Array | None) -> Setting:

@@ -11,6 +11,7 @@ from omtoolkit.runtime.kernel import (
     Fault,
     Kernel,
     Node,
+    Subprogram,
     Verdict,
     explained,
     register,
@@ -74,6 +75,9 @@ class While(Kernel):
                 yield Fault(Verdict.UNSUPPORTED, f"crashes where its {part} returns a constant")
             for operator, fault in subprogram.faults():
                 yield Fault(fault.verdict, f"{fault.cause} ({operator} of its {part})")
+
+    def subprograms(self) -> dict[str, Subprogram]:
+        return {"condition": self.condition, "body": self.body}
 
 
 def _rows(values: list[Array], active: Array, tensors: Sequence[Tensor]) -> list[Array]:

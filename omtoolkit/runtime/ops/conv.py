@@ -15,8 +15,8 @@ from omtoolkit.runtime.kernel import (
     explained,
     register,
 )
-from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops import demands, fused
 from omtoolkit.runtime.ops.linear import INPUT, Linear, LinearParams, TrainableLinear
 from omtoolkit.runtime.ops.windows import PaddingType, Pair, Window, fit, padding_type
 from omtoolkit.runtime.plan import Rank
@@ -88,7 +88,8 @@ class Convolution(Linear):
         batch, height, width, _ = self.input.shape
         dilation = tuple(node.positive_option(f"dilation_{axis}_factor") for axis in "hw")
         self.prepare((height, width), (dilation[0], dilation[1]), depth_multiplier)
-        node.expect_output((batch, *self.window.output, self.channels))
+        self.output_shape: Shape = (batch, *self.window.output, self.channels)
+        node.expect_output(self.output_shape)
         self.macs = node.output.size * self.weights.size // self.channels
 
     def import_objections(self) -> Iterator[str]:
@@ -106,8 +107,12 @@ class Convolution(Linear):
         if vertical != horizontal and self.window.size[1] > 1:
             yield Fault(Verdict.WRONG_RESULT, "uses the height's dilation for the width in int8")
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        yield from demands.leading_axes(self.node.output, self.output_shape)
 
-@register("CONV_2D", np.float32, np.int8, host_only=_HOST_ONLY)
+
+@register("CONV_2D", np.float32, np.int8, host_only=_HOST_ONLY, tflite_micro_lacks=_HOST_ONLY)
 class Conv2D(Convolution, TrainableLinear):
     """Weights are (outputs, height, width, inputs of one group)."""
 
@@ -174,7 +179,9 @@ class Conv2D(Convolution, TrainableLinear):
             yield Fault(Verdict.WRONG_UPDATE, cause)
 
 
-@register("DEPTHWISE_CONV_2D", np.float32, np.int8, host_only=_HOST_ONLY)
+@register(
+    "DEPTHWISE_CONV_2D", np.float32, np.int8, host_only=_HOST_ONLY, tflite_micro_lacks=_HOST_ONLY
+)
 class DepthwiseConv2D(Convolution, TrainableLinear):
     """Weights are (1, height, width, inputs * depth_multiplier)."""
 
@@ -213,8 +220,18 @@ class DepthwiseConv2D(Convolution, TrainableLinear):
             cause = f"trusts the depth_multiplier of {stated}, which the shapes contradict"
             yield Fault(Verdict.WRONG_RESULT, cause)
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        if self.bias is None and len(self.node.inputs) > self.bias_slot:
+            yield "crashes on a bias that is listed as absent; leave its slot out or store zeros"
+        stated = self.node.option("depth_multiplier", 0)
+        if stated != self.params.depth_multiplier:
+            yield f"trusts the depth_multiplier of {stated}, which the shapes contradict"
 
-@register("TRANSPOSE_CONV", np.float32, host_only=(np.int8, *_HOST_ONLY))
+
+@register(
+    "TRANSPOSE_CONV", np.float32, host_only=(np.int8, *_HOST_ONLY), tflite_micro_lacks=_HOST_ONLY
+)
 class TransposeConv(Convolution):
     """The adjoint of a convolution over the output. Inputs: shape, weights, x, bias."""
 
@@ -229,7 +246,8 @@ class TransposeConv(Convolution):
         if len(shape) != 4 or depth != self.weights.shape[3]:
             raise ToolkitError("its input, weights and output do not fit each other")
         self.prepare((shape[1], shape[2]), (1, 1))
-        node.expect_output((batch, *self.window.image, self.channels))
+        self.output_shape = (batch, *self.window.image, self.channels)
+        node.expect_output(self.output_shape)
         # Any input size is legal: what falls outside the output is dropped.
         self.window = replace(self.window, output=(height, width))
         self.window.enforce_limits(node, batch, self.channels)

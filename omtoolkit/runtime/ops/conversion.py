@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import Fault, Node, Verdict, expect_type, explained, register
 from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.elementwise import Rescale, RescaleParams, Unary, expect_one_scale
 
 _QUANTIZED = (np.int8, np.uint8, np.int16, np.int32)
@@ -25,7 +26,7 @@ class Conversion(Unary):
             yield Fault(Verdict.UNSUPPORTED, cause)
 
 
-@register("CAST", np.float32, host_only=_CASTABLE)
+@register("CAST", np.float32, host_only=_CASTABLE, tflite_micro_lacks=(np.uint8, np.int64))
 class Cast(Conversion):
     """C's conversion, which ignores quantization. Where C leaves it open, this follows x86-64."""
 
@@ -43,6 +44,11 @@ class Cast(Conversion):
 
     def faults(self) -> Iterator[Fault]:
         return self.output_type_faults(np.int8, np.int16, np.int32)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return demands.of_type(
+            self.output, np.float32, np.int8, np.int16, np.int32, np.uint32, bool
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,6 +77,9 @@ class Quantize(Conversion):
     def faults(self) -> Iterator[Fault]:
         return self.output_type_faults(np.int8)
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return demands.of_type(self.output, np.int8, np.int16)
+
 
 @register("QUANTIZE", host_only=_QUANTIZED)
 class Requantize(Rescale):
@@ -80,6 +89,15 @@ class Requantize(Rescale):
     def derive_params(self) -> RescaleParams:
         expect_type(self.output, *_QUANTIZED)
         return super().derive_params()
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        targets: dict[str, tuple[DTypeLike, ...]] = {
+            "int8": _QUANTIZED,
+            "uint8": (np.int8,),
+            "int16": (np.int8, np.int16, np.int32),
+            "int32": (np.int8, np.int16),
+        }
+        return demands.of_type(self.output, *targets[self.input.type_name])
 
 
 @register("DEQUANTIZE", np.int8, host_only=(np.uint8, np.int16))
@@ -105,8 +123,12 @@ class Dequantize(Conversion):
         if np.ptp(self.params.scale) or np.ptp(self.params.zero_point):
             yield Fault(Verdict.WRONG_RESULT, "uses only the first scale of a per-channel input")
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        if np.ptp(self.params.scale) or np.ptp(self.params.zero_point):
+            yield "uses only the first scale of a per-channel input"
 
-@register("DEQUANTIZE", host_only=(np.float16,))
+
+@register("DEQUANTIZE", host_only=(np.float16,), tflite_micro_lacks=(np.float16,))
 class Widen(Conversion):
     """How a model with float16 weights gets float32 ones."""
 

@@ -17,9 +17,11 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops import demands, fused
 from omtoolkit.runtime.ops.linear import INPUT, LinearParams, TrainableLinear
 from omtoolkit.runtime.plan import Rank
+
+_BIAS_SCALE_TOLERANCE = 0.02  # TFLite Micro's, in steps of the output.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +29,14 @@ class FullyConnectedParams(LinearParams):
     """What FULLY_CONNECTED computes from."""
 
 
-@register("FULLY_CONNECTED", np.float32, np.int8, np.int16, host_only=(np.uint8, np.float16))
+@register(
+    "FULLY_CONNECTED",
+    np.float32,
+    np.int8,
+    np.int16,
+    host_only=(np.uint8, np.float16),
+    tflite_micro_lacks=(np.uint8, np.float16),
+)
 class FullyConnected(TrainableLinear):
     """y = activation(x @ weights.T + bias)."""
 
@@ -117,3 +126,14 @@ class FullyConnected(TrainableLinear):
             yield Fault(Verdict.WRONG_UPDATE, cause)
         if role.rank and self.bias and self.rows > 1:
             yield Fault(Verdict.WRONG_UPDATE, "uses only the first row in its bias gradient")
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        yield from demands.axes(self.node.output, most=8)
+        if self.node.output.shape[-1:] != (self.channels,):
+            yield f"needs the last axis of {self.node.output} to hold its {self.channels} channels"
+        if self.is_quantized and self.bias and not self.per_channel:
+            product = self.input.scale * self.weights.scale
+            bias_scale, _ = demands.scale_and_zero_point(self.bias)
+            if abs(bias_scale - product) > _BIAS_SCALE_TOLERANCE * self.node.output.scale:
+                yield f"needs {self.bias} to have input scale * weight scale, which is {product:g}"

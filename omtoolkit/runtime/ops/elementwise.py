@@ -10,6 +10,7 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.kernel import Kernel, Node, explained, register
 from omtoolkit.runtime.model import Array, Shape, Tensor
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.configured import scale_and_zero_point
 
 
@@ -114,6 +115,10 @@ class Function(Unary):
 class InPlaceFunction(Function):
     in_place = True
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        if self.node.operator.opcode in ("CEIL", "EXP", "ROUND"):
+            yield from demands.declared_as(self.output, self.input.shape)
+
 
 @dataclass(frozen=True, kw_only=True)
 class RescaleParams:
@@ -155,6 +160,9 @@ class QuantizedAbs(Rescale):
 
     def compute(self, stored: Array) -> Array:
         return self.rescaled(np.abs(stored + self.params.input_offset))
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return demands.symmetric_int16(self.input, self.output)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -56,3 +56,10 @@ def training_faults(node: Node) -> Iterator[Fault]:
     name = activation_name(node)
     if name not in ("NONE", "RELU"):
         yield Fault(Verdict.UNSUPPORTED, f"has no gradient for a fused {name}")
+
+
+def tflite_micro_refusals(node: Node) -> Iterator[str]:
+    """For a quantized output."""
+    reach = max((abs(bound) for bound in float_bounds(node) if abs(bound) < FLOAT_MAX), default=0)
+    if reach > node.output.scale * quant.INT32_MAX:
+        yield f"overflows int32 with the bounds of a fused {activation_name(node)} at this scale"

@@ -22,6 +22,7 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.configured import (
     Configured,
     Setting,
@@ -40,7 +41,14 @@ class SliceParams:
     size: tuple[int, ...] = explained("How many elements are taken from there")
 
 
-@register("SLICE", np.float32, np.int32, np.int64, host_only=(np.int8, np.int16, bool))
+@register(
+    "SLICE",
+    np.float32,
+    np.int32,
+    np.int64,
+    host_only=(np.int8, np.int16, bool),
+    tflite_micro_lacks=(np.int64,),
+)
 class Slice(Configured):
     params_type = SliceParams
     setting_count = 2
@@ -66,6 +74,11 @@ class Slice(Configured):
     def faults(self) -> Iterator[Fault]:
         yield from super().faults()
         yield from five_axes_faults(self.input)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        begin, size = self.settings
+        yield from demands.axes(self.input, most=5)
+        yield from demands.of_type(size, begin.dtype)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,6 +192,32 @@ class StridedSlice(Configured):
             hint = "the gradient that it passes on is wrong, but reaches no trained weights"
         yield Fault(Verdict.UNVERIFIED, f"{cause}; by its source {hint}")
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        shape, output = self.input.shape, self.node.output
+        unmet = [
+            *demands.axes(self.input, most=4),
+            *demands.constant(*self.settings),
+            *demands.read_as_int32(*self.settings),
+        ]
+        if self.settings[0].size < len(shape):
+            unmet.append("reads a bound for every axis, past the end of these")
+        if unmet:
+            yield from unmet
+            return
+        ignored = ("ellipsis_mask", "new_axis_mask", "offset")
+        used = " and ".join(name for name in ignored if self.node.option(name, 0))
+        if 0 in self.stored[-1][: len(shape)]:
+            yield f"ignores its {used}, and so steps by 0"
+            return
+        spans = list(map(self._span, shape, range(len(shape)), *self.stored))
+        kept = tuple(
+            len(span) for i, span in enumerate(spans) if not self._has("shrink_axis_mask", i)
+        )
+        if used and (spans != _ranges(self.params) or kept != output.shape):
+            yield f"ignores its {used}"
+        else:
+            yield from demands.declared_as(output, kept)
+
 
 class Gathering(Kernel):
     def __init__(self, node: Node) -> None:
@@ -209,7 +248,7 @@ class GatherParams:
     coord_size: int = explained("The indices in each batch")
 
 
-@register("GATHER", np.float32, np.int8, np.int32)
+@register("GATHER", np.float32, np.int8, np.int32, tflite_micro_lacks=(np.int32,))
 class Gather(Gathering):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -221,7 +260,9 @@ class Gather(Gathering):
             raise ToolkitError(
                 f"its batch_dims does not fit {shape_text(shape)} and {shape_text(picks)}"
             )
-        node.expect_output(with_length(shape, axis, *picks[shared:]))
+        output_shape = with_length(shape, axis, *picks[shared:])
+        node.expect_output(output_shape)
+        self._output_axes = len(output_shape)
         _expect_within(self.indices.data, shape[axis])
         self.params = GatherParams(
             batch_size=math.prod(shape[:shared]),
@@ -245,6 +286,10 @@ class Gather(Gathering):
         source, output = self.input, self.node.output
         if source.dtype == np.int8 and source.quantization != output.quantization:
             yield "an output quantized unlike its input"
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from demands.of_type(self.indices, np.int32)
+        yield from demands.axes(self.node.output, least=self._output_axes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -277,3 +322,12 @@ class GatherND(Gathering):
         yield from super().faults()
         if self.params.indices_nd > 5:
             yield Fault(Verdict.UNSAFE, "has room for indices into only 5 axes")
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        depth = self.params.indices_nd
+        yield from demands.of_type(self.indices, np.int32)
+        yield from demands.axes(self.indices, least=1)
+        output_axes = len(self.indices.shape) - 1 + len(self.input.shape) - depth
+        yield from demands.axes(self.node.output, least=output_axes)
+        if depth > 5:
+            yield "has room for indices into only 5 axes"

@@ -1,5 +1,6 @@
 """Kernels that join tensors along an axis, or cut one apart."""
 
+import math
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import accumulate
@@ -22,6 +23,7 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.configured import (
     Configured,
     Setting,
@@ -55,6 +57,15 @@ class Joining(Kernel):
     def misfit(self) -> ToolkitError:
         shapes = ", ".join(shape_text(tensor.shape) for tensor in self.parts[:8])
         return ToolkitError(f"it cannot join {shapes} on axis {self.params.axis}")
+
+    def declared_axis_refusals(self, shape: Shape) -> Iterator[str]:
+        """TFLite Micro looks for the axis in the declared output, whose true shape is `shape`."""
+        declared, own_axis = self.node.output.shape, self.params.axis
+        axis = self.node.option("axis", 0)
+        axis += len(declared) * (axis < 0)
+        is_found = 0 <= axis < len(declared) and declared[axis] == shape[own_axis]
+        if not is_found or math.prod(declared[:axis]) != math.prod(shape[:own_axis]):
+            yield from demands.declared_as(self.node.output, shape)
 
 
 @register("CONCATENATION", np.float32, np.int8, np.int32, np.int64, host_only=(np.int16, bool))
@@ -103,8 +114,30 @@ class Concatenation(Joining):
         if self.rescaled:
             yield Fault(Verdict.WRONG_RESULT, "copies inputs of another scale without rescaling")
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        output = self.node.output
+        if len(self.parts) > 10:
+            yield f"joins at most 10 inputs, not {len(self.parts)}"
+        yield from self.declared_axis_refusals(self.shape)
+        if self.node.option("axis", 0) < 0:  # The inputs are indexed by the output's count.
+            yield from demands.axes(output, least=len(self.shape), most=len(self.shape))
+        yield from demands.symmetric_int16(*self.parts, output)
+        for slot, part in enumerate(self.parts):
+            yield from demands.axes(part, most=6)
+            # It checks the scales of int8. It copies int16 without rescaling.
+            if output.dtype == np.int8 or slot in self.rescaled:
+                yield from demands.quantized_alike(part, output)
 
-@register("PACK", np.float32, np.int8, np.int32, np.int64, host_only=(np.int16, np.uint8))
+
+@register(
+    "PACK",
+    np.float32,
+    np.int8,
+    np.int32,
+    np.int64,
+    host_only=(np.int16, np.uint8),
+    tflite_micro_lacks=(np.uint8,),
+)
 class Pack(Joining):
     def __init__(self, node: Node) -> None:
         self.each = node.input().shape
@@ -129,6 +162,9 @@ class Pack(Joining):
         packs_scalars = self.each == (1,) and self.node.option("axis", 0) == 0
         if not (packs_scalars and len(self.node.output.shape) == 1):
             yield from declared_shape_faults(self.shape, self.node.output)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return self.declared_axis_refusals(self.shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +208,10 @@ class Unpack(Cutting):
         if self.node.option("axis", 0) < 0:
             yield "a negative axis"
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        if self.node.option("num", 0) != len(self.node.outputs):
+            yield "needs its option num, and writes no output without it"
+
 
 class Splitting(Cutting):
     """The axis is the last of the settings."""
@@ -192,6 +232,16 @@ class Splitting(Cutting):
 
     def negative_axis_fault(self) -> Fault:
         return Fault(Verdict.UNSAFE, "miscounts a negative axis, and copies out of bounds")
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from demands.constant(self.settings[-1])
+        if self.is_static:
+            axis = self.params.axis
+            for tensor, shape in zip(
+                self.node.outputs, self.output_shapes(self.params), strict=True
+            ):
+                if tensor.shape[axis : axis + 1] != (shape[axis],):
+                    yield from demands.declared_as(tensor, shape)
 
 
 @register("SPLIT", np.float32, np.int8, host_only=(np.int16, np.int32))

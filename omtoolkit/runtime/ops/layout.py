@@ -11,6 +11,7 @@ from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import Fault, Gradients, Node, Saved, Verdict, explained, register
 from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.configured import (
     Configured,
     Setting,
@@ -27,7 +28,9 @@ class TransposeParams:
     perm: tuple[int, ...] = explained("For each axis of the output, the input's axis")
 
 
-@register("TRANSPOSE", np.float32, np.int8, host_only=(np.int16, np.int32))
+@register(
+    "TRANSPOSE", np.float32, np.int8, host_only=(np.int16, np.int32), tflite_micro_lacks=(np.int32,)
+)
 class Transpose(Configured):
     params_type = TransposeParams
     walks_output_shape = True
@@ -55,6 +58,16 @@ class Transpose(Configured):
         if min(self.stored[0], default=0) < 0:
             yield Fault(Verdict.WRONG_RESULT, "does not count negative axes from the end")
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        (order,) = self.settings
+        yield from demands.axes(self.input, most=5)
+        yield from demands.constant(order)
+        yield from demands.read_as_int32(order)
+        yield from demands.declared_as(order, (order.size,))
+        yield from self.output_shape_refusals()
+        if min(self.stored[0], default=0) < 0:
+            yield "does not count negative axes from the end"
+
 
 def _margins(values: Setting, axes: int, what: str) -> tuple[Shape, Shape]:
     """The amounts before and after each axis."""
@@ -79,7 +92,13 @@ class PadParams:
     pad_value: int = explained("What is stored in them: 0, or the output's zero point")
 
 
-@register("PAD", np.float32, np.int8, host_only=(np.int16, np.int32, np.uint8, np.float16))
+@register(
+    "PAD",
+    np.float32,
+    np.int8,
+    host_only=(np.int16, np.int32, np.uint8, np.float16),
+    tflite_micro_lacks=(np.uint8, np.float16),
+)
 class Pad(Configured):
     params_type = PadParams
     fills_with_zero_point = True
@@ -131,6 +150,16 @@ class Pad(Configured):
         if self.input.dtype == np.int8 and not self.has_scales:
             yield Fault(Verdict.UNSUPPORTED, "crashes on int8 without a scale")
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from demands.axes(self.input, most=5)
+        yield from demands.constant(*self.settings)
+        if any(self.stored[0]):  # Zeros read the same in any width.
+            yield from demands.read_as_int32(*self.settings)
+            # It pads int16 with 0, whatever the zero point.
+            yield from demands.symmetric_int16(self.node.output)
+        yield from self.output_shape_refusals()
+        yield from demands.axes(self.node.output, most=len(self.input.shape))
+
 
 def _block_counts(lengths: Shape, block: Shape) -> Shape:
     if any(length % size for length, size in zip(lengths, block, strict=True)):
@@ -168,6 +197,9 @@ class SpaceToDepth(Configured):
         batch, rows, columns, _ = self.output_shapes(params)[0]
         size = params.block_size
         return x.reshape(len(x), batch, rows, size, columns, -1).swapaxes(3, 4)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return demands.axes(self.node.output, least=4, most=4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,6 +245,16 @@ class SpaceBatch(Configured):
             cause = "takes the input for a batch, one or two spatial axes, and channels"
             yield Fault(Verdict.WRONG_RESULT, cause)
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        for tensor in (self.input, self.node.output):
+            yield from demands.axes(tensor, least=3, most=4)
+        for tensor, values in zip(self.settings, self.stored, strict=True):
+            if any(values) or not tensor.is_constant:  # Zeros read the same in any width.
+                yield from demands.read_as_int32(tensor)
+        yield from self.output_shape_refusals()
+        if self.settings[0].size != len(self.input.shape) - 2:
+            yield "takes the input for a batch, one or two spatial axes, and channels"
+
 
 @register("SPACE_TO_BATCH_ND", np.float32, host_only=(np.int8,))
 class SpaceToBatch(SpaceBatch):
@@ -233,6 +275,14 @@ class SpaceToBatch(SpaceBatch):
         padded[:, :, *_interior(params.before, space)] = x
         tiles = padded.reshape(len(x), batch, *_interleaved(_block_counts(wide, block), block), -1)
         return np.moveaxis(tiles, range(3, tiles.ndim - 1, 2), range(1, len(block) + 1))
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        yield from demands.axes(self.node.output, most=len(self.input.shape))
+        may_pad = any(self.stored[1]) or not self.settings[1].is_constant
+        # In an arena that starts as zeros, the unset value is right unless there is a zero point.
+        if may_pad and self.pad_value():
+            yield "pads with a value that it never sets, instead of the zero point"
 
 
 @register("BATCH_TO_SPACE_ND", np.float32, host_only=(np.int8,))

@@ -22,7 +22,7 @@ from omtoolkit.runtime.kernel import (
     explained,
 )
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops import demands, fused
 
 INPUT, WEIGHTS, BIAS = 0, 1, 2
 
@@ -205,6 +205,15 @@ class Linear(Kernel):
         if self.is_hybrid:
             cause = "has no hybrid kernel for it, and reads the int8 weights as floats"
             yield Fault(Verdict.WRONG_RESULT, cause)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        if self.is_hybrid:
+            yield "has no hybrid kernel, which float input with int8 weights needs"
+        elif self.is_quantized:
+            yield from fused.tflite_micro_refusals(self.node)
+            yield from demands.of_type(self.weights, np.int8)
+            if self.bias and self.input.dtype == np.int8:
+                yield from demands.read_as_int32(self.bias)
 
 
 class TrainableLinear(Linear):

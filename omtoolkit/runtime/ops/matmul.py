@@ -11,6 +11,7 @@ from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type, explained, register
 from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.configured import five_axes_faults, scale_and_zero_point
 
 
@@ -109,3 +110,10 @@ class BatchMatMul(Kernel):
                 yield Fault(Verdict.UNSAFE, f"{cause}, and writes past the output")
             else:
                 yield Fault(Verdict.WRONG_RESULT, cause)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        lhs, rhs, output = self.node.input(0), self.node.input(1), self.node.output
+        yield from demands.axes(lhs, most=5)
+        yield from demands.axes(rhs, most=5)
+        yield from demands.axes(output, least=len(self.lhs_shape))
+        yield from demands.symmetric_int16(lhs, rhs, output)

@@ -1,5 +1,6 @@
 """L2_NORMALIZATION, and the base of all kernels that normalize the last axis."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.errors import UnsupportedError
 from omtoolkit.runtime.kernel import Node, explained, register
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops import demands, fused
 from omtoolkit.runtime.ops.elementwise import Unary, device_shape, expect_one_scale
 
 
@@ -26,6 +27,9 @@ class Rowwise(Unary):
     def rows(self, x: Array) -> Array:
         return x.reshape(len(x), self.params.num_rows, self.params.row_size)
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return demands.leading_axes(self.output, self.input.shape)
+
 
 @dataclass(frozen=True, kw_only=True)
 class L2NormalizationParams(RowParams):
@@ -38,6 +42,10 @@ class L2Rows(Rowwise):
         super().__init__(node)
         if fused.activation_name(node) != "NONE":
             raise UnsupportedError("neither micro runtime fuses an activation into it")
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        yield from demands.axes(self.input, least=1, most=4)
 
 
 @register("L2_NORMALIZATION", np.float32)

@@ -21,7 +21,7 @@ from omtoolkit.runtime.kernel import (
     register,
 )
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import fused, window_loops
+from omtoolkit.runtime.ops import demands, fused, window_loops
 from omtoolkit.runtime.ops.windows import Window, fit, padding_type
 
 _HOST_ONLY = (np.uint8, np.float16)
@@ -97,8 +97,16 @@ class Pool(Kernel):
     def window_sums(self, images: Array) -> Array:
         return self.window.weigh(images, self._ones(images))
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        source, output = self.node.input(), self.node.output
+        yield from demands.leading_axes(
+            output, (source.shape[0], *self.window.output, source.shape[3])
+        )
+        if self.is_quantized:
+            yield from demands.quantized_alike(source, output, tolerance=1e-6)
 
-@register("MAX_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY)
+
+@register("MAX_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY, tflite_micro_lacks=_HOST_ONLY)
 class MaxPool2D(Pool):
     device_trains = True
     keeps_input = True
@@ -139,7 +147,9 @@ class MaxPool2D(Pool):
             yield Fault(Verdict.WRONG_UPDATE, "overwrites gradients where its windows overlap")
 
 
-@register("AVERAGE_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY)
+@register(
+    "AVERAGE_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY, tflite_micro_lacks=_HOST_ONLY
+)
 class AveragePool2D(Pool):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -158,8 +168,11 @@ class AveragePool2D(Pool):
         yield 0, self.window.spread(shares, self._ones(shares))
 
 
-@register("L2_POOL_2D", np.float32, host_only=(np.float16,))
+@register("L2_POOL_2D", np.float32, host_only=(np.float16,), tflite_micro_lacks=(np.float16,))
 class L2Pool2D(Pool):
     def pool(self, images: Array) -> Array:
         squares = self.window_sums(images * images)
         return np.sqrt(squares / self.window.coverage.astype(squares.dtype))
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return demands.axes(self.node.output, least=4, most=4)

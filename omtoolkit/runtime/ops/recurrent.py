@@ -25,7 +25,7 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape, Tensor
-from omtoolkit.runtime.ops import fused
+from omtoolkit.runtime.ops import demands, fused
 from omtoolkit.runtime.ops.configured import scale_and_zero_point
 from omtoolkit.runtime.plan import Rank
 
@@ -67,7 +67,7 @@ class _Step(NamedTuple):
     candidate: Array
 
 
-@register("GRU", np.float32)
+@register("GRU", np.float32, tflite_micro_lacks=(np.float32,))
 class GRU(Kernel):
     """The weights' rows are the update gate, the reset gate and the candidate, in thirds.
 
@@ -316,3 +316,21 @@ class SVDF(Kernel):
         if self.params.memory_size > 1:
             cause = "empties the memory at every call, so only the first call is right"
             yield Fault(Verdict.WRONG_RESULT, cause)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        source, by_feature, by_time, state = (self.node.input(slot) for slot in (0, 1, 2, 4))
+        bias, params = self.node.optional_input(3), self.params
+        (batch, depth), filters = source.shape, params.num_filters
+        yield from demands.declared_as(by_feature, (filters, depth))
+        yield from demands.declared_as(state, (batch, filters * params.memory_size))
+        yield from demands.declared_as(self.node.output, (batch, filters // params.rank))
+        if not state.is_variable:
+            yield f"needs its memory, {state}, to be a variable"
+        if bias is None:
+            yield "crashes without a bias"
+            return
+        yield from demands.leading_axes(bias, (bias.size,))
+        if self.is_quantized:
+            product = state.scale * by_time.scale
+            if abs(demands.scale_and_zero_point(bias)[0] - product) >= 1e-5:
+                yield f"needs {bias} to have memory scale * time weight scale, which is {product:g}"

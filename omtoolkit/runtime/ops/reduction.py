@@ -20,6 +20,7 @@ from omtoolkit.runtime.kernel import (
     register,
 )
 from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.configured import (
     Configured,
     Setting,
@@ -130,13 +131,30 @@ class Reduction(Configured):
         cause = f"misreads the axes {self.stored[0]}; list them as {list(self.params.axes)}"
         return Fault(Verdict.WRONG_RESULT, cause)
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return demands.of_type(self.settings[0], np.int32)
 
-@register("REDUCE_MAX", np.float32, np.int8, np.int32, np.int64)
+
+@register(
+    "REDUCE_MAX", np.float32, np.int8, np.int32, np.int64, tflite_micro_lacks=(np.int32, np.int64)
+)
 class ReduceMax(Reduction):
     combine = np.fmax  # Both runtimes pass over a NaN.
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        if self.is_quantized:
+            yield from demands.quantized_alike(self.input, self.node.output)
 
-@register("REDUCE_PROD", np.float32, np.int8, np.int32, np.int64)
+
+@register(
+    "REDUCE_PROD",
+    np.float32,
+    np.int8,
+    np.int32,
+    np.int64,
+    tflite_micro_lacks=(np.float32, np.int8, np.int32, np.int64),
+)
 class ReduceProd(Reduction):
     """TFLite Micro lacks this operator, so both presets follow onert-micro."""
 
@@ -220,6 +238,12 @@ class Mean(Sum):
                 cause = "ignores the scales and zero points in a mean over height and width"
                 yield Fault(Verdict.WRONG_RESULT, cause)
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        keeps_image = self.node.option("keep_dims", False) and self._is_pooling(self.stored[0])
+        if keeps_image and not self.is_quantized:
+            yield from demands.axes(self.node.output, most=4)
+
 
 @dataclass(frozen=True, kw_only=True)
 class ArgParams:
@@ -258,3 +282,7 @@ class ArgExtreme(Configured):
     def faults(self) -> Iterator[Fault]:
         if self.node.output.dtype == np.int64:
             yield Fault(Verdict.WRONG_RESULT, "writes int32 values into the int64 output")
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from demands.of_type(self.settings[0], np.int32)
+        yield from demands.of_type(self.node.output, np.int32)

@@ -17,6 +17,7 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.configured import resolve_axis, whole_numbers
 
 # The device copies bytes, so it takes every type whose size it knows.
@@ -63,7 +64,11 @@ class Reshape(Reshaping):
             yield "no constant input for its shape"
 
 
-@register("EXPAND_DIMS", *_SIZED_TYPES)
+@register(
+    "EXPAND_DIMS",
+    *_SIZED_TYPES,
+    tflite_micro_lacks=(np.uint8, np.int32, np.int64, bool, np.float16),
+)
 class ExpandDims(Reshaping):
     in_place = True
 
@@ -82,6 +87,16 @@ class ExpandDims(Reshaping):
         if not self.axis.is_constant:
             yield "an axis that is not a constant"
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from demands.constant(self.axis)
+        yield from demands.of_type(self.axis, np.int32)
+        yield from demands.axes(self.axis, most=1)
+        yield from demands.axes(self.node.output, most=8)
+        shape = self.node.input().shape
+        for stored in whole_numbers(self.axis.data):
+            axis = resolve_axis(stored, len(shape) + 1)
+            yield from demands.declared_as(self.node.output, (*shape[:axis], 1, *shape[axis:]))
+
 
 @register("SQUEEZE", host_only=(np.float32, np.int8, np.int16, np.int32))
 class Squeeze(Reshaping):
@@ -90,9 +105,23 @@ class Squeeze(Reshaping):
         node.expect_inputs(1)
         shape = node.input().shape
         node.expect_output(shape)
-        for axis in node.option("squeeze_dims", ()):
+        # The options may be there without the list, which then reads as None.
+        self.listed_axes = node.operator.options.get("squeeze_dims") or ()
+        for axis in self.listed_axes:
             if shape[resolve_axis(axis, len(shape))] != 1:
                 raise ToolkitError(f"it cannot drop axis {axis} of {shape_text(shape)}")
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        source, output = self.node.input(), self.node.output
+        yield from demands.axes(source, most=8)
+        listed = {axis % len(source.shape) for axis in self.listed_axes}
+        kept = [
+            n for axis, n in enumerate(source.shape) if (axis not in listed if listed else n != 1)
+        ]
+        yield from demands.axes(output, least=len(kept))
+        # It checks only that each axis of the output is long enough.
+        if any(declared < needed for declared, needed in zip(output.shape, kept, strict=False)):
+            yield from demands.declared_as(output, tuple(kept))
 
 
 @register("SHAPE", *_SIZED_TYPES)
@@ -113,6 +142,9 @@ class ShapeOf(Kernel):
     def faults(self) -> Iterator[Fault]:
         if self.node.output.dtype == np.int64:
             yield Fault(Verdict.WRONG_RESULT, "writes int32 values into the int64 output")
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return demands.of_type(self.node.output, np.int32)
 
 
 @register("FILL", np.float32, np.int32, host_only=(np.int8,))
@@ -136,6 +168,14 @@ class Fill(Kernel):
 
     def forward(self, lengths: Array, value: Array) -> Array:
         return np.repeat(value.reshape(-1, 1), self.node.output.size, axis=1)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        lengths, value = self.node.input(0), self.node.input(1)
+        yield from demands.constant(lengths)
+        yield from demands.declared_as(lengths, (lengths.size,))
+        yield from demands.declared_as(value, ())
+        if lengths.is_constant:
+            yield from demands.declared_as(self.node.output, tuple(whole_numbers(lengths.data)))
 
 
 @register("ZEROS_LIKE", np.float32, np.int8, host_only=(np.int32, np.int64))

@@ -21,6 +21,7 @@ from omtoolkit.runtime.kernel import (
     register,
 )
 from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.ops import demands
 from omtoolkit.runtime.ops.elementwise import device_shape, expect_one_scale
 from omtoolkit.runtime.ops.normalization import RowParams, Rowwise
 
@@ -74,6 +75,13 @@ class SoftmaxRows(Rowwise):
     def faults(self) -> Iterator[Fault]:
         if device_shape(self.output)[-1] < device_shape(self.input)[-1]:
             yield Fault(Verdict.WRONG_RESULT, "cuts each row to the output's shorter last axis")
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        yield from demands.axes(self.input, least=1)
+        yield from demands.symmetric_int16(self.input)
+        if self.output.dtype == np.int8:
+            yield from demands.exact_scale(self.output, 256)
 
 
 @register("SOFTMAX", np.float32)
@@ -236,6 +244,9 @@ class LogSoftmax(Rowwise):
         shifted = rows - rows.max(axis=-1, keepdims=True)
         return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        return demands.declared_as(self.output, self.input.shape)
+
 
 @register("LOG_SOFTMAX", host_only=(np.int8,))
 class QuantizedLogSoftmax(Rowwise):
@@ -270,3 +281,7 @@ class QuantizedLogSoftmax(Rowwise):
         result = self._exponentials.exponents.take(distances) - logarithm
         steps = quant.rounding_right_shift(result, 31 - _DISTANCE_BITS - self._FRACTION_BITS)
         return quant.saturate(np.where(counts, steps + self._ZERO_POINT, -128), x.dtype)
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from demands.declared_as(self.output, self.input.shape)
+        yield from demands.exact_scale(self.output, 2**self._FRACTION_BITS)

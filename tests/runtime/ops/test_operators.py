@@ -47,6 +47,7 @@ def test_outputs_equal_the_oracles(recipe):
         assert not isinstance(kernel, Unrunnable), kernel.reason
         assert registration(kernel.node) is REGISTRY[recipe.opcode][recipe.dtype.name]
         program = compile_model(case.model, "tflite-micro")
+        assert case.reference or not program.tflite_micro_refusals, "it runs as the oracle below"
         for actual, expected in zip(program.run(case.inputs), expected_outputs(case), strict=True):
             assert_agrees(actual, expected, case.tolerance)
             distinct.add(actual.tobytes())
