@@ -53,13 +53,6 @@ _FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def _missing_options_faults(node: Node) -> Iterator[Fault]:
-    opcode = node.operator.opcode
-    table = f"{opcode.title()}Options"
-    if opcode != "SQUARED_DIFFERENCE" and node.operator.options_table != table:
-        yield Fault(Verdict.UNSAFE, f"reads its {table}, which the file lacks, and crashes")
-
-
 @register("MAXIMUM", np.float32, host_only=(np.int8, np.int16, np.int32, np.int64))
 @register("MINIMUM", np.float32, host_only=(np.int8, np.int16, np.int32, np.int64))
 @register("FLOOR_DIV", np.float32)
@@ -110,7 +103,6 @@ class Clamped(Binary):
         return result.clip(low, high, out=result)
 
     def faults(self) -> Iterator[Fault]:
-        yield from _missing_options_faults(self.node)
         if self.stretches:
             yield from self.nested_loop_faults()
 
@@ -252,7 +244,6 @@ class QuantizedSum(QuantizedArithmetic):
     in_place = True
 
     def faults(self) -> Iterator[Fault]:
-        yield from _missing_options_faults(self.node)
         if self.params.output_shift > 0:
             cause = "shifts by a negative count for an output scale this far below the inputs'"
             yield Fault(Verdict.WRONG_RESULT, cause)
@@ -275,7 +266,6 @@ class QuantizedMul(QuantizedArithmetic):
         return (a + self.params.input1_offset) * (b + self.params.input2_offset)
 
     def faults(self) -> Iterator[Fault]:
-        yield from _missing_options_faults(self.node)
         if self.first.zero_point or self.second.zero_point:
             cause = "adds the inputs' zero points where it should subtract them"
             yield Fault(Verdict.WRONG_RESULT, cause)

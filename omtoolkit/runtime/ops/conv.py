@@ -95,6 +95,8 @@ class Convolution(Linear):
     def import_objections(self) -> Iterator[str]:
         if self.input.dtype == np.int8 and not self.per_channel:
             yield "a single weight scale"
+        if self.is_hybrid:
+            yield "float input with int8 weights"
 
     def faults(self) -> Iterator[Fault]:
         yield from self.hybrid_faults()
@@ -218,7 +220,8 @@ class DepthwiseConv2D(Convolution, TrainableLinear):
         stated = self.node.option("depth_multiplier")
         if stated != self.params.depth_multiplier:
             cause = f"trusts the depth_multiplier of {stated}, which the shapes contradict"
-            yield Fault(Verdict.WRONG_RESULT, cause)
+            overruns = stated > self.params.depth_multiplier
+            yield Fault(Verdict.UNSAFE if overruns else Verdict.WRONG_RESULT, cause)
 
     def tflite_micro_refusals(self) -> Iterator[str]:
         yield from super().tflite_micro_refusals()

@@ -99,6 +99,10 @@ class FullyConnected(TrainableLinear):
     def import_objections(self) -> Iterator[str]:
         if self.input.dtype == np.int16 and self.weights.dtype == np.int8:
             yield "int16 input with int8 weights"
+        if self.is_quantized and self.per_channel:
+            yield "a weight scale per channel"
+        if self.weights.dtype == np.int16 and self.bias and self.bias.dtype == np.int64:
+            yield "int16 weights with an int64 bias"
 
     def faults(self) -> Iterator[Fault]:
         if not self.is_quantized:

@@ -71,6 +71,11 @@ class Slice(Configured):
         spans = zip(params.begin, params.size, strict=True)
         return x[:, *(slice(start, start + count) for start, count in spans)]
 
+    def import_objections(self) -> Iterator[str]:
+        yield from super().import_objections()
+        if len(self.input.shape) > 5:
+            yield "more than 5 axes"
+
     def faults(self) -> Iterator[Fault]:
         yield from super().faults()
         yield from five_axes_faults(self.input)
@@ -317,6 +322,11 @@ class GatherND(Gathering):
         picks = indices.reshape(len(indices), self.params.n_slices, depth)
         _expect_within(picks, self.input.shape[:depth])
         return x[np.arange(len(x))[:, None], *np.moveaxis(picks, -1, 0)]
+
+    def import_objections(self) -> Iterator[str]:
+        yield from super().import_objections()
+        if self.params.indices_nd > 5:
+            yield "indices into more than 5 axes"
 
     def faults(self) -> Iterator[Fault]:
         yield from super().faults()

@@ -231,7 +231,7 @@ class Splitting(Cutting):
             yield self.negative_axis_fault()
 
     def negative_axis_fault(self) -> Fault:
-        return Fault(Verdict.UNSAFE, "miscounts a negative axis, and copies out of bounds")
+        return Fault(Verdict.UNSAFE, "miscounts a negative axis, and goes out of bounds")
 
     def tflite_micro_refusals(self) -> Iterator[str]:
         yield from demands.constant(self.settings[-1])

@@ -243,7 +243,8 @@ class SpaceBatch(Configured):
         yield from super().faults()
         if (len(self.input.shape), self.settings[0].size) not in ((3, 1), (4, 2)):
             cause = "takes the input for a batch, one or two spatial axes, and channels"
-            yield Fault(Verdict.WRONG_RESULT, cause)
+            lacks_block_size = len(self.input.shape) == 4 and self.settings[0].size < 2
+            yield Fault(Verdict.UNSAFE if lacks_block_size else Verdict.WRONG_RESULT, cause)
 
     def tflite_micro_refusals(self) -> Iterator[str]:
         for tensor in (self.input, self.node.output):

@@ -73,8 +73,11 @@ class SoftmaxRows(Rowwise):
             yield "an input and an output of different ranks"
 
     def faults(self) -> Iterator[Fault]:
-        if device_shape(self.output)[-1] < device_shape(self.input)[-1]:
-            yield Fault(Verdict.WRONG_RESULT, "cuts each row to the output's shorter last axis")
+        source, output = device_shape(self.input), device_shape(self.output)
+        if len(output) < len(source):
+            yield Fault(Verdict.UNSUPPORTED, "fails on an output with fewer axes than the input")
+        elif output[len(source) - 1] < source[-1]:
+            yield Fault(Verdict.WRONG_RESULT, "cuts each row to the output's length on that axis")
 
     def tflite_micro_refusals(self) -> Iterator[str]:
         yield from super().tflite_micro_refusals()
