@@ -119,12 +119,22 @@ class Network:
         for index in range(first, count):
             kernel = self.kernels[index]
             trains_weights = ranks.get(index, Rank.ONLY_BIAS) is not Rank.ONLY_BIAS
-            if last is not None or trains_weights or kernel.keeps_input:
+            needs_inputs = kernel.keeps_input or self._has_computed_weights(index)
+            if last is not None or trains_weights or needs_inputs:
                 held.update(self.activation_inputs[index])
             if trains_weights or kernel.keeps_output:
                 kept.update(kernel.node.operator.outputs)
         parameters = {index: self.parameters(index, rank) for index, rank in ranks.items()}
         return Selection(first, last is not None, ranks, parameters, kept | held, held)
+
+    def _has_computed_weights(self, index: int) -> bool:
+        """The backward step reads such weights, and passes a gradient on to what made them."""
+        slots, inputs = self.kernels[index].trainable, self.graph.operators[index].inputs
+        return slots is not None and any(
+            tensor in self.activation_inputs[index]
+            for slot, tensor in enumerate(inputs)
+            if slot in slots.weights
+        )
 
     def _why_not_trainable(self, index: int) -> str:
         choices = ", ".join(map(str, self.trainable)) or "none"
