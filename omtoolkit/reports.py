@@ -51,26 +51,28 @@ def check(
 ) -> CheckReport:
     """Whether onert-micro runs the model correctly or, given a plan, trains it correctly."""
     program, info = compile_model(model), train_info(model)
-    file_faults = device.findings(device.opcode_faults(model))
     warnings = list(device.trainable_ops_warnings(program, info.trainable_ops if info else ()))
     if plan is None:
+        found = list(program.findings)
         if program.missing_data:
-            file_faults.append(Finding(Verdict.UNSUPPORTED, None, program.missing_data))
+            found.append(Finding(Verdict.UNSUPPORTED, None, program.missing_data))
+        warnings += device.external_weight_warnings(model)
         warnings += device.weight_file_warnings(model, model.weight_file_constants)
-        return CheckReport(device.by_severity((*program.findings, *file_faults)), tuple(warnings))
+        return CheckReport(device.by_severity(found), tuple(warnings))
     config, selection = config_or_default(config), program.select(plan)
     trained = {item.tensor.index for items in selection.parameters.values() for item in items}
-    if file_faults:
-        warnings.append("onert-micro misreads this file's operator codes; om.save mends them")
     warnings += device.shared_buffer_warnings(program.graph, trained)
     warnings += device.weight_file_warnings(model, trained)
     warnings += device.checkpoint_warnings(program, selection, config.optimizer)
-    return CheckReport(training_findings(program, selection, config), tuple(warnings))
+    found = device.file_findings(model, selection)
+    found += training_findings(program, selection, config)
+    return CheckReport(device.by_severity(found), tuple(warnings))
 
 
 def training_findings(
     program: Program, selection: Selection, config: TrainConfig
 ) -> tuple[Finding, ...]:
+    """For the model as om.save would write it, so without the faults of its file."""
     found = program.training_findings(selection)
     if config.from_logits or not LOSSES[config.loss].on_device:
         loss = f"{config.loss} from logits" if config.from_logits else config.loss

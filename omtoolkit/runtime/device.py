@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from omtoolkit.runtime.formats.schema import REQUIRED_OPTIONS
 from omtoolkit.runtime.kernel import (
     REGISTRY,
     Fault,
@@ -19,8 +20,9 @@ from omtoolkit.runtime.kernel import (
     Verdict,
     registration,
 )
-from omtoolkit.runtime.model import Graph, Model, Operator
-from omtoolkit.runtime.network import Network, Selection
+from omtoolkit.runtime.model import ABSENT, Graph, Model, Operator, Tensor
+from omtoolkit.runtime.network import Network, Selection, row_count
+from omtoolkit.runtime.plan import Rank
 
 UPSTREAM_COMMIT = "de7f4736d"
 TARGETS = ("onert-micro", "any")
@@ -61,14 +63,82 @@ def forward_faults(network: Network, *, in_place: bool = True) -> Faults:
             yield kernel.node.operator, Fault(Verdict.UNSUPPORTED, cause)
 
 
-def opcode_faults(model: Model) -> Faults:
+def file_findings(model: Model, selection: Selection | None = None) -> list[Finding]:
     """Faults of the file and not of the model: saving it again mends them."""
-    cause = "reads its operator code as ADD, from a field that this file leaves empty"
+    found = []
     for position, graph in enumerate(model.graphs):
-        place = f" in subgraph {position}" if position else ""
+        place = f" (in subgraph {position})" if position else ""
+        # A plan and a weight file are about the main graph.
+        in_weight_file = () if position else model.weight_file_constants
         for op in graph.operators:
-            if op.has_only_deprecated_code:
-                yield op, Fault(Verdict.WRONG_RESULT, f"{cause}{place}; om.save fills it")
+            faults = [*_operator_file_faults(op), *_tensor_file_faults(graph, op, in_weight_file)]
+            if not position and selection and op.index >= selection.first:
+                faults += _backward_file_faults(model, op, selection)
+            found += findings(
+                (op, Fault(verdict, f"{cause}{place}; om.save mends the file"))
+                for verdict, cause in faults
+            )
+    for index in set(model.outputs).difference(model.weight_file_constants):
+        if model.tensors[index].has_data_behind_flatbuffer:
+            reason = f"onert-micro {_behind_flatbuffer(model.tensors[index])}"
+            found.append(Finding(Verdict.UNSAFE, None, f"{reason}; om.save mends the file"))
+    return found
+
+
+def _operator_file_faults(op: Operator) -> Iterator[Fault]:
+    if op.has_only_deprecated_code:
+        cause = "reads its operator code as ADD, from a field that this file leaves empty"
+        yield Fault(Verdict.UNSAFE, f"{cause}, and crashes")
+    table = REQUIRED_OPTIONS.get(op.opcode)
+    if table and op.options_table != table:
+        yield Fault(Verdict.UNSAFE, f"reads its {table}, which the file lacks, and crashes")
+
+
+def _inputs(graph: Graph, op: Operator) -> list[Tensor]:
+    return [graph.tensors[index] for index in dict.fromkeys(op.inputs) if index != ABSENT]
+
+
+def _behind_flatbuffer(tensor: Tensor) -> str:
+    return f"finds no data for {tensor}, which is stored behind the FlatBuffer"
+
+
+def _tensor_file_faults(
+    graph: Graph, op: Operator, in_weight_file: Collection[int]
+) -> Iterator[Fault]:
+    for tensor in _inputs(graph, op):
+        index = tensor.index
+        if tensor.has_data_behind_flatbuffer and index not in in_weight_file:
+            yield Fault(Verdict.UNSAFE, _behind_flatbuffer(tensor))
+        if tensor.has_empty_data_vector and index not in graph.outputs:
+            # No reader keeps it alive, so it is freed after the kernel that writes it. An input
+            # of the graph is freed after kernel 0.
+            freed_after = 0 if index in graph.inputs else graph.producers.get(index, op.index)
+            if op.index > freed_after:
+                cause = f"takes {tensor}, which has an empty data vector, for a constant"
+                yield Fault(Verdict.WRONG_RESULT, f"{cause}, and reads other bytes of the file")
+
+
+def _backward_file_faults(model: Model, op: Operator, selection: Selection) -> Iterator[Fault]:
+    """The device tells weights from activations by whether the model's file has a data vector."""
+    graph, is_first = model.graphs[0], op.index == selection.first
+    trains_weights = selection.ranks.get(op.index, Rank.ONLY_BIAS) is not Rank.ONLY_BIAS
+    trained_rows = {item.tensor.index: item.rows for item in selection.parameters.get(op.index, ())}
+    for tensor in _inputs(graph, op):
+        index = tensor.index
+        if tensor.has_empty_data_vector:
+            is_activation = index in graph.inputs or index in graph.producers
+            if is_activation and (trains_weights or not is_first):
+                cause = f"takes {tensor}, which has an empty data vector, for weights"
+                yield Fault(Verdict.WRONG_UPDATE, f"{cause}, and corrupts the model in training")
+        elif index in model.external_constants or (
+            tensor.has_data_behind_flatbuffer and index in model.weight_file_constants
+        ):
+            # Like an activation, it gets no gradient buffer in the first trained kernel, so its
+            # gradient lands on it. Later kernels give it one, which is applied even if unfilled.
+            is_filled = len(trained_rows.get(index, ())) == row_count(tensor)
+            if (index in trained_rows) if is_first else not is_filled:
+                cause = f"corrupts {tensor} in training, since it finds it only in the weight file"
+                yield Fault(Verdict.WRONG_UPDATE, cause)
 
 
 def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
@@ -109,8 +179,14 @@ def backward_findings(network: Network, index: int, role: Role) -> list[Finding]
     return findings((operator, fault) for fault in _backward_faults(network, index, role))
 
 
-def graph_training_findings(graph: Graph) -> Iterator[Finding]:
-    if len(graph.inputs) > 1 or len(graph.outputs) > 1:
+def model_training_findings(model: Model) -> Iterator[Finding]:
+    if len(model.graphs) > 1:
+        reason = (
+            f"onert-micro cannot train a model with {len(model.graphs)} subgraphs: "
+            "it applies the plan and the loss to each of them"
+        )
+        yield Finding(Verdict.UNSUPPORTED, None, reason)
+    if len(model.inputs) > 1 or len(model.outputs) > 1:
         reason = "onert-micro has not been recorded training with several inputs or outputs"
         yield Finding(Verdict.UNVERIFIED, None, reason)
 
@@ -124,11 +200,25 @@ def _backward_faults(network: Network, index: int, role: Role) -> Iterator[Fault
         yield Fault(Verdict.UNSUPPORTED, "has no backward pass for it, and crashes")
     else:
         yield from kernel.training_faults(role)
+        yield from _computed_input_faults(network, index, role)
     trained = network.parameters(index, role.rank) if role.rank else ()
     for tensor in (*network.activation_inputs[index], *(item.tensor.index for item in trained)):
         if len(network.graph.readers[tensor]) > 1:
             cause = f"has not been recorded training where tensor {tensor} has two readers"
             yield Fault(Verdict.UNVERIFIED, cause)
+
+
+def _computed_input_faults(network: Network, index: int, role: Role) -> Iterator[Fault]:
+    """The device's backward kernels expect only their first input to be computed."""
+    kernel = network.kernels[index]
+    slots = kernel.trainable
+    for slot, tensor in enumerate(kernel.node.inputs):
+        # The first trained kernel allocates no gradient for a computed input. That does no harm
+        # to a shape, or to a layer's only bias.
+        is_spared = role.is_first and (slots is None or slots.bias == (slot,))
+        if slot and not is_spared and tensor and tensor.index in network.activation_inputs[index]:
+            cause = f"needs a constant for {tensor} in the backward pass, but it is computed"
+            yield Fault(Verdict.UNSUPPORTED, cause)
 
 
 def shared_buffer_warnings(graph: Graph, trained: Collection[int]) -> Iterator[str]:
@@ -144,13 +234,18 @@ def shared_buffer_warnings(graph: Graph, trained: Collection[int]) -> Iterator[s
             )
 
 
-def weight_file_warnings(model: Model, trained: Collection[int]) -> Iterator[str]:
-    if external := sorted(model.external_constants.intersection(trained)):
+def external_weight_warnings(model: Model) -> Iterator[str]:
+    """For a check without a plan. With one, `file_findings` says whether this trap is sprung."""
+    if external := sorted(model.external_constants):
         yield (
             f"tensors {external} exist only in the weight file, and onert-micro corrupts such "
-            "weights if it trains them; give it a model that has them too (om.save merges them)"
+            "weights in training; give it a model that has them too (om.save merges them)"
         )
-    elif any(index in trained for index in model.weight_file_constants):
+
+
+def weight_file_warnings(model: Model, trained: Collection[int]) -> Iterator[str]:
+    in_both_files = set(model.weight_file_constants) - model.external_constants
+    if in_both_files.intersection(trained):
         yield "onert-micro trains the weight file's copy of the weights, not the model's"
 
 

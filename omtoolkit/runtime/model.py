@@ -49,6 +49,9 @@ class Tensor:
     quantization: Quantization | None = None
     buffer: bytes | None = field(default=None, repr=False)
     is_variable: bool = False
+    # Two ways of storing it that the schema allows and onert-micro misreads.
+    has_data_behind_flatbuffer: bool = False
+    has_empty_data_vector: bool = False
     # The file's own record, which carries the fields that only saving needs.
     stored: Any = field(default=None, repr=False)
 

@@ -99,7 +99,9 @@ class Program(Network):
 
     @cached_property
     def findings(self) -> list[device.Finding]:
-        return device.findings(self.faults())
+        """What is wrong in inference, with the model and with its file. The gravest first."""
+        found = (*device.findings(self.faults()), *device.file_findings(self.model))
+        return list(device.by_severity(found))
 
     @cached_property
     def tflite_micro_refusals(self) -> list[str]:
@@ -108,7 +110,7 @@ class Program(Network):
     @cached_property
     def _train_mode_findings(self) -> list[device.Finding]:
         forward = device.findings(device.forward_faults(self, in_place=False))
-        return [*forward, *device.graph_training_findings(self.graph)]
+        return [*forward, *device.model_training_findings(self.model)]
 
     def training_findings(self, selection: Selection) -> list[device.Finding]:
         backward = (item for role in self.roles(selection) for item in self._findings_in(*role))

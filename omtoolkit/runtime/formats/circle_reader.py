@@ -1,7 +1,7 @@
 """Circle or TFLite bytes to a `Model`. One set of bindings reads both."""
 
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,12 @@ from omtoolkit.runtime.limits import Limits
 from omtoolkit.runtime.model import Graph, Model, Operator, Quantization, Tensor
 
 _DAMAGE = (struct.error, IndexError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+class _Buffer(NamedTuple):
+    content: bytes | None = None
+    is_behind_flatbuffer: bool = False
+    is_empty_vector: bool = False
 
 
 def is_model(content: bytes) -> bool:
@@ -42,7 +48,9 @@ def _unpack(content: bytes, name: str, limits: Limits) -> Model:
         name=name,
         size_bytes=len(content),
         description=_text(record.description),
-        metadata={_text(item.name): buffers[item.buffer] or b"" for item in record.metadata or ()},
+        metadata={
+            _text(item.name): buffers[item.buffer].content or b"" for item in record.metadata or ()
+        },
         signatures=tuple(record.signatureDefs or ()),
         limits=limits,
     )
@@ -67,13 +75,16 @@ def _numbers(vector: Any) -> tuple[Any, ...]:
     return () if vector is None else tuple(vector.tolist())
 
 
-def _buffer(record: Any, content: bytes) -> bytes | None:
-    if record.offset > 1:  # Large models keep their data after the FlatBuffer.
-        return np.frombuffer(content, np.uint8, record.size, record.offset).tobytes() or None
-    return None if record.data is None else record.data.tobytes() or None
+def _buffer(record: Any, content: bytes) -> _Buffer:
+    if record.offset > 1 and record.size:  # Large models keep their data after the FlatBuffer.
+        behind = np.frombuffer(content, np.uint8, record.size, record.offset).tobytes()
+        return _Buffer(behind, is_behind_flatbuffer=True)
+    if record.data is None:
+        return _Buffer()
+    return _Buffer(record.data.tobytes() or None, is_empty_vector=not len(record.data))
 
 
-def _graph(record: Any, codes: list[Any] | None, buffers: list[bytes | None]) -> Graph:
+def _graph(record: Any, codes: list[Any] | None, buffers: list[_Buffer]) -> Graph:
     return Graph(
         tensors=tuple(_tensor(i, item, buffers) for i, item in enumerate(record.tensors or ())),
         operators=tuple(
@@ -85,21 +96,24 @@ def _graph(record: Any, codes: list[Any] | None, buffers: list[bytes | None]) ->
     )
 
 
-def _tensor(index: int, record: Any, buffers: list[bytes | None]) -> Tensor:
+def _tensor(index: int, record: Any, buffers: list[_Buffer]) -> Tensor:
     if record.buffer >= max(len(buffers), 1):
         raise ToolkitError(f"tensor {index} refers to buffer {record.buffer} of {len(buffers)}")
     type_name = schema.name_of("TensorType", record.type).lower()
     if record.sparsity or record.compressionType:
         type_name = f"packed {type_name}"  # Its bytes are not its values.
     shape = _numbers(record.shape)
+    buffer = buffers[record.buffer] if buffers else _Buffer()
     return Tensor(
         index=index,
         name=_text(record.name),
         shape=shape,
         type_name=type_name,
         quantization=_quantization(record.quantization, shape),
-        buffer=buffers[record.buffer] if buffers else None,
+        buffer=buffer.content,
         is_variable=bool(record.isVariable),
+        has_data_behind_flatbuffer=buffer.is_behind_flatbuffer,
+        has_empty_data_vector=buffer.is_empty_vector,
         stored=record,
     )
 

@@ -15,6 +15,7 @@ _ALIGNMENT_BYTES = 16
 _LARGEST_DEPRECATED_CODE = 127
 _FIRST_CIRCLE_OPTIONS = 200
 _CUSTOM_QUANTIZATION = 1
+_OUTPUT_COUNTS = ("num", "num_splits")  # Options of UNPACK and the splits.
 
 
 class _AlignedBuffer:
@@ -126,16 +127,20 @@ class _Packer:
         record.opcodeIndex = self.codes.setdefault(code, len(self.codes))
         record.inputs, record.outputs = list(operator.inputs), list(operator.outputs)
         record.debugMetadataIndex = -1
-        if operator.options_table:
-            record.builtinOptionsType = schema.number_of("BuiltinOptions", operator.options_table)
-            record.builtinOptions = _options(operator, operator.options_table)
+        if table := schema.REQUIRED_OPTIONS.get(operator.opcode, operator.options_table):
+            record.builtinOptionsType = schema.number_of("BuiltinOptions", table)
+            record.builtinOptions = _options(operator, table)
         return record
 
 
 def _options(operator: Operator, table: str) -> Any:
     record = schema.generated(table, "T")()
     fields = {schema.snake_case(field): field for field in vars(record)}
-    for name, value in operator.options.items():
+    # The device does not count the outputs itself, so a new table must say how many there are.
+    counts = {name: len(operator.outputs) for name in _OUTPUT_COUNTS if name in fields}
+    for name, value in {**counts, **operator.options}.items():
+        if name not in fields and operator.options_table not in (table, None):
+            continue  # It belongs to another operator's table, which this one replaces.
         if name not in fields:
             raise ToolkitError(f"{operator} has no option {name!r}; it has {', '.join(fields)}")
         if name in schema.NAMED_OPTIONS:

@@ -58,8 +58,9 @@ def test_weight_only_files_merge_and_split(mlp, tmp_path):
 
 def test_trained_weights_go_back_to_a_weight_file(mlp_data, tmp_path):
     model = om.load(FORMATS / "without_weights.circle", wof=FORMATS / "weights.wof")
-    assert "corrupts" in om.check(model, ALL, CONFIG).warnings[0]
-    run = om.train(model, mlp_data, ALL, CONFIG)
+    assert "corrupts" in om.check(model).warnings[0]
+    with pytest.warns(om.DeviceWarning, match="only in the weight file"):
+        run = om.train(model, mlp_data, ALL, CONFIG)
     om.save_weights(run.model, tmp_path / "new.wof")
     again = om.load(FORMATS / "without_weights.circle", wof=tmp_path / "new.wof")
     assert buffers(again) == buffers(run.model) != buffers(model)

@@ -23,5 +23,5 @@ def test_concatenation_rescales_what_the_device_would_copy():
     graph, scale = GraphBuilder(), quantization(0.5, 1)
     inputs = [graph.input((1,), np.int8, scale), graph.input((1,), np.int8, quantization(1, -2))]
     model = graph.build(graph.add("CONCATENATION", inputs, graph.tensor((2,), np.int8, scale)))
-    with pytest.warns(om.DeviceWarning, match="without rescaling"):
+    with pytest.warns(om.DeviceWarning, match="quantized unlike its output"):
         assert om.predict(model, [7], [3]).tolist() == [7, 11]
