@@ -7,16 +7,8 @@ import omtoolkit as om
 from omtoolkit.runtime.formats.circle_reader import parse_model
 from omtoolkit.runtime.kernel import REGISTRY
 from omtoolkit.runtime.program import compile_model
-from tests.support import RECORDINGS, assert_agrees
-
-
-def recorded(name):
-    cases = {}
-    for key, array in np.load(RECORDINGS / name).items():
-        case, field = key.split("/")
-        cases.setdefault(case, {})[field] = array
-    return cases
-
+from tests.runtime.device_runs import recorded
+from tests.support import assert_agrees
 
 OPERATORS, TRAINING = recorded("operators.npz"), recorded("training_edges.npz")
 CONFIG = om.TrainConfig(optimizer="sgd", loss="mse", learning_rate=0.05, batch_size=2, epochs=1)

@@ -1,12 +1,10 @@
-"""What the random cases leave out: where the presets part, device faults and bad kernels."""
-
-from dataclasses import replace
+"""What the random cases leave out: where the presets part, and bad kernels."""
 
 import numpy as np
 import pytest
 
 import omtoolkit as om
-from omtoolkit.runtime.builder import GraphBuilder, as_saved, quantization
+from omtoolkit.runtime.builder import GraphBuilder, quantization
 from omtoolkit.runtime.errors import UnsupportedError
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
@@ -35,12 +33,6 @@ def kernel(opcode, inputs, output, **options):
     graph = GraphBuilder()
     indexes = [graph.input(*arguments) for arguments in inputs]
     return graph.build(graph.add(opcode, indexes, graph.tensor(*output), **options))
-
-
-def without_options(model):
-    graph = model.graphs[0]
-    bare = replace(graph.operators[0], options={}, options_table=None, stored=None)
-    return as_saved(replace(model, graphs=(replace(graph, operators=(bare,)),)))
 
 
 # A model, its inputs, and the outputs of onert-micro and of TFLite Micro.
@@ -123,72 +115,12 @@ def int8_pair(opcode, *scales, **options):
     return binary(opcode, [(4,), (4,)], np.int8, scales, **options)
 
 
-FIVE_AXES = (2, 1, 2, 1, 3)
 PER_CHANNEL = unary("DEQUANTIZE", (2, 2), np.int8, quantization([1, 3], [0, 1]), None, np.float32)
-
-# A model, its verdict and a part of the reason.
-FAULTS = {
-    "mul_zero_point": (int8_pair("MUL", quantization(1, 3), UNIT, UNIT), "wrong_result", "adds"),
-    "add_fine_output": (
-        int8_pair("ADD", UNIT, UNIT, quantization(1e-6)),
-        "wrong_result",
-        "negative count",
-    ),
-    "less_coarse_input": (
-        int8_pair("LESS", UNIT, HALF, None, output_type=bool),
-        "wrong_result",
-        "negative count",
-    ),
-    "five_axes": (matrices("SUB", FIVE_AXES, (3,)), "unsafe", "at most 4 axes"),
-    "five_axes_by_rank": (matrices("MAXIMUM", (1, 1, 1, 1, 3), (3,)), "unsafe", "at most 4 axes"),
-    "declared_shape": (kernel("MUL", [[(3, 1)], [(1,)]], [(1, 3)]), "wrong_result", "indexes"),
-    "no_options": (without_options(matrices("ADD", (3,), (3,))), "unsafe", "AddOptions"),
-    "row_and_column": (
-        matrices("LESS", (3, 1), (1, 3), output_type=bool),
-        "wrong_result",
-        "unwritten",
-    ),
-    "logical_broadcast": (matrices("LOGICAL_OR", (9, 9), (9,), bool), "unsafe", "reads past"),
-    "select_broadcast": (
-        kernel("SELECT_V2", [[(1,), bool], [(40,)], [(40,)]], [(40,)]),
-        "wrong_result",
-        "unwritten",
-    ),
-    "relu_zero_point": (int8("RELU", PROBABILITY, PROBABILITY), "wrong_result", "stored integers"),
-    "relu6_scale": (int8("RELU6", HALF, HALF), "wrong_result", "stored integers"),
-    "leaky_rescales": (int8("LEAKY_RELU", HALF, UNIT, alpha=0.1), "wrong_result", "stored"),
-    "leaky_steep": (int8("LEAKY_RELU", HALF, HALF, alpha=2.0), "wrong_result", "wrap"),
-    "logistic_scale": (int8("LOGISTIC", HALF, PROBABILITY), "wrong_result", "input's scale"),
-    "logistic_wraps": (int8("LOGISTIC", *[quantization(1 / 256)] * 2), "wrong_result", "wrap"),
-    "softmax_column": (kernel("SOFTMAX", [[(1, 5)]], [(5, 1)], beta=1.0), "wrong_result", "cuts"),
-    "per_channel": (PER_CHANNEL, "wrong_result", "first scale"),
-    "cast_to_bool": (kernel("CAST", [[(3,)]], [(3,), bool]), "unsupported", "output of bool"),
-    "unary_rank": (kernel("ABS", [[(1, 3)]], [(3,)]), "unsupported", "refuses"),
-    "add_n_rank": (kernel("ADD_N", [[(1, 3)], [(3,)]], [(3,)]), "unsupported", "refuses"),
-}
-SOUND = {
-    "five_equal_axes": matrices("ADD", FIVE_AXES, FIVE_AXES),
-    "five_axes_of_int8": binary("MUL", [FIVE_AXES, (3,)], np.int8, [HALF] * 3),
-    "scalar_as_one": kernel("ABS", [[()]], [(1,)]),
-    "relu_symmetric": int8("RELU", HALF, HALF),
-}
-
-
-@pytest.mark.parametrize("name", FAULTS)
-def test_device_faults_are_reported(name):
-    model, verdict, cause = FAULTS[name]
-    finding = compile_model(model).findings[0]
-    assert finding.verdict == verdict
-    assert cause in finding.reason
-
-
-@pytest.mark.parametrize("name", SOUND)
-def test_their_sound_neighbours_are_not(name):
-    assert not compile_model(SOUND[name]).findings
 
 
 def test_a_faulty_kernel_still_gives_the_correct_result():
-    assert run(FAULTS["mul_zero_point"][0], [3, 4, 5, 0], [7, 7, 7, 7]) == [0, 7, 14, -21]
+    with_zero_point = int8_pair("MUL", quantization(1, 3), UNIT, UNIT)
+    assert run(with_zero_point, [3, 4, 5, 0], [7, 7, 7, 7]) == [0, 7, 14, -21]
     assert run(PER_CHANNEL, [1, 2, 3, 4]) == [1, 2, 6, 9]
 
 

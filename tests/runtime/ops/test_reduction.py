@@ -33,11 +33,6 @@ def test_an_images_mean_is_rescaled_although_the_device_forgets_to():
         assert om.predict(model, np.full((1, 2, 2, 1), 13, np.int8)).item() == 15
 
 
-@pytest.mark.parametrize(("length", "overflows"), [(127, False), (128, True)])
-def test_the_device_counts_an_int8_mean_in_an_int8(length, overflows):
-    assert ("overflows" in reasons(model_of("MEAN", (2, length), [1], SCALE, SCALE))) == overflows
-
-
 @pytest.mark.parametrize(
     ("axes", "reason"),
     [([-1], "list them as [2]"), ([1, 0], "list them as [0, 1]"), ([0, 1, 2], "at most two")],
