@@ -7,7 +7,7 @@ dependencies:
   - python>=3.11
   - anywidget>=0.9.13
   - ipywidgets>=8.1.5
-  - joblib>=1.4.2
+  - joblib>=1.5.0
   - jupyterlab>=4.2.5
   - lazy-loader>=0.4
   - matplotlib-base>=3.9.2

@@ -1,11 +1,12 @@
 import argparse
 
-from benchmarks import inference, responsiveness, search, training
+from benchmarks import inference, loading, responsiveness, search, training
 
 BENCHMARKS = {
     "training": training.run,
     "sweep": training.run_sweeps,
     "inference": inference.run,
+    "loading": loading.run,
     "waits": responsiveness.run,
     "growth": responsiveness.run_growth,
     "guided": search.run,

@@ -2,7 +2,7 @@
 
 from . import examples as examples, plots as plots, tables as tables, widgets as widgets
 from .data import load_data as load_data
-from .reports import check as check, memory as memory
+from .reports import check as check, memory as memory, with_train_info as with_train_info
 from .runs import Training as Training, train as train
 from .runtime.dequantizing import (
     dequantize as dequantize,
@@ -22,7 +22,6 @@ from .runtime.training.config import TrainConfig as TrainConfig
 from .runtime.training.metadata import (
     as_ranks as as_ranks,
     train_info as train_info,
-    with_train_info as with_train_info,
 )
 from .search.configuring import TrainData as TrainData, configure as configure
 from .search.sweeping import Sweep as Sweep, sweep as sweep

@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
+from warnings import warn
 
 from omtoolkit.runtime import device
 from omtoolkit.runtime.device import Finding
+from omtoolkit.runtime.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.formats.checkpoint import Checkpoint, serialize_checkpoint
 from omtoolkit.runtime.interpreter import describe_step
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.markup import html_table
@@ -14,6 +17,7 @@ from omtoolkit.runtime.network import Selection
 from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.schedule import Schedule
+from omtoolkit.runtime.training import metadata, readiness
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.metadata import train_info
@@ -59,10 +63,12 @@ def check(
         warnings += device.external_weight_warnings(model)
         warnings += device.weight_file_warnings(model, model.weight_file_constants)
         return CheckReport(device.by_severity(found), tuple(warnings))
-    config, selection = config_or_default(config), program.select(plan)
+    config, selection = config_or_default(program, config), program.select(plan)
     trained = {item.tensor.index for items in selection.parameters.values() for item in items}
     warnings += device.shared_buffer_warnings(program.graph, trained)
     warnings += device.weight_file_warnings(model, trained)
+    warnings += readiness.idle_warnings(program, selection)
+    warnings += filter(None, [readiness.loss_misfit(program, config)])
     warnings += device.checkpoint_warnings(program, selection, config.optimizer)
     found = device.file_findings(model, selection)
     found += training_findings(program, selection, config)
@@ -184,5 +190,45 @@ def memory(
     program = compile_model(model)
     if plan is None:
         return MemoryReport(model, None, None, program.scheduler.inference)
-    schedule = program.scheduler.training(program.select(plan))
-    return MemoryReport(model, plan, config_or_default(config), schedule)
+    selection = program.select(plan)
+    if problem := readiness.integer_obstacle(program, selection):
+        raise ToolkitError(f"the plan has no memory figure: {problem}")
+    schedule = program.scheduler.training(selection)
+    return MemoryReport(model, plan, config_or_default(program, config), schedule)
+
+
+def warn_of_resuming(model: Model, plan: TrainPlan, config: TrainConfig, saved: Checkpoint) -> None:
+    """The device's loader allocates every moment in a checkpoint, those of frozen layers too."""
+    report = memory(model, plan, config)
+    moment_bytes = 2 * sum(array.nbytes for array in saved.first_moments.values())
+    resumed_bytes = report.peak_bytes - report._optimizer_bytes + moment_bytes
+    if resumed_bytes > report.peak_bytes:
+        file_bytes = len(serialize_checkpoint(saved, model))
+        warn(
+            f"resuming from this checkpoint on onert-micro takes a peak of {resumed_bytes:,} bytes "
+            f"and not {report.peak_bytes:,}, because it keeps Adam's moments for frozen weights "
+            f"too; the file's {file_bytes:,} bytes are read into RAM as well",
+            DeviceWarning,
+            stacklevel=3,
+        )
+
+
+def with_train_info(model: Model, plan: TrainPlan, config: TrainConfig) -> Model:
+    """A copy of the model whose CIRCLE_TRAINING metadata holds these settings."""
+    described = metadata.with_train_info(model, plan, config)
+    program = compile_model(model)
+    config, first = config_or_default(program, config), program.select(plan).first
+    really = TrainPlan.last(len(model.operators) - first)
+    planned_bytes, real_bytes = (memory(model, item, config).peak_bytes for item in (plan, really))
+    if real_bytes > planned_bytes:
+        warn(
+            f"onert-micro's C API trains every kernel from {first} on with this metadata, which "
+            f"takes a peak of {real_bytes:,} bytes and not {planned_bytes:,}; its C++ API takes "
+            "the plan itself, from plan.save",
+            DeviceWarning,
+            stacklevel=2,
+        )
+    if config.loss == "sparse_cross_entropy":
+        message = "onert-micro's C API crashes on sparse_cross_entropy in the metadata"
+        warn(message, DeviceWarning, stacklevel=2)
+    return described

@@ -1,17 +1,16 @@
 """Training one plan."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from omtoolkit.data import load_labelled
-from omtoolkit.reports import check, memory
+from omtoolkit.reports import check, memory, warn_of_resuming
 from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import DeviceWarning, ToolkitError, concerning
+from omtoolkit.runtime.errors import DeviceWarning, concerning
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, parse_checkpoint, serialize_checkpoint
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.markup import captioned
@@ -21,39 +20,32 @@ from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.threads import single_blas_thread
 from omtoolkit.runtime.training import readiness
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
-from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.dataset import Dataset, class_order
 from omtoolkit.runtime.training.front import FrozenFront
-from omtoolkit.runtime.training.losses import LOSSES, higher_is_better
+from omtoolkit.runtime.training.metrics import scores_text
+from omtoolkit.runtime.training.scoring import Scorer
 from omtoolkit.runtime.training.stopping import Stopped, StopSignal
-from omtoolkit.runtime.training.trainer import Progress, Trainer
+from omtoolkit.runtime.training.trainer import DivergedError, Progress, Trainer
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def metrics_for(data: Dataset, config: TrainConfig) -> list[str]:
-    """The metrics that mean something for these targets, with the loss's own first."""
-    own = LOSSES[config.loss].metric
-    names = [own, "mse", "mae"]
-    if data.is_classification or own == "cross_entropy":
-        names[1:1] = ["accuracy", "cross_entropy"]
-    if config.loss == "sparse_cross_entropy":
-        names.append("sparse_accuracy")
-    return list(dict.fromkeys(names))
-
-
-def score_text(metric: str, value: float) -> str:
-    return f"{value:.1%}" if higher_is_better(metric) else f"{value:.4f}"
-
-
-def scores_text(scores: dict[str, float]) -> str:
-    shown = list(scores.items())[:2]
-    return ", ".join(f"{metric} {score_text(metric, value)}" for metric, value in shown)
+def prepared(model: Model, data: Any, config: TrainConfig | None) -> tuple[Dataset, TrainConfig]:
+    """The loaded training data and the config, once both are known to suit the model."""
+    program = compile_model(model)
+    chosen = config_or_default(program, config)
+    readiness.require_trainable(program, chosen)
+    data = load_labelled(model, data)
+    if config is None:
+        readiness.require_stated_loss(program, data)
+    readiness.require_suitable_targets(program, data, chosen)
+    return data, chosen
 
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """A training run as far as it got. `state` is "trained" at the end, and else "stopped"."""
+    """A training run as far as it got. `state` is "trained", "stopped" or "diverged"."""
 
     model: Model
     plan: TrainPlan
@@ -63,18 +55,32 @@ class Run:
     _epochs: tuple[dict[str, float], ...]
     _norms: tuple[dict[int, float], ...]
     _checkpoint: Checkpoint
-    _scores: dict[str, float] = field(default_factory=dict)
+    _test: Dataset | None
+    _train: Dataset
+    _metrics: tuple[str, ...]
+    _warnings: tuple[str, ...]
 
     @property
     def step(self) -> int:
         return self._checkpoint.step
+
+    @cached_property
+    def scores(self) -> dict[str, float]:
+        """Of `model` on the test data. After a stop in mid-epoch, `history` has no row for it."""
+        if self._test is None:
+            return {}
+        if self._epochs and self._epochs[-1]["step"] == self.step:
+            return {name: self._epochs[-1][name] for name in self._metrics}
+        front = FrozenFront(compile_model(self.model), self._test)
+        with single_blas_thread():
+            return Scorer(front, self.config, self._train).scores(self._metrics, {}, 0)
 
     @property
     def history(self) -> "pd.DataFrame":
         """A row per finished epoch: `loss` on the training data, the metrics on the test data."""
         import pandas as pd
 
-        return pd.DataFrame(self._epochs, columns=["epoch", "step", "loss", *self._scores])
+        return pd.DataFrame(self._epochs, columns=["epoch", "step", "loss", *self._metrics])
 
     @property
     def gradient_norms(self) -> "pd.DataFrame":
@@ -87,6 +93,7 @@ class Run:
     def save_checkpoint(self, path: files.PathLike) -> None:
         """In the device's format. `om.train(..., resume=path)` goes on from it."""
         files.write_atomically(path, serialize_checkpoint(self._checkpoint, self.model))
+        warn_of_resuming(self.model, self.plan, self.config, self._checkpoint)
 
     def __repr__(self) -> str:
         peak_bytes = memory(self.model, self.plan, self.config).peak_bytes
@@ -95,12 +102,13 @@ class Run:
             f"'{self.plan}' {self.state} after {len(self._epochs)} epochs ({self.step} steps), "
             f"peak {peak_bytes:,} bytes, verdict {verdict}"
         )
-        if self._epochs:
-            text += f"\ntraining loss {self._epochs[-1]['loss']:.4f}"
-        if self._scores:
-            text += f"; test {scores_text(self._scores)}"
-        order = Dataset((), classes=self.classes).class_order()
-        return f"{text}\n{order}" if order else text
+        figures = [f"training loss {row['loss']:.4f}" for row in self._epochs[-1:]]
+        if self.scores:
+            figures.append(f"test {scores_text(self.scores)}")
+        notes = (f"warning: {warning}" for warning in self._warnings)
+        return "\n".join(
+            filter(None, (text, "; ".join(figures), *notes, class_order(self.classes)))
+        )
 
     def _repr_html_(self) -> str:
         table = self.history.to_html(index=False, max_rows=10, float_format="{:.4f}".format)
@@ -119,10 +127,8 @@ class Training:
         test: Any = None,
         resume: files.PathLike | None = None,
     ) -> None:
-        self.config = config = config_or_default(config)
-        readiness.require_trainable(compile_model(model), config)
-        self._data = load_labelled(model, data)
-        readiness.require_suitable_targets(self._data, config)
+        self._data, config = prepared(model, data, config)
+        self.config = config
         checkpoint = None
         if resume is not None:
             with files.reading(resume, model.limits) as content:
@@ -141,10 +147,15 @@ class Training:
             self._test = FrozenFront(
                 program, load_labelled(model, test, like=self._data), self._stop
             )
+        self._scorer = self._trainer.scorer(self._test or self._trainer.front)
+        self._metrics = tuple(self._scorer.usual_metrics) if self._test else ()
+        self._warnings = tuple(readiness.idle_warnings(program, self._trainer.selection))
+        for warning in self._warnings:
+            warnings.warn(warning, stacklevel=3)
+        self._has_diverged = False
         self.total_steps = config.epochs * -(-len(self._data) // config.batch_size)
         self._epochs: list[dict[str, float]] = []
         self._norms: list[dict[int, float]] = []
-        self._scores: dict[str, float] = {}
         self._unscored: Progress | None = None
 
     def __iter__(self) -> Iterator[Progress]:
@@ -155,6 +166,9 @@ class Training:
                     self._unscored = progress if progress.ends_epoch else None
                     self._close_epoch()
                     yield progress
+        except DivergedError:
+            self._has_diverged = True
+            raise
         finally:
             self._stop.clear()
 
@@ -163,10 +177,9 @@ class Training:
         if self._unscored is None:
             return
         step, epoch, loss, _ = self._unscored
-        if self._test:
-            self._scores = self._trainer.score(self._test, metrics_for(self._data, self.config))
+        scores = self._trainer.score(self._test, self._metrics) if self._test else {}
         self._norms.append(self._trainer.gradient_norms())
-        self._epochs.append({"epoch": epoch, "step": step, "loss": loss} | self._scores)
+        self._epochs.append({"epoch": epoch, "step": step, "loss": loss} | scores)
         self._unscored = None
 
     def stop(self) -> None:
@@ -177,35 +190,41 @@ class Training:
     def run(self) -> Run:
         """A snapshot, which later training leaves unchanged."""
         trainer = self._trainer
+        state = "trained" if len(self._epochs) == self.config.epochs else "stopped"
         return Run(
             trainer.model(),
             self.plan,
             self.config,
-            "trained" if len(self._epochs) == self.config.epochs else "stopped",
+            "diverged" if self._has_diverged or trainer.has_diverged() else state,
             self._data.classes,
             tuple(self._epochs),
             tuple(self._norms[: len(self._epochs)]),
             trainer.checkpoint(self._epoch_counter),
-            self._scores,
+            self._test.data if self._test else None,
+            self._data,
+            self._metrics,
+            self._warnings,
         )
 
     @property
     def is_classification(self) -> bool:
-        return (self._test or self._trainer.front).data.is_classification
+        return self._scorer.has_classes
 
     def confusion(self) -> "pd.DataFrame":
-        """Counts of true against predicted classes, on the test data if there is any."""
+        """Counts of true against predicted classes, on the test data if there is any.
+
+        Every cell of a softmax counts, and so does each of several independent sigmoids.
+        """
         import pandas as pd
 
         self._stop.clear()  # One that came too late for the iteration.
-        front = self._test or self._trainer.front
-        if not self.is_classification:
-            raise ToolkitError("a confusion matrix needs targets that are classes")
-        targets = front.data.targets[0]
-        counts = np.zeros((targets.shape[1],) * 2, int)
-        for chunk, outputs in self._trainer.predictions(front):
-            np.add.at(counts, (targets[chunk].argmax(axis=1), outputs[0].argmax(axis=1)), 1)
-        names = self._data.classes or range(len(counts))
+        counts = self._scorer.confusion(self._trainer.weights, self._trainer.first)
+        classifier = self._scorer.classifiers[0]
+        names: Sequence[object] = self._data.classes or ()
+        if classifier.is_yes_or_no and classifier.head.size > 1:
+            names = ("no", "yes")
+        elif len(names) != len(counts):
+            names = range(len(counts))
         return pd.DataFrame(counts, pd.Index(names, name="true"), pd.Index(names, name="predicted"))
 
 
@@ -223,7 +242,7 @@ def train(
     An interrupt returns the run as far as it got.
     """
     training = Training(model, data, plan, config, test, resume)
-    report = check(model, plan, config)
+    report = check(model, plan, training.config)
     if report.verdict != Verdict.OK:
         message = f"the device would not train this way ({report.verdict}): {report.reasons[0]}"
         warnings.warn(message, DeviceWarning, stacklevel=2)

@@ -250,10 +250,19 @@ def csv_text(table: pd.DataFrame) -> str:
 
     if not isinstance(table, pd.DataFrame):
         raise ToolkitError(f"expected a DataFrame, not a {type(table).__name__}")
-    safe = table.copy()
-    for name in table.select_dtypes(exclude=["number", "bool"]):
-        safe[name] = table[name].astype(object).map(inert)
+    safe = table.reset_index(allow_duplicates=True) if _has_telling_index(table) else table.copy()
+    for position, dtype in enumerate(safe.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe.isetitem(position, safe.iloc[:, position].astype(object).map(inert))
     return safe.rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
+
+
+def _has_telling_index(table: pd.DataFrame) -> bool:
+    """Bare row numbers tell nothing, and nor does a copy of a column."""
+    index = table.index
+    if index.name is None:
+        return not pd.api.types.is_integer_dtype(index)
+    return not (index.name in table.columns and table[index.name].tolist() == index.tolist())
 
 
 def save_csv(table: pd.DataFrame, path: files.PathLike) -> None:

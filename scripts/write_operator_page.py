@@ -46,6 +46,7 @@ Both rescale as gemmlowp does, which rounds twice: 7984 with the multiplier 1583
 shift -9 gives 12. Desktop runtimes and vendor kernels do otherwise.
 `om.Arithmetic(rounding="single")` rounds once, and gives 11.
 `rounding="float"` multiplies in float32 and rounds half to even.
+`rounding="double_half_up"` rounds twice with ties going up, as LiteRT's optimized kernels do.
 
 | Operator | How the two runtimes differ |
 |---|---|

@@ -1,8 +1,10 @@
 """validate and compare."""
 
+import sys
 from typing import Any
 
 from omtoolkit.cli import parsing
+from omtoolkit.cli.outputs import guard_outputs
 from omtoolkit.cli.parsing import Args, Parser
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.quant import RUNTIMES, Arithmetic, is_quantized
@@ -17,6 +19,8 @@ _HELP = {
     "type": ", ".join(TYPES),
     "layout": "of the .npy files: NHWC or NCHW",
     "padding_mode": "Valid, Same or Manual",
+    "exclude_padding": "true or false; by default true for Same padding and false for Manual",
+    "input_range_low": "-16 to 16 with neither end given, and else from 0",
     "weights_scale": "for signed weights, one per channel may be given, with commas",
     "output_scale": "if this and the offset are left out, they are fitted to the results",
 }
@@ -61,6 +65,8 @@ def _add_layer_options(parser: Parser, kind: str) -> None:
 
 def _validate(args: Args) -> int:
     """Takes the options of Arm Compute Library's validation examples. Exits 1 on a mismatch."""
+    arrays = (getattr(args, name, None) for name in ("input_image", "weights_npy", "bias_image"))
+    guard_outputs([args.save], args.reference_image, *arrays)
     layer = layer_from_options(args.kind, vars(args))
     tolerances = {name: getattr(args, name) for name in _TOLERANCES}
     report = validate_layer(layer, args.reference_image, runtime=args.runtime, **tolerances)
@@ -94,11 +100,13 @@ def _compare(args: Args) -> int:
         numbered_by=args.numbered_by,
     )
     if args.json:
-        names = ("first_divergence", "suspects", "causes")
+        names = ("first_divergence", "suspects", "causes", "worst_kernel", "skipped")
         found = {name: getattr(result, name) for name in names}
         parsing.print_json(found | {"kernels": parsing.records(result.table)})
     elif args.csv:
         parsing.print_table(args, result.table)
+        if result.skipped:
+            print(repr(result), file=sys.stderr)
     else:
         parsing.print_table(args, result.table.round(4))
         print(f"\n{result!r}")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.cli import parsing
+from omtoolkit.cli.outputs import guard_outputs
 from omtoolkit.cli.parsing import Args
 from omtoolkit.reports import check, memory
 from omtoolkit.runtime import files, quant
@@ -15,7 +16,9 @@ from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.inference import predict
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.storage import save
+from omtoolkit.runtime.training.readiness import integer_obstacle
 
 
 def add_commands(commands: Any) -> None:
@@ -69,8 +72,11 @@ def _inspect(args: Args) -> None:
 
 def _run(args: Args) -> None:
     """compute what the device computes"""
-    parsing.guard_outputs([args.output], args.model, args.wof, *args.inputs)
+    guard_outputs([args.output], args.model, args.wof, *args.inputs)
     model = parsing.open_model(args)
+    suffix = Path(args.output or "").suffix.lower()
+    if args.output and suffix not in (".npz", *(".npy", ".bin") * (len(model.outputs) == 1)):
+        raise ToolkitError("--output takes .npz or, for a model with one output, .npy or .bin")
     data = parsing.read_data(args, model, args.inputs, quantize=args.quantize)
     results = predict(model, *data.inputs, runtime=quant.Arithmetic(args.runtime, args.rounding))
     outputs = list(results) if isinstance(results, tuple) else [results]
@@ -79,7 +85,7 @@ def _run(args: Args) -> None:
         outputs = [quant.real_values(*pair) for pair in zip(outputs, tensors, strict=True)]
     named = {f"output{position}": values for position, values in enumerate(outputs)}
     if args.output:
-        files.write_atomically(args.output, _packed(named, Path(args.output).suffix.lower()))
+        files.write_atomically(args.output, _packed(named, suffix))
     elif args.json:
         parsing.print_json({name: values.tolist() for name, values in named.items()})
     else:
@@ -98,8 +104,6 @@ def _packed(outputs: dict[str, Any], suffix: str) -> bytes:
     first: Array = outputs["output0"]
     if suffix == ".npz":
         np.savez(stream, **outputs)
-    elif len(outputs) > 1 or suffix not in (".npy", ".bin"):
-        raise ToolkitError("--output takes .npz or, for a model with one output, .npy or .bin")
     elif suffix == ".npy":
         np.save(stream, first)
     else:
@@ -109,24 +113,24 @@ def _packed(outputs: dict[str, Any], suffix: str) -> bytes:
 
 def _check(args: Args) -> int:
     """say whether onert-micro runs or trains a model correctly, and in how much RAM"""
-    model, config = parsing.open_model(args), parsing.read_config(args)
+    model = parsing.open_model(args)
     plan = parsing.read_plan(args.plan) if args.plan else None
-    report, ram = check(model, plan, config), memory(model, plan, config)
+    config, program = parsing.read_config(args, model), compile_model(model)
+    report = check(model, plan, config)
+    problem = plan and integer_obstacle(program, program.select(plan))
+    ram = None if problem else memory(model, plan, config)
     if args.json:
-        verdict = {
-            "verdict": report.verdict,
-            "reasons": report.reasons,
-            "warnings": report.warnings,
-        }
-        parsing.print_json(verdict | {"peak_bytes": ram.peak_bytes, "model_bytes": ram.model_bytes})
+        verdict = {name: getattr(report, name) for name in ("verdict", "reasons", "warnings")}
+        sizes = {"peak_bytes": ram and ram.peak_bytes, "model_bytes": model.size_bytes}
+        parsing.print_json(verdict | sizes)
     else:
-        print(f"{report!r}\n{ram!r}")
+        print(f"{report!r}\n{problem or repr(ram)}")
     return int(report.verdict != Verdict.OK)
 
 
 def _convert(args: Args) -> None:
     """save a model as Circle or TFLite, with its weights merged or split"""
-    parsing.guard_outputs([args.output, args.split], args.model, args.wof)
+    guard_outputs([args.output, args.split], args.model, args.wof)
     model = parsing.open_model(args)
     save(dequantize(model) if args.dequantize else model, args.output, wof=args.split)
     print(f"wrote {' and '.join(filter(None, (args.output, args.split)))}")

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NoReturn
 
 from omtoolkit.data import load_data
@@ -14,9 +13,10 @@ from omtoolkit.runtime.errors import ToolkitError, require_choice
 from omtoolkit.runtime.limits import Limits
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.plan import TrainPlan
+from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import ROUNDINGS, RUNTIMES
 from omtoolkit.runtime.storage import load
-from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig
+from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.losses import LOSSES
 
@@ -68,7 +68,7 @@ def open_model(args: Args) -> Model:
 
 
 def read_plan(text: str) -> TrainPlan:
-    is_file = Path(text).is_file() or "." in text
+    is_file = files.is_file(text) or "." in text
     return TrainPlan.load(text) if is_file else TrainPlan.parse(text)
 
 
@@ -79,19 +79,26 @@ def add_arithmetic(parser: Parser) -> None:
 
 def add_config(parser: Parser) -> None:
     group = parser.add_argument_group("training")
-    choices: dict[str, Any] = {"optimizer": OPTIMIZERS, "loss": tuple(LOSSES)}
+    choices: dict[str, Any] = {"optimizer": OPTIMIZERS}
     for name, default in vars(TrainConfig()).items():
         flag = f"--{name.replace('_', '-')}"
         if isinstance(default, bool):
             group.add_argument(flag, action="store_true")
+        elif name == "loss":
+            group.add_argument(flag, choices=LOSSES, help="by default one that suits the model")
         else:
             group.add_argument(
                 flag, type=type(default), default=default, choices=choices.get(name), help=" "
             )
 
 
-def read_config(args: Args) -> TrainConfig:
-    return TrainConfig(**{f.name: getattr(args, f.name) for f in dataclasses.fields(TrainConfig)})
+def read_config(args: Args, model: Model | None = None) -> TrainConfig:
+    settings = {field.name: getattr(args, field.name) for field in dataclasses.fields(TrainConfig)}
+    if settings["loss"] is None:
+        # A model without probabilities is left to the error that asks for its loss.
+        suited = model and config_or_default(compile_model(model), None).loss
+        settings["loss"] = suited if suited and LOSSES[suited].link else TrainConfig().loss
+    return TrainConfig(**settings)
 
 
 def add_table_options(parser: Parser) -> None:
@@ -100,6 +107,13 @@ def add_table_options(parser: Parser) -> None:
     parser.add_argument(
         "--decimal", choices=(".", ","), metavar="MARK", help="where it is ambiguous"
     )
+    parser.add_argument("--columns", help="the input columns to read, in order, with commas")
+    parser.add_argument("--ignore", help="columns to leave out, with commas")
+    parser.add_argument(
+        "--header", action=argparse.BooleanOptionalAction, help="whether a table has a header"
+    )
+    parser.add_argument("--dtype", help="the type of raw inputs, if not float32")
+    parser.add_argument("--label-dtype", help="the type of raw targets, if not float32")
 
 
 def read_data(args: Args, model: Model, paths: list[str], **options: Any) -> Dataset:
@@ -108,16 +122,12 @@ def read_data(args: Args, model: Model, paths: list[str], **options: Any) -> Dat
     if len(targets) not in (0, len(model.outputs)):
         raise ToolkitError(f"{len(paths)} data files do not match the model's inputs and outputs")
     x, y = (group[0] if len(group) == 1 else group or None for group in (inputs, targets))
-    classes = args.classes and [name.strip() for name in args.classes.split(",")]
-    return load_data(
-        model, x, y, label=args.label, classes=classes, decimal=args.decimal, **options
-    )
-
-
-def guard_outputs(outputs: list[str | None], *inputs: str | None) -> None:
-    for position, output in enumerate(outputs):
-        if output:
-            files.require_writable(output, *inputs, *outputs[:position])
+    for name in ("classes", "columns", "ignore"):
+        text = getattr(args, name)
+        options[name] = text and [item.strip() for item in text.split(",")]
+    for name in ("label", "decimal", "header", "dtype", "label_dtype"):
+        options[name] = getattr(args, name)
+    return load_data(model, x, y, **options)
 
 
 def add_formats(parser: Parser) -> None:

@@ -1,19 +1,22 @@
 """demo, train, sweep and configure."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from omtoolkit import examples
 from omtoolkit.cli import parsing
+from omtoolkit.cli.outputs import guard_outputs, raise_any, write_all
 from omtoolkit.cli.parsing import INTERRUPTED, Args, Parser
 from omtoolkit.runs import train
 from omtoolkit.runtime import files
 from omtoolkit.runtime.device import TARGETS
 from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.plan import require_plan_path
-from omtoolkit.runtime.storage import save, save_weights
-from omtoolkit.runtime.training.losses import METRICS
+from omtoolkit.runtime.storage import model_file, save, save_weights, weight_file
+from omtoolkit.runtime.training.metrics import METRICS
 from omtoolkit.search.configuring import TrainData, configure
 from omtoolkit.search.results import SweepResult
 from omtoolkit.search.sweeping import SEARCHES, sweep
@@ -79,7 +82,7 @@ def _terms(args: Args) -> dict[str, Any]:
 
 
 def _open_task(args: Args, outputs: list[str | None], *others: str | None) -> tuple[Any, Any, Any]:
-    parsing.guard_outputs(outputs, args.model, args.wof, *args.train, *(args.test or ()), *others)
+    guard_outputs(outputs, args.model, args.wof, *args.train, *(args.test or ()), *others)
     model = parsing.open_model(args)
     data = parsing.read_data(args, model, args.train)
     return model, data, args.test and parsing.read_data(args, model, args.test, like=data)
@@ -88,22 +91,25 @@ def _open_task(args: Args, outputs: list[str | None], *others: str | None) -> tu
 def _train(args: Args) -> int:
     """train one plan"""
     outputs = [args.output, args.weights_out]
-    if args.output and Path(args.output).suffix.lower() not in (".circle", ".tflite"):
-        raise ToolkitError(f"{args.output}: a model's name must end in .circle or .tflite")
     model, data, test = _open_task(args, [*outputs, args.checkpoint], args.plan)
-    parsing.guard_outputs(outputs, args.resume)  # A checkpoint may replace the one it resumes.
-    run = train(
-        model, data, parsing.read_plan(args.plan), parsing.read_config(args), test, args.resume
-    )
-    if args.checkpoint:
-        run.save_checkpoint(args.checkpoint)
+    guard_outputs(outputs, args.resume)  # A checkpoint may replace the one it resumes.
+    # A model that these files cannot hold is refused before the training, not after it.
     if args.output:
-        save(run.model, args.output)
+        model_file(model, args.output)
     if args.weights_out:
-        save_weights(run.model, args.weights_out)
+        weight_file(model)
+    plan, config = parsing.read_plan(args.plan), parsing.read_config(args, model)
+    run = train(model, data, plan, config, test, args.resume)
+    writers: dict[str | None, Callable[[str], None]] = {
+        args.checkpoint: run.save_checkpoint,
+        args.output: partial(save, run.model),
+        args.weights_out: partial(save_weights, run.model),
+    }
+    failures = write_all(writers) if run.state != "diverged" else ["the run had diverged"]
     parsing.print_table(args, run.history if args.json or args.csv else run.history.round(4))
     if not (args.json or args.csv):
         print(f"\n{run!r}")
+    raise_any(failures)
     return 0 if run.state == "trained" else INTERRUPTED
 
 
@@ -118,7 +124,7 @@ def _sweep(args: Args) -> int:
         model,
         data,
         test,
-        parsing.read_config(args),
+        parsing.read_config(args, model),
         budget=args.budget or None,
         metric=args.metric,
         acceptable_diff=args.acceptable_diff,
@@ -126,11 +132,12 @@ def _sweep(args: Args) -> int:
         repeats=args.repeats,
         **_terms(args),
     )
+    failures = _write_result(result, args.output, args.table, args.plot)
     if args.json or args.csv:
         parsing.print_table(args, result.table.astype({"plan": str}))
     else:
         _print_result(result)
-    return _write_result(result, args.output, args.table, args.plot)
+    return _exit_status(result, failures)
 
 
 def _configure(args: Args) -> int:
@@ -149,10 +156,9 @@ def _configure(args: Args) -> int:
     ]
     result = configure(TrainData(*fields), parsing.read_config(args), **_terms(args))
     _print_result(result)
-    if not result.is_complete:
-        return INTERRUPTED
-    print(f"wrote {words[2]}")
-    return 0
+    if result.is_complete:
+        print(f"wrote {words[2]}")
+    return _exit_status(result, [])
 
 
 def _demo(args: Args) -> int:
@@ -164,10 +170,12 @@ def _demo(args: Args) -> int:
     )
     with files.opened(args.out) as folder:
         folder.mkdir(parents=True, exist_ok=True)
+    paths = [str(folder / name) for name in ("plan.bin", "plans.csv", "accuracy_vs_ram.png")]
+    guard_outputs([*paths])
     result = sweep(*examples.watch(), budget=args.budget, search=args.search, progress=True)
+    failures = _write_result(result, *paths)
     _print_result(result)
-    names = ("plan.bin", "plans.csv", "accuracy_vs_ram.png")
-    return _write_result(result, *(str(folder / name) for name in names))
+    return _exit_status(result, failures)
 
 
 def _print_result(result: SweepResult) -> None:
@@ -183,22 +191,29 @@ def _print_result(result: SweepResult) -> None:
 
 def _write_result(
     result: SweepResult, plan: str | None, table: str | None, plot: str | None
-) -> int:
-    written = [table, plot]
-    if table:
+) -> list[str]:
+    """Before anything is printed, since a closed pipe ends the command. Returns what failed."""
+
+    def write_table(path: str) -> None:
         from omtoolkit.tables import save_csv
 
-        save_csv(result.table, table)
-    if plot:
+        save_csv(result.table, path)
+
+    def write_plot(path: str) -> None:
         from omtoolkit import plots
         from omtoolkit.plots.style import new_axes, save_png
 
-        save_png(plots.sweep(result, ax=new_axes()), plot)
-    if result.is_complete:  # An unfinished sweep's leader must not replace a finished one's plan.
-        best = result.best
-        if plan:
-            best.plan.save(plan)
-            written.insert(0, plan)
-    if any(written):
-        print(f"wrote {', '.join(filter(None, written))}", file=sys.stderr)
+        save_png(plots.sweep(result, ax=new_axes()), path)
+
+    # An unfinished sweep's leader must not replace a finished one's plan.
+    plan = plan if result.is_complete else None
+    return write_all(
+        {plan: lambda path: result.best.plan.save(path), table: write_table, plot: write_plot}
+    )
+
+
+def _exit_status(result: SweepResult, failures: list[str]) -> int:
+    raise_any([*filter(None, [result.failure]), *failures])
+    if result.is_complete and not result.has_best:
+        raise ToolkitError(result.why_no_best)
     return 0 if result.is_complete else INTERRUPTED

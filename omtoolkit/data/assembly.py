@@ -1,24 +1,20 @@
 """From whatever the user gave to a `Dataset` that fits the model."""
 
-import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from omtoolkit.data import arrays
+from omtoolkit.data import sources
 from omtoolkit.data.block import Block, folded, some
 from omtoolkit.data.labels import class_names, read_targets
+from omtoolkit.data.options import Options, names
 from omtoolkit.runtime import quant, samples as sample_arrays
-from omtoolkit.runtime.errors import ToolkitError, concerning, require_int
+from omtoolkit.runtime.errors import ToolkitError, concerning, require_choice, require_int
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.training.dataset import Dataset
-
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".f32", "")
-_INPUT_KEYS, _TARGET_KEYS = ("x", "input", "inputs"), ("y", "target", "targets", "label", "labels")
+from omtoolkit.runtime.training.heads import heads
 
 
 def load_data(
@@ -27,27 +23,44 @@ def load_data(
     y: Any = None,
     *,
     label: str | Sequence[str] | None = None,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[Any] | Mapping[Any, Any] | None = None,
     samples: int | None = None,
     decimal: str | None = None,
     quantize: bool = False,
     like: Dataset | None = None,
+    columns: str | Sequence[str] | None = None,
+    ignore: str | Sequence[str] | None = None,
+    header: bool | None = None,
+    dtype: Any = None,
+    label_dtype: Any = None,
 ) -> Dataset:
     """Samples `x` and their targets `y`, checked against the model.
 
-    Each is an array, a DataFrame, or a .bin, .npy, .npz, .csv or .tsv file; for a model with
-    several inputs or outputs, a tuple of them. Without `y`, the targets come from the same file:
-    the `label` column (by default "label") or the array "y". Labels that are names are sorted,
-    unless `classes` lists them in the order of the model's outputs. `like` takes the class order
-    and the column order from another data set, and `samples` keeps only the first so many.
+    Each is an array, a DataFrame, or a .bin, .npy, .npz, .csv, .tsv or .txt file; for a model with
+    several inputs or outputs, a tuple of them. Without `y`, the targets come from the same file.
+
+    label: the column or columns with the targets; by default "label".
+    classes: the class names in the order of the model's outputs; by default they are sorted.
+    samples: keep only the first so many.
+    decimal, header: a table's decimal mark and whether it has a header, where that is unclear.
+    quantize: the inputs are real values, for a model that takes integers.
+    like: another data set, whose order of classes and of columns to follow.
+    columns, ignore: the input columns to read, in order, or those to leave out.
+    dtype, label_dtype: the types in raw files of inputs and of targets, if not float32.
     """
     program = compile_model(model)
     if not isinstance(like, Dataset | None):
         raise ToolkitError("like must be what om.load_data returned")
-    named = [] if label is None else label if isinstance(label, list | tuple) else [label]
-    reader = _Reader([str(name).strip() for name in named], decimal)
-    sources = _one_each(x, len(program.inputs), "inputs")
-    found = [reader.inputs(source, needs_labels=y is None) for source in sources]
+    if decimal is not None:
+        require_choice("decimal", decimal, (".", ","))
+    order = class_names(classes) if classes is not None else like.classes if like else None
+    options = Options(
+        names(label), names(columns), names(ignore), order, decimal, header, dtype, label_dtype
+    )
+    found = [
+        _read_inputs(source, options, needs_labels=y is None)
+        for source in _one_each(x, len(program.inputs), "inputs")
+    ]
     blocks = [block.in_order_of(like.columns if like else None) for block, _ in found]
     inputs = [_inputs(*pair, quantize) for pair in zip(blocks, program.inputs, strict=True)]
     count = len(inputs[0])
@@ -56,22 +69,22 @@ def load_data(
     if y is None:
         target_blocks = [block for _, block in found if block]
     else:
-        target_blocks = [
-            reader.targets(item) for item in _one_each(y, len(model.outputs), "outputs")
-        ]
+        given = _one_each(y, len(model.outputs), "outputs")
+        target_blocks = [sources.read(item, options, is_targets=True)[0] for item in given]
     if target_blocks and len(target_blocks) != len(model.outputs):
         raise ToolkitError(f"the model has {len(model.outputs)} outputs; give y for each")
-    order = class_names(classes) if classes is not None else like.classes if like else None
-    if like and len(target_blocks) == 1:
+    for block in (*blocks[1:], *target_blocks):
+        blocks[0].require_rows_of(block)
+    has_several_columns = len(target_blocks) == 1 and len(target_blocks[0].columns or ()) > 1
+    if like and has_several_columns:
         target_blocks = [target_blocks[0].in_order_of(like.target_columns)]
     targets = []
-    may_sort = not (like and like.targets)
-    for block, output in zip(target_blocks, program.outputs, strict=False):
+    other_labels = (like.target_columns or ()) if like and like.targets else None
+    for block, head in zip(target_blocks, heads(program), strict=False):
         with concerning(block.origin):
-            encoded, order = read_targets(block, count, output, order, may_sort=may_sort)
+            encoded, order = read_targets(block, count, head, order, other_labels)
         targets.append(encoded)
-    names = target_blocks[0].columns if target_blocks else None
-    target_columns = names if names and len(names) > 1 else None
+    target_columns = target_blocks[0].columns if has_several_columns else None
     data = Dataset(tuple(inputs), tuple(targets), order, blocks[0].columns, target_columns)
     if samples is not None and require_int("samples", samples, 1) > count:
         raise ToolkitError(f"{blocks[0].origin}: {samples:,} samples were asked for, of {count:,}")
@@ -84,8 +97,11 @@ def load_labelled(model: Model, data: Any, like: Dataset | None = None, **option
         data = _refitted(model, data, like)
     elif isinstance(data, tuple | list) and len(data) == 2:
         data = load_data(model, *data, like=like, **options)
-    elif _is_path(data) or _is_frame(data):
-        origin, data = _origin(data, "the table"), load_data(model, data, like=like, **options)
+    elif sources.is_path(data) or sources.is_frame(data):
+        origin, data = (
+            sources.origin_of(data, "the table"),
+            load_data(model, data, like=like, **options),
+        )
         if not data.targets:
             raise ToolkitError(
                 f"{origin}: it has no targets; give them as a second file, in a column named "
@@ -126,18 +142,6 @@ def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
     return data
 
 
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
-def _is_frame(source: Any) -> bool:
-    return hasattr(source, "iloc")  # Asking pandas would import it.
-
-
-def _origin(source: Any, argument: str) -> str:
-    return os.fspath(source) if _is_path(source) else argument
-
-
 def _one_each(given: Any, count: int, what: str) -> Sequence[Any]:
     if count == 1:
         return [given]
@@ -146,81 +150,50 @@ def _one_each(given: Any, count: int, what: str) -> Sequence[Any]:
     return given
 
 
-class _Reader:
-    def __init__(self, labels: list[str], decimal: str | None) -> None:
-        self._labels, self._decimal = labels, decimal
-
-    def inputs(self, source: Any, needs_labels: bool) -> tuple[Block, Block | None]:
-        block, targets = self._read(source, _origin(source, "x"), is_targets=False)
-        if self._labels and needs_labels and not targets and block.columns:
-            raise ToolkitError(
-                f"{block.origin}: it has no column {', '.join(map(repr, self._labels))}; "
-                f"its columns are {some(block.columns)}"
-            )
-        return block, targets
-
-    def targets(self, source: Any) -> Block:
-        return self._read(source, _origin(source, "y"), is_targets=True)[0]
-
-    def _read(self, source: Any, origin: str, is_targets: bool) -> tuple[Block, Block | None]:
-        suffix = Path(source).suffix.lower() if _is_path(source) else None
-        if suffix in _TABLE_SUFFIXES or _is_frame(source):
-            from omtoolkit.data.spreadsheets import read_table  # Loads pandas.
-
-            labels = self._labels or ["label"]
-            return read_table(source, origin, labels, self._decimal, is_targets=is_targets)
-        if suffix in _RAW_SUFFIXES:
-            return Block(arrays.read_floats(source), origin, is_raw=True), None
-        if suffix == ".npy":
-            return Block(arrays.read_npy(source), origin), None
-        if suffix == ".npz":
-            return _from_archive(arrays.read_npz(source), origin, is_targets)
-        if suffix is not None:
-            raise ToolkitError(f"{origin}: data files end in .bin, .npy, .npz, .csv or .tsv")
-        try:
-            return Block(np.asarray(source), origin), None
-        except ValueError as error:
-            raise ToolkitError(f"{origin}: the samples are not all of one shape") from error
-
-
-def _from_archive(
-    archive: dict[str, Array], origin: str, is_targets: bool
-) -> tuple[Block, Block | None]:
-    def find(keys: Sequence[str]) -> Block | None:
-        names = [name for name in archive if name.casefold() in keys]
-        return Block(archive[names[0]], origin) if len(names) == 1 else None
-
-    if len(archive) == 1:
-        return Block(next(iter(archive.values())), origin), None
-    block = find(_TARGET_KEYS if is_targets else _INPUT_KEYS)
-    if block is None:
-        raise ToolkitError(f"{origin}: expected arrays named 'x' and 'y', not {some([*archive])}")
-    return block, find(_TARGET_KEYS)
+def _read_inputs(source: Any, options: Options, needs_labels: bool) -> tuple[Block, Block | None]:
+    block, targets = sources.read(source, options, is_targets=False)
+    if options.labels and needs_labels and not targets and block.columns:
+        raise ToolkitError(
+            f"{block.origin}: it has no column {some(options.labels)}; "
+            f"its columns are {some(block.columns)}"
+        )
+    return block, targets
 
 
 def _inputs(block: Block, tensor: Tensor, quantize: bool) -> Array:
     with concerning(block.origin):
-        if block.columns and len(block.columns) != tensor.size:
+        if block.columns is not None and len(block.columns) != tensor.size:
+            advice = "; name the label's column with label=, and leave out others with ignore="
             raise ToolkitError(
-                f"the model takes {tensor.size} values, but besides any label there are "
-                f"{len(block.columns)} columns: {some(block.columns)}; name the label's column "
-                "with label=, and remove any others"
+                f"the model takes {tensor.size} values, but besides any label and index there are "
+                f"{len(block.columns)} columns: {some(block.columns)}"
+                + advice
+                * (len(block.columns) > tensor.size)
             )
         values = sample_arrays.as_numbers(block.values)
         if block.is_raw:
-            if not tensor.size or values.size % tensor.size:
-                raise ToolkitError(
-                    f"its {values.nbytes:,} bytes do not divide into samples of {tensor.size:,} "
-                    f"float32 values ({4 * tensor.size:,} bytes)"
-                )
-            if tensor.dtype.kind != "f" and not quantize:
-                raise ToolkitError(
-                    f"a raw file is read as float32, and the model takes {tensor.type_name}; for "
-                    "real values use quantize=True or --quantize, and for integers a .npy file"
-                )
-            values = values.reshape(-1, tensor.size)
+            values = _raw_samples(values, tensor, quantize)
         values = sample_arrays.shaped(values, tensor)
         block.require_finite(values, len(values))
-        if quantize and values.dtype.kind == "f" and quant.is_quantized(tensor):
+        # Only an array of the model's own type can say that it is quantized already.
+        if quantize and quant.is_quantized(tensor) and values.dtype != tensor.dtype:
             return quant.quantize(values, tensor)
+        if block.columns and tensor.dtype.kind != "f" and (values == np.round(values)).all():
+            values = values.clip(-(2**62), 2**62).astype(np.int64)  # A table's 6.0 is its 6.
         return np.ascontiguousarray(sample_arrays.typed(values, tensor))
+
+
+def _raw_samples(values: Array, tensor: Tensor, quantize: bool) -> Array:
+    if values.dtype.kind == "f" and tensor.dtype.kind != "f" and not quantize:
+        raise ToolkitError(
+            f"it was read as {values.dtype}, and the model takes {tensor.type_name}; for real "
+            "values use quantize=True or --quantize, and for stored ones "
+            f"dtype='{tensor.type_name}'"
+        )
+    if not tensor.size or values.size % tensor.size:
+        raise ToolkitError(
+            f"its {values.nbytes:,} bytes do not divide into samples of {tensor.size:,} "
+            f"{values.dtype} values ({values.itemsize * tensor.size:,} bytes); state another type "
+            "with dtype="
+        )
+    return values.reshape(-1, tensor.size)

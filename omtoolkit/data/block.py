@@ -1,6 +1,7 @@
 """An array that remembers where it came from, so that errors can say where."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,8 +9,7 @@ import numpy as np
 from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Array
 
-_ELEMENTS_PER_SCAN = 2**22
-MISSING = ("", "nan", "na", "n/a", "#n/a", "null", "<na>")  # How a lost value is spelled.
+_LONGEST_NAME = 60  # In a message.
 
 
 @dataclass(frozen=True)
@@ -18,43 +18,63 @@ class Block:
     origin: str  # A file's name, or the argument's.
     is_raw: bool = False  # A flat run of values, which the model's shape divides into samples.
     columns: tuple[str, ...] | None = None
-    lines: Sequence[int] | None = None  # The line of each row in a text file.
+    lines: Array | None = None  # The line of each row in a text file.
+    # Where a text file has empty rows: each other row's distance from the table's top.
+    offsets: Array | None = None
 
     def place(self, row: int) -> str:
         return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
 
     def require_finite(self, values: Array, count: int) -> None:
-        """In pieces, so that a memory-mapped file is never copied whole."""
+        largest = np.finfo(np.float32).max
         if values.dtype.kind != "f" or not values.size:
             return
+        if -largest <= values.min() <= values.max() <= largest:
+            return
         rows = values.reshape(count if values.size % count == 0 else values.size, -1)
-        piece = max(_ELEMENTS_PER_SCAN // rows.shape[1], 1)
-        for start in range(0, len(rows), piece):
-            part, largest = rows[start : start + piece], np.finfo(np.float32).max
-            if not -largest <= part.min() <= part.max() <= largest:
-                row, column = np.argwhere(~(np.abs(part) <= largest))[0] + (start, 0)
-                is_named = self.columns and len(self.columns) == rows.shape[1]
-                name = f", column {self.columns[column]!r}" if self.columns and is_named else ""
-                raise ToolkitError(
-                    f"{self.place(row)}{name}: expected a finite float32, not {rows[row, column]}"
-                )
+        row, column = np.argwhere(~(np.abs(rows) <= largest))[0]
+        is_named = self.columns and len(self.columns) == rows.shape[1]
+        name = f", column {some(self.columns[column:][:1])}" if self.columns and is_named else ""
+        raise ToolkitError(
+            f"{self.place(row)}{name}: expected a finite float32, not {rows[row, column]}"
+        )
+
+    def require_rows_of(self, other: "Block") -> None:
+        """Skipping different empty rows in two files would give samples another's label."""
+        if self.offsets is None or other.offsets is None:
+            return
+        count = min(len(self.offsets), len(other.offsets))
+        for row in np.flatnonzero(self.offsets[:count] != other.offsets[:count])[:1]:
+            gapped = self if self.offsets[row] > other.offsets[row] else other
+            raise ToolkitError(
+                f"{self.origin} and {other.origin} have empty rows in different places, the first "
+                f"above {gapped.place(row)} of {gapped.origin}; remove those samples from both"
+            )
 
     def in_order_of(self, columns: tuple[str, ...] | None) -> "Block":
         """With its columns as another table has them."""
-        if not (columns and self.columns):
+        if not (columns and self.columns) or columns == self.columns:
             return self
-        wanted, present = folded(columns), folded(self.columns)
-        if odd := sorted(set(wanted) ^ set(present)):
+        wanted, places = folded(columns), {name: i for i, name in enumerate(folded(self.columns))}
+        if odd := sorted(places.keys() ^ wanted):
             raise ToolkitError(f"{self.origin}: the two tables differ in the columns {some(odd)}")
-        order = [present.index(name) for name in wanted]
-        return replace(self, values=self.values[:, order], columns=columns)
+        return replace(self, values=self.values[:, [places[n] for n in wanted]], columns=columns)
 
 
-def folded(names: Sequence[str]) -> list[str]:
-    return [name.casefold() for name in names]
+def plain_text(name: object) -> str:
+    """A name without the differences that nobody can see."""
+    text = name.decode(errors="replace") if isinstance(name, bytes) else str(name)
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def folded(names: Iterable[object]) -> list[str]:
+    return [plain_text(name).casefold() for name in names]
 
 
 def some(names: Sequence[str]) -> str:
     """For a message."""
-    shown = [repr(name) for name in names]
-    return ", ".join(shown if len(shown) <= 12 else [*shown[:6], "...", *shown[-4:]]) or "none"
+    chosen = names if len(names) <= 12 else [*names[:6], "...", *names[-4:]]
+    shown = (
+        name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..." for name in chosen
+    )
+    return ", ".join(name if name == "..." else repr(name) for name in shown) or "none"

@@ -1,67 +1,146 @@
 """Targets, from class numbers, class names or full rows."""
 
-import unicodedata
-from collections.abc import Iterable
-from contextlib import suppress
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
-from omtoolkit.data.block import MISSING, Block, some
+from omtoolkit.data.block import Block, folded, plain_text, some
 from omtoolkit.runtime.errors import ToolkitError
-from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.samples import as_numbers
-from omtoolkit.runtime.training.dataset import encode_targets
+from omtoolkit.runtime.training.dataset import encode_targets, read_as
+from omtoolkit.runtime.training.heads import Head
 
 Classes = tuple[str, ...]
 
+_MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>")  # Unless `classes` lists it.
+_TRUTHS = {"false": 0.0, "true": 1.0}
+_PREFIX = re.compile(r"[^_]*_")  # What pandas.get_dummies puts before a class.
 
-def class_names(labels: Iterable[object]) -> Classes:
-    if isinstance(labels, str) or not isinstance(labels, Iterable):
-        raise ToolkitError(f"classes must be a list of names, not {labels!r}")
-    texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in labels)
-    return tuple(unicodedata.normalize("NFC", str(text)).strip() for text in texts)
+
+def class_names(classes: Any) -> Classes:
+    """From a list in the order of the outputs, or a dict between names and output positions."""
+    if isinstance(classes, str | Set) or not isinstance(classes, Iterable):
+        raise ToolkitError(f"classes must be a list of names in order, not {classes!r}")
+    if not isinstance(classes, Mapping):
+        return tuple(map(plain_text, classes))
+    readings = {
+        tuple(plain_text(names[position]) for position in range(len(classes)))
+        for names in (classes, {value: key for key, value in classes.items()})
+        if all(isinstance(key, Integral) and not isinstance(key, bool) for key in names)
+        and sorted(names) == list(range(len(classes)))
+    }
+    if len(readings) != 1:
+        raise ToolkitError(
+            f"classes={classes!r} does not give one name for each output from 0 to "
+            f"{len(classes) - 1}; list the names in the order of the outputs"
+        )
+    return readings.pop()
+
+
+def class_columns(columns: Sequence[str], classes: Classes) -> list[int | None]:
+    """The column that is named for each class, as "walk" or "label_walk" is for "walk"."""
+    names = folded(columns)
+    places = {_key(_PREFIX.sub("", name, count=1)): place for place, name in enumerate(names)}
+    places |= {_key(name): place for place, name in enumerate(names)}
+    return [places.get(_key(name)) for name in folded(classes)]
 
 
 def read_targets(
-    block: Block, count: int, output: Tensor, order: Classes | None, *, may_sort: bool
+    block: Block, count: int, head: Head, order: Classes | None, other_labels: Classes | None
 ) -> tuple[Array, Classes | None]:
-    """The targets and the class order. Without an `order`, names are sorted if `may_sort`."""
+    """The targets and the class order.
+
+    Without an `order` names are sorted, unless other data has set the order: then `other_labels`
+    holds the headers of its targets, if any.
+    """
+    block = _in_class_order(block, head, order)
     values = block.values
+    is_one_label_each = values.size < count * head.size or head.size == 1
+    cell = read_as(head, values.size, count)
     if values.dtype.kind in "OSU":
-        values = _numbers_or_names(block)
-    if values.dtype.kind == "U":
-        if order is None and not may_sort:
-            raise ToolkitError("these labels are names, but the training labels are not")
-        order = order or tuple(sorted(set(values.tolist())))
-        values = _positions(block, values.tolist(), list(_checked(order, output)))
-    else:
-        block.require_finite(as_numbers(values), count)
-        numbers = _as_numbers(_checked(order, output)) if order else None
-        if numbers is not None and values.size == count:  # Such as classes 1 to 7.
-            values = _positions(block, values.ravel().tolist(), numbers.tolist())
-    return encode_targets(values, count, output, block.place), order
+        names, codes = _distinct(block, order or ())
+        numbers = [_number(name) for name in names]
+        if None in numbers:
+            order = order or _sorted(names, other_labels)
+            positions = _positions(block, names, codes, _checked(order, cell))
+            return encode_targets(positions, count, head, block.place), order
+        values = np.array(numbers)[codes].reshape(values.shape)
+    block.require_finite(as_numbers(values), count)
+    if order:
+        _checked(order, cell if is_one_label_each or len(order) != head.classes else head)
+    if order and is_one_label_each:
+        distinct, codes = np.unique(values.ravel().astype(float), return_inverse=True)
+        named = [_number(name) is not None for name in order]
+        is_written = block.columns or block.values.dtype.kind in "OSU"
+        # Such as classes 1 to 7, or 1, 2 and "other". Otherwise a number is a position.
+        if all(named) or (any(named) and is_written):
+            values = _positions(block, [f"{number:.17g}" for number in distinct], codes, order)
+    return encode_targets(values, count, head, block.place), order
 
 
-def _as_numbers(names: Classes) -> Array | None:
-    with suppress(ValueError):
-        return np.array(names, float)
-    return None
+def _in_class_order(block: Block, head: Head, order: Classes | None) -> Block:
+    """A column per class follows its header, if the headers name the classes."""
+    if not block.columns or len(block.columns) != head.size or head.size == 1:
+        return block
+    classes = order or tuple(map(str, range(head.size)))
+    places = [place for place in class_columns(block.columns, classes) if place is not None]
+    if len(set(places)) == head.size:
+        columns = tuple(block.columns[place] for place in places)
+        return replace(block, values=block.values[:, places], columns=columns)
+    is_counted = block.columns == tuple(map(str, range(head.size)))  # The file has no header.
+    if order and len(order) == head.size and not is_counted and places:
+        raise ToolkitError(f"the columns {some(block.columns)} are not the classes {some(order)}")
+    return block
 
 
-def _numbers_or_names(block: Block) -> Array:
+def _number(name: str) -> float | None:
+    try:
+        number = float(_TRUTHS.get(name.casefold(), name))
+    except ValueError:
+        return None
+    return number if math.isfinite(number) and "_" not in name else None
+
+
+def _key(name: str) -> object:
+    """Equal for 1, 1.0 and True."""
+    number = _number(name)
+    return name if number is None else number
+
+
+def _distinct(block: Block, allowed: Classes) -> tuple[list[str], Array]:
+    """The different labels, and for each label its place among them."""
     labels = block.values.ravel().tolist()
-    names = class_names("" if label is None else label for label in labels)
-    for position, name in enumerate(names):
-        if name.lower() in MISSING:
-            row = position * len(np.atleast_1d(block.values)) // len(names)
-            raise ToolkitError(f"{block.place(row)}: the label is missing")
-    numbers = _as_numbers(names)
-    return np.array(names) if numbers is None else numbers.reshape(block.values.shape)
+    seen = {label: code for code, label in enumerate(dict.fromkeys(labels))}
+    codes = np.fromiter(map(seen.__getitem__, labels), np.intp, len(labels))
+    names = ["" if label is None else plain_text(label) for label in seen]
+    for code, name in enumerate(names):
+        if name.lower() in _MISSING and name not in allowed:
+            row = int(np.argmax(codes == code)) * len(np.atleast_1d(block.values)) // len(codes)
+            advice = f"; if {name!r} is a class, list it in classes=" if name else ""
+            column = f", column {some(block.columns)}" if block.columns else ""
+            raise ToolkitError(f"{block.place(row)}{column}: the label is missing{advice}")
+    return names, codes
 
 
-def _checked(order: Classes, output: Tensor) -> Classes:
-    count = max(output.size, 2)  # A single output is the probability of the second class.
-    if len(set(order)) != count or len(order) != count:
+def _sorted(names: list[str], other_labels: Classes | None) -> Classes:
+    if other_labels is None:
+        return tuple(sorted(set(names)))
+    places = class_columns(other_labels, tuple(names))
+    if None in places:
+        raise ToolkitError("these labels are names, but the training labels are not")
+    named = dict(zip(places, names, strict=True))
+    return tuple(named.get(place, header) for place, header in enumerate(other_labels))
+
+
+def _checked(order: Classes, head: Head) -> Classes:
+    count = max(head.classes, 2)  # A single output is the probability of the second class.
+    if len(set(map(_key, order))) != count or len(order) != count:
         raise ToolkitError(
             f"the model has {count} classes, but the labels are {some(order)}; list all classes "
             "in the order of the model's outputs with classes="
@@ -69,10 +148,11 @@ def _checked(order: Classes, output: Tensor) -> Classes:
     return order
 
 
-def _positions(block: Block, labels: list[object], order: list[object]) -> Array:
-    positions = {label: position for position, label in enumerate(order)}
-    for row, label in enumerate(labels):
-        if label not in positions:
-            known = some([str(item) for item in order])
-            raise ToolkitError(f"{block.place(row)}: the label {label!r} is none of {known}")
-    return np.array([positions[label] for label in labels])
+def _positions(block: Block, names: list[str], codes: Array, order: Classes) -> Array:
+    positions = {_key(name): position for position, name in enumerate(order)}
+    found = np.array([positions.get(_key(name), -1) for name in names])[codes]
+    for first in np.flatnonzero(found < 0)[:1]:
+        row = int(first) * len(np.atleast_1d(block.values)) // len(codes)
+        label = some([names[codes[first]]])
+        raise ToolkitError(f"{block.place(row)}: the label {label} is none of {some(order)}")
+    return found

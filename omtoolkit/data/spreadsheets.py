@@ -1,173 +1,165 @@
 """CSV, TSV and DataFrames."""
 
-import csv
-import io
-import math
 import re
-from collections.abc import Sequence
+import warnings
 from dataclasses import replace
-from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from omtoolkit.data.block import MISSING, Block
+from omtoolkit.data.block import Block, folded, plain_text, some
+from omtoolkit.data.labels import class_columns
+from omtoolkit.data.layout import AMBIGUOUS, find_layout
+from omtoolkit.data.options import Options
 from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import ToolkitError, concerning, require_choice
+from omtoolkit.runtime.errors import ToolkitError, concerning
 from omtoolkit.runtime.model import Array
 
-_SEPARATORS = "\t;,|"
-_LINES_TO_SEARCH = 50  # For the header, below any title.
-_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
-_AMBIGUOUS = (
-    "may be a decimal mark or group thousands; say which mark is the decimal one with "
-    "decimal=',' or decimal='.'"
-)
+_INDEX_NAMES = ("", "unnamed: 0")  # What pandas calls an index that it wrote, and read back.
+_NOT_VALUES = ("", "nan", "na", "n/a", "#n/a", "null", "<na>")
 
 
 def read_table(
-    source: Any, origin: str, labels: Sequence[str], decimal: str | None, *, is_targets: bool
+    source: Any, origin: str, options: Options, *, is_targets: bool
 ) -> tuple[Block, Block | None]:
-    """The table's other columns and, where it has them, its `labels` columns."""
+    """The table's inputs and, where it has them, its labels. If `is_targets`, those alone."""
+    empty = Block(np.empty(0), origin)
     if isinstance(source, pd.DataFrame | pd.Series):
-        table, lines, separator = pd.DataFrame(source), None, ""
+        table, mark = pd.DataFrame(source), options.decimal or "."
+        names = [plain_text(name) for name in table.columns]
     else:
         with files.opened(source) as file:
-            try:
-                text = file.read_text(encoding="utf-8-sig")
-            except UnicodeDecodeError as error:
-                raise ToolkitError("this is not UTF-8 text; save it as CSV UTF-8") from error
-            table, lines, separator = _parse(text, labels, decimal)
+            table, names, mark, empty = _parse(file, options, empty)
     with concerning(origin):
-        names = [str(name).strip() for name in table.columns]
-        folded = [name.casefold() for name in names]
-        for position, name in enumerate(folded):
-            if name in folded[:position]:
-                raise ToolkitError(f"two columns are named {names[position]!r}")
         if table.empty:
             raise ToolkitError("the table has no rows")
-        chosen = [folded.index(name.casefold()) for name in labels if name.casefold() in folded]
-        if len(chosen) < len(labels):
-            chosen = []
-        others = [position for position in range(len(names)) if position not in chosen]
+        inputs, labels = _choose(names, options, is_targets)
 
-        def block(positions: list[int], may_be_names: bool) -> Block:
-            cells = table.iloc[:, positions].to_numpy()
-            found = Block(cells, origin, False, tuple(names[i] for i in positions), lines)
-            return replace(found, values=_convert(found, decimal, may_be_names, separator == ";"))
+        def block(places: list[int], are_targets: bool) -> Block:
+            found = replace(empty, columns=tuple(names[place] for place in places))
+            cells = table if len(places) == len(names) and not labels else table.iloc[:, places]
+            if are_targets and len(places) == 1 and _is_names(cells.iloc[:, 0], mark):
+                return replace(found, values=cells.astype(object).fillna("").to_numpy())
+            return replace(found, values=_numbers(cells, found, mark, options.decimal))
 
         if is_targets:
-            return block(chosen or others, True), None
-        return block(others, False), block(chosen, True) if chosen else None
+            return block(labels or inputs, True), None
+        return block(inputs, False), block(labels, True) if labels else None
 
 
-def _parse(
-    text: str, labels: Sequence[str], decimal: str | None
-) -> tuple[pd.DataFrame, list[int], str]:
-    if "\0" in text:
-        raise ToolkitError("it has NUL bytes, as UTF-16 does; save it as CSV UTF-8")
-    start, separator, has_header = _layout(text, labels, decimal)
+def _parse(file: Path, options: Options, empty: Block) -> tuple[Any, list[str], str, Block]:
+    """The cells, their columns' names, the decimal mark, and `empty` with the rows' lines."""
     try:
-        cells = pd.read_csv(
-            io.StringIO("\n" * start + text.split("\n", start)[-1]),
-            sep=separator,
-            skiprows=start,
-            header=None,
-            dtype=object,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=separator != "\t",
-        ).fillna("")
+        with file.open(encoding="utf-8-sig") as stream:
+            labels = options.labels or ["label"]
+            layout = find_layout(stream, labels, options.decimal, options.header)
+        # A column of mixed types gets an error below, which names the cell.
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            table = pd.read_csv(
+                file,
+                sep=layout.separator,
+                decimal=layout.decimal,
+                skiprows=layout.first_row,
+                names=range(len(layout.names)),
+                index_col=False,
+                na_values=[""],
+                keep_default_na=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+            )
+    except UnicodeDecodeError as error:
+        raise ToolkitError("this is not UTF-8 text; save it as CSV UTF-8") from error
     except ValueError as error:
         raise ToolkitError(f"its rows do not line up: {str(error).strip()}") from error
-    filled = np.strings.strip(cells.to_numpy(str)) != ""
-    # An empty column between full ones is missing data, unless a header shows that it has no name.
-    is_used = filled.any(axis=0)
+    is_filled = table.notna().to_numpy()
+    rows, is_used = np.flatnonzero(is_filled.any(axis=1)), is_filled.any(axis=0)
+    lines = rows + layout.first_row + 1
+    empty = replace(empty, lines=lines, offsets=rows if len(rows) < len(table) else None)
+    # Empty columns beside the table are dropped. A named or inner one is missing data.
     is_inner = np.logical_or.accumulate(is_used) & np.logical_or.accumulate(is_used[::-1])[::-1]
-    cells = cells.loc[filled.any(axis=1), is_used if has_header else is_inner]
-    if has_header:
-        cells = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis=1)
-    return cells, [start + row + 1 for row in cells.index], separator
+    kept = [
+        place
+        for place, name in enumerate(layout.names)
+        if is_used[place] or (is_inner[place] if name == str(place) else name)
+    ]
+    for place in (place for place in kept[1:] if not layout.names[place]):
+        line = lines[is_filled[rows, place].argmax()]
+        raise ToolkitError(f"line {line} has a value in column {place + 1}, which has no name")
+    if len(kept) < table.shape[1] or len(rows) < len(table):
+        table = table.iloc[rows, kept]
+    return table, [layout.names[place] for place in kept], layout.decimal, empty
 
 
-def _layout(text: str, labels: Sequence[str], decimal: str | None) -> tuple[int, str, bool]:
-    """The table's first line, its separator, and whether that line is a header."""
-    lines = enumerate(islice(io.StringIO(text), _LINES_TO_SEARCH))
-    numbered = {number: line for number, line in lines if line.strip(f' \n"{_SEPARATORS}')}
-    if not numbered:
-        raise ToolkitError("the file is empty")
-    # A line from the middle is data, whatever title stands above it.
-    sample = list(numbered.values())[len(numbered) // 2]
-    separators = _SEPARATORS.replace(",", "") if decimal == "," else _SEPARATORS
-    separator = next((item for item in separators if len(_cells(sample, item)) > 1), None)
-    separator = separator or ("," if decimal != "," else ";")
-    rows = {number: _cells(line, separator) for number, line in numbered.items()}
-    wanted, width = {name.casefold() for name in labels}, len(_cells(sample, separator))
-    data_start = next((number for number, row in rows.items() if _is_numeric(row)), math.inf)
-    for number, row in rows.items():
-        if number < data_start and wanted.issubset(row) and 2 * len(row) >= width:
-            return number, separator, True
-    number = next(n for n, row in rows.items() if len(row) >= width or n == data_start)
-    first = rows[number]
-    if len(first) > 2 and first == [str(position) for position in range(len(first))]:
-        raise ToolkitError(
-            f"line {number + 1} counts 0, 1, 2: that may be pandas' header or a sample; give the "
-            "columns names"
-        )
-    if len(first) == 1 and not _is_numeric(first):  # A lone name that comes again is a class.
-        return number, separator, len(re.findall(f"(?im)^\\W*{re.escape(first[0])}\\W*$", text)) < 2
-    return number, separator, not any(map(_NUMBER.fullmatch, first)) and not _is_numeric(first)
+def _choose(names: list[str], options: Options, is_targets: bool) -> tuple[list[int], ...]:
+    """The places of the inputs and of the labels."""
+    places: dict[str, int] = {}
+    ignored = set(folded(options.ignore))
+    for place, name in enumerate(folded(names)):
+        if places.setdefault(name, place) != place and name not in ignored:
+            raise ToolkitError(f"two columns are named {some([names[place]])}")
+    found: list[Any] = [places.get(name) for name in folded(options.labels or ["label"])]
+    if None in found and not options.labels and options.classes and not is_targets:
+        found = class_columns(names, options.classes)
+        is_counted = names[0] == "0"  # Without a header, a class "1" names no column.
+        found = [None] if is_counted else found
+    labels = [] if None in found else found
+    if options.columns and not is_targets:
+        if absent := [name for name in options.columns if name.casefold() not in places]:
+            raise ToolkitError(f"it has no column {some(absent)}; its columns are {some(names)}")
+        return [places[name] for name in folded(options.columns)], labels
+    ignored.update(name for name in folded(names[:1]) if name in _INDEX_NAMES and len(names) > 1)
+    taken = set(labels)
+    return [i for name, i in places.items() if name not in ignored and i not in taken], labels
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    """Those that are not empty."""
-    try:
-        row = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return []
-    return [cell.strip().casefold() for cell in row if cell.strip()]
+def _is_names(cells: Any, mark: str) -> bool:
+    """Whether any of these labels is text that is no number."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return False
+    return bool(np.isnan(_parsed(pd.Series(cells.dropna().unique(), dtype=object), mark)).any())
 
 
-def _is_numeric(row: list[str]) -> bool:
-    return all(_NUMBER.fullmatch(cell) or cell.lstrip("-") in ("nan", "inf") for cell in row)
+def _numbers(cells: Any, block: Block, mark: str, stated_mark: str | None) -> Array:
+    """pandas has read most columns as numbers. The others are read here, or refused."""
+    kinds = np.array([dtype.kind for dtype in cells.dtypes])
+    is_text = ~np.isin(kinds, list("biuf"))
+    if not is_text.any():
+        values: Array = cells.to_numpy(float)
+    else:
+        values = np.empty(cells.shape)
+        values[:, ~is_text] = cells.iloc[:, ~is_text].to_numpy(float)
+        text = pd.Series(cells.iloc[:, is_text].to_numpy(object).ravel(), dtype=object)
+        values[:, is_text] = _parsed(text, mark, stated_mark).reshape(len(values), -1)
+    for row, column in np.argwhere(np.isnan(values))[:1] if np.isnan(values.sum()) else ():
+        assert block.columns
+        cell = cells.iat[row, column]
+        place = f"{block.place(row)}, column {some([block.columns[column]])}"
+        raise ToolkitError(f"{place}: {_complaint('' if pd.isna(cell) else str(cell).strip())}")
+    return values
 
 
-def _convert(
-    block: Block, decimal: str | None, may_be_names: bool, points_may_group: bool
-) -> Array:
-    cells = block.values
-    if cells.dtype.kind in "biuf":
-        return cells
-    text = pd.Series(cells.ravel(), dtype=object).fillna("").astype(str).str.strip()
+def _parsed(cells: Any, mark: str, stated_mark: str | None = None) -> Array:
+    """NaN for what is no number. Thousands may be grouped only where the decimal mark is stated."""
+    is_text = cells.map(type).eq(str)
+    text, other = cells[is_text].str.strip(), "." if mark == "," else ","
+    if stated_mark:
+        is_grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{other}\d{{3}})+(\{mark}\d*)?")
+        text = text.mask(is_grouped, text.str.replace(other, ""))
+    text = text.mask(text.str.contains(other, regex=False), "").str.replace(",", ".")
+    numbers = pd.to_numeric(cells.mask(is_text), errors="coerce").astype(float)
+    truths = text.str.lower().replace({"true": "1", "false": "0"})
+    numbers[is_text] = pd.to_numeric(truths, errors="coerce")
+    return numbers.to_numpy()
 
-    def refuse(position: int, problem: str) -> ToolkitError:
-        row, column = divmod(int(position), cells.shape[1])
-        name = block.columns[column] if block.columns else column
-        return ToolkitError(f"{block.place(row)}, column {name!r}: {problem}")
 
-    for position in np.flatnonzero(text.str.lower().isin(MISSING))[:1]:
-        raise refuse(position, f"expected a value, not {text[position] or 'an empty cell'}")
-    is_numeric = text.str.fullmatch(_NUMBER.pattern)
-    if may_be_names and cells.shape[1] == 1 and not is_numeric.any():
-        return text.to_numpy(str)
-    commas = text[is_numeric & text.str.contains(",", regex=False)]
-    if decimal is None and len(commas):
-        points = text[is_numeric & text.str.contains(".", regex=False)]
-        if len(points) or commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
-            raise refuse(commas.index[0], f"the comma in {commas.iloc[0]!r} {_AMBIGUOUS}")
-    if decimal is None and points_may_group:
-        points = text[is_numeric & text.str.contains(".", regex=False)]
-        if len(points) and points.str.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}").all():
-            raise refuse(points.index[0], f"the point in {points.iloc[0]!r} {_AMBIGUOUS}")
-    if decimal is not None:
-        require_choice("decimal", decimal, (".", ","))
-    grouping = "." if decimal == "," or (decimal is None and len(commas)) else ","
-    grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}(\{grouping}\d{{3}})+([.,]\d*)?")
-    plain = text.where(~grouped, text.str.replace(grouping, "", regex=False))
-    stray = plain.str.contains(grouping, regex=False)
-    numbers = pd.to_numeric(plain.mask(stray, "").str.replace(",", "."), errors="coerce")
-    for position in np.flatnonzero(numbers.isna())[:1]:
-        hint = "" if may_be_names else " (name a label with label=; remove other columns)"
-        raise refuse(position, f"expected a number, not {text[position]!r}{hint}")
-    return numbers.to_numpy().reshape(cells.shape)
+def _complaint(cell: str) -> str:
+    if cell.lower() in _NOT_VALUES:
+        return f"expected a value, not {cell or 'an empty cell'}"
+    if re.fullmatch(r"[-+]?[\d.,]+", cell):
+        return f"a mark in {cell!r} {AMBIGUOUS}"
+    return (
+        f"expected a number, not {some([cell])} (name a label's column with label=, and leave out "
+        "others with ignore=)"
+    )

@@ -23,7 +23,7 @@ from omtoolkit.plots.style import (
 )
 from omtoolkit.runs import Run
 from omtoolkit.runtime.errors import require_choice
-from omtoolkit.runtime.training.losses import higher_is_better
+from omtoolkit.runtime.training.metrics import higher_is_better
 from omtoolkit.search.results import SweepResult
 from omtoolkit.search.trials import Trial, by_size, pareto_front
 

@@ -45,7 +45,16 @@ def dequantize(model: Model) -> Model:
             bias = replace(kernel.bias, quantization=quantization(scales, 0, axis))
             tensors[bias.index] = bias
     tensors = [_as_float(tensor) for tensor in tensors]
-    operators = tuple(_float_operator(kernel, tensors) for kernel in program.kernels)
+    # Readers of a converted constant take the constant itself, so that it can be trained.
+    sources = {
+        kernel.node.output.index: kernel.node.input().index
+        for kernel in program.kernels
+        if kernel.only_requantizes and kernel.node.input().is_constant
+    }
+    operators = tuple(
+        replace(op, inputs=tuple(sources.get(index, index) for index in op.inputs))
+        for op in (_float_operator(kernel, tensors) for kernel in program.kernels)
+    )
     graph = replace(model.graphs[0], tensors=tuple(tensors), operators=operators)
     return as_saved(replace(model, graphs=(graph,)))
 

@@ -64,7 +64,7 @@ def release(step: Step, frame: Frame) -> None:
 def _forward(kernel: Kernel, frame: Frame) -> None:
     values, node = frame.values, kernel.node
     operator = node.operator
-    inputs = map(values.__getitem__, operator.inputs)
+    inputs = map(values.get, operator.inputs)
     if frame.first_trained is not None and operator.index >= frame.first_trained:
         results, frame.memos[operator.index] = kernel.record(*inputs)
     else:

@@ -12,6 +12,17 @@ from omtoolkit.runtime.limits import Limits
 
 PathLike = str | os.PathLike[str]
 
+_ANYONE_WRITES = 0o222  # The superuser may write to any file, but should heed its mode.
+
+
+def expanded(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path's own raises for "~nobody")
+
+
+def is_file(name: str) -> bool:
+    """Also for typed text that is no possible file name, being too long for one."""
+    return os.path.isfile(expanded(name))  # noqa: PTH113  (Path's own raises for those)
+
 
 @contextmanager
 def opened(path: PathLike) -> Iterator[Path]:
@@ -20,7 +31,7 @@ def opened(path: PathLike) -> Iterator[Path]:
         raise ToolkitError(f"expected the path of a file, not a {type(path).__name__}")
     with concerning(os.fspath(path)):
         try:
-            yield Path(path).expanduser()
+            yield expanded(path)
         except OSError as error:
             raise ToolkitError(error.strerror or str(error)) from error
 
@@ -36,10 +47,26 @@ def reading(path: PathLike, limits: Limits | None = None) -> Iterator[bytes]:
         yield file.read_bytes()
 
 
+def _draft_beside(file: Path) -> Path:
+    """A new name to write under first. Renaming ignores what the file is, so that is checked."""
+    if file.is_dir() or not file.parent.is_dir():
+        raise ToolkitError("this is not the name of a file in a folder that exists")
+    if file.exists() and not file.is_file():
+        raise ToolkitError("this is a pipe or a device, and is never replaced; name a file")
+    if file.exists() and not (file.stat().st_mode & _ANYONE_WRITES and os.access(file, os.W_OK)):
+        raise ToolkitError("this file is read-only; make it writable, or choose another")
+    return file.parent / f".omtoolkit-{secrets.token_hex(6)}.part"
+
+
+def _resolved(file: Path) -> Path:
+    """To write through a link, not over it. One to a pipe, like /dev/stdout, leads to no path."""
+    return file if file.exists() and not file.is_file() else Path(os.path.realpath(file))
+
+
 def write_atomically(path: PathLike, content: bytes) -> None:
     with opened(path) as file:
-        file = file.resolve()  # Write through a link, not over it.
-        draft = file.parent / f".omtoolkit-{secrets.token_hex(6)}.part"
+        file = _resolved(file)
+        draft = _draft_beside(file)
         try:
             with draft.open("xb") as stream:
                 stream.write(content)
@@ -53,13 +80,15 @@ def write_atomically(path: PathLike, content: bytes) -> None:
 
 
 def require_writable(output: PathLike, *others: PathLike | None) -> None:
-    """Before long work: the output's folder exists, and the output is none of the other files."""
+    """Before long work: the output can be written, and is none of the other files."""
     with opened(output) as target:
-        if target.is_dir() or not target.parent.is_dir():
-            raise ToolkitError("this is not the name of a file in a folder that exists")
-        for other in (Path(path).expanduser() for path in others if path):
-            both_exist = target.exists() and other.exists()
-            if target.samefile(other) if both_exist else target.resolve() == other.resolve():
+        target = _resolved(target)
+        draft = _draft_beside(target)
+        draft.touch()
+        draft.unlink()
+        for other in (expanded(path) for path in others if path):
+            both_exist = target.exists() and is_file(str(other))
+            if target.samefile(other) if both_exist else str(target) == os.path.realpath(other):
                 raise ToolkitError(
                     "this file is in use as an input or another output; choose another"
                 )

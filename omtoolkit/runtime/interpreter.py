@@ -8,15 +8,17 @@ import numpy as np
 
 from omtoolkit.runtime import samples
 from omtoolkit.runtime.errors import ToolkitError, concerning, require_int
-from omtoolkit.runtime.execution import Frame, execute, release
+from omtoolkit.runtime.execution import execute, release
+from omtoolkit.runtime.history import History
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.schedule import Step
 from omtoolkit.runtime.training import readiness
-from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import encode_targets
+from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.losses import Objective
 
 
@@ -47,21 +49,21 @@ class Interpreter:
             self._prepare_training(plan or TrainPlan.last(num_train_layers), config)
         elif plan or num_train_layers:
             raise ToolkitError("train mode needs a target=")
-        self._frames: list[Frame] = []
         self._begin(inputs, target, {})
 
     def _prepare_training(self, plan: TrainPlan, config: TrainConfig | None) -> None:
         program = self._program
-        self.plan, self.config = plan, readiness.config_or_suitable(program, config)
+        self.plan, self.config = plan, config_or_default(program, config)
         readiness.require_trainable(program, self.config)
         self._selection = program.select(plan)
         if problem := readiness.obstacle(program, self._selection):
             raise ToolkitError(problem)
         self.num_train_layers = len(program.kernels) - self._selection.first
         self._schedule = program.scheduler.training(self._selection)
-        self._objective = Objective(self.config.loss, self.config.from_logits)
+        loss, from_logits = self.config.loss, self.config.from_logits
+        self._objectives = [Objective(loss, from_logits, head) for head in heads(program)]
 
-    def _begin(self, inputs: Sequence[Any], target: Any, state: dict[int, Array]) -> None:
+    def _begin(self, inputs: Sequence[Any], target: Any, state: dict[int, Any]) -> None:
         # Copies, so that seeking back never sees an array that the caller has since changed.
         arrays = [array.copy() for array in samples.stack(inputs, self._program.inputs)]
         self._count = max(map(len, arrays), default=1)
@@ -70,8 +72,8 @@ class Interpreter:
             self._targets = self._encode(target)
             frame.loss_gradient, frame.first_trained = self._loss_gradient, self._selection.first
         self._inputs = arrays
-        self._frames = [frame]  # As they are after 0, 1, 2, ... steps.
-        self._during: list[Frame] = []  # As they are just before each step's frees.
+        self._frame, self._steps_done = frame, 0  # As far as the run has ever got.
+        self._values, self._gradients = History(frame.values), History({})
         self._loss = 0.0
         self.position = 0
 
@@ -82,13 +84,15 @@ class Interpreter:
             raise ToolkitError(f"train mode needs a target for each of the {len(outputs)} outputs")
         with concerning("target"):
             return [
-                encode_targets(samples.as_numbers(values), self._count, output).copy()
-                for values, output in zip(given, outputs, strict=True)
+                encode_targets(samples.as_numbers(values), self._count, head).copy()
+                for values, head in zip(given, heads(self._program), strict=True)
             ]
 
     def _loss_gradient(self, outputs: Sequence[Array]) -> Iterator[Array]:
-        for output, targets in zip(outputs, self._targets, strict=True):
-            loss, gradient = self._objective.evaluate(output, targets)
+        for objective, output, targets in zip(
+            self._objectives, outputs, self._targets, strict=True
+        ):
+            loss, gradient = objective.evaluate(output, targets)
             self._loss += loss / self._count
             yield gradient
 
@@ -122,15 +126,24 @@ class Interpreter:
     def seek(self, position: int) -> None:
         """Go to where `position` steps are done. In the forward pass that is the kernel_index."""
         position = require_int("position", position, 0, len(self.steps))
-        for step in self.steps[len(self._frames) - 1 : position]:
-            self.position = len(self._frames) - 1  # Where it stays if this step cannot run.
-            during = self._frames[-1].copy()
-            execute(self._program, [step], during, free=False)
-            after = during.copy()
-            release(step, after)
-            self._during.append(during)
-            self._frames.append(after)
+        while self._steps_done < position:
+            self.position = self._steps_done  # Where it stays if this step cannot run.
+            self._advance(self.steps[self._steps_done])
         self.position = position
+
+    def _advance(self, step: Step) -> None:
+        frame, touched = self._frame, self.model.outputs
+        if step.phase != "loss":
+            operator = self.model.operators[step.kernel_index]
+            touched = (*operator.inputs, *operator.outputs)
+        touched = (*touched, *(buffer.owner for buffer in step.frees))
+        execute(self._program, [step], frame, free=False)
+        self._steps_done += 1
+        for has_freed in (False, True):
+            if has_freed:
+                release(step, frame)
+            self._values.note(self._steps_done, frame.values, touched)
+            self._gradients.note(self._steps_done, frame.gradients, touched)
 
     def run(self) -> Any:
         """Go to the end, and return the model's output as `om.predict` does."""
@@ -140,7 +153,8 @@ class Interpreter:
 
     def feed(self, *inputs: Any, target: Any = None) -> None:
         """Start the next call. Variable tensors keep what they hold at the current position."""
-        self._begin(inputs, target, self._program.state_of(self._frames[self.position]))
+        state = {i: self._values.latest(i, self.position) for i in self._program.state_tensors}
+        self._begin(inputs, target, state)
 
     def reset(self) -> None:
         """Go back to the start, and clear the variable tensors."""
@@ -150,37 +164,34 @@ class Interpreter:
     @property
     def storage(self) -> Mapping[int, Array]:
         """The activations that are on the device's heap now, by tensor index."""
-        values = self._frames[self.position].values
+        live = self._values.live(self.position)
         on_heap = (*self.model.inputs, *self.model.graphs[0].producers)
-        return MappingProxyType({i: _shown(values[i]) for i in on_heap if i in values})
+        return MappingProxyType({i: self.tensor(i) for i in on_heap if i in live})
 
     @property
     def gradients(self) -> Mapping[int, Array]:
         """The gradients that are on the heap now. A weight's is summed over the samples."""
-        live = self._frames[self.position].gradients
+        live = sorted(self._gradients.live(self.position))
         return MappingProxyType({index: self.gradient(index) for index in live})
 
     def tensor(self, index: int) -> Array:
         """A tensor's value in this run, even if the device has freed it by now."""
         index = require_int("the tensor index", index, 0, len(self.model.tensors) - 1)
-        for frame in self._history():
-            if frame.values.get(index) is not None:
-                return _shown(frame.values[index])
-        raise ToolkitError(f"{self.model.tensors[index]} has not been computed yet")
+        values = self._values.latest(index, self.position)
+        if values is None:
+            raise ToolkitError(f"{self.model.tensors[index]} has not been computed yet")
+        return _shown(values)
 
     def gradient(self, index: int) -> Array:
         """The loss's gradient for a tensor. For a half rank, the other rows are zero."""
         index = require_int("the tensor index", index, 0, len(self.model.tensors) - 1)
-        for frame in self._history():
-            if index in frame.gradients:
-                return _shown(self._trained_rows(index, frame.gradients[index]))
-        raise ToolkitError(f"{self.model.tensors[index]} has no gradient at this step")
+        gradient = self._gradients.latest(index, self.position)
+        if gradient is None:
+            raise ToolkitError(f"{self.model.tensors[index]} has no gradient at this step")
+        return _shown(self._trained_rows(index, gradient))
 
     def has_gradient(self, index: int) -> bool:
-        return any(index in frame.gradients for frame in self._history())
-
-    def _history(self) -> list[Frame]:
-        return [self._frames[self.position], *reversed(self._during[: self.position])]
+        return self._gradients.latest(index, self.position) is not None
 
     def _trained_rows(self, index: int, gradient: Array) -> Array:
         for parameters in self._selection.parameters.values():

@@ -3,6 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,9 @@ class compiled:
         ]
         with _compiling:
             if self._dispatch is _uncompiled:
-                dispatch = numba.njit(cache=True, nogil=True, error_model="numpy")(self._loop)
+                dispatch = numba.njit(nogil=True, error_model="numpy")(self._loop)
+                with suppress(RuntimeError):  # No folder is writable, so each process compiles.
+                    dispatch.enable_caching()
             else:
                 dispatch = self._dispatch
                 dispatch.disable_compile(False)

@@ -177,9 +177,11 @@ class Kernel:
     typed_by: ClassVar[int] = 0  # The input slot whose type selects the class.
     in_place: ClassVar[bool] = False  # In inference the device may reuse an input's buffer.
     only_reshapes: ClassVar[bool] = False
+    only_permutes: ClassVar[bool] = False
     only_requantizes: ClassVar[bool] = False  # Its input and output mean the same real values.
     fills_with_zero_point: ClassVar[bool] = False  # Its output has padding in it.
     gives_probabilities: ClassVar[bool] = False
+    probabilities_compete: ClassVar[bool] = True  # Along the last axis they sum to 1.
     # Variable inputs. `forward` returns their next values after its outputs.
     state_slots: ClassVar[tuple[int, ...]] = ()
     runtime_difference: ClassVar[str] = ""  # How the two presets differ here, for the docs.

@@ -1,7 +1,7 @@
 """An immutable model: graphs of tensors and operators."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -101,6 +101,34 @@ class Tensor:
         return f"tensor {self.index} ({self.name})" if self.name else f"tensor {self.index}"
 
 
+class Options(Mapping[str, Any]):
+    """An operator's options. They are read-only, because compiled kernels are cached by model."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        raise TypeError(
+            "a model cannot be changed; make a new one from "
+            "dataclasses.replace(operator, options=operator.options | {...})"
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __or__(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self._values, **changes}
+
+    def __repr__(self) -> str:
+        return repr(self._values)
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
     index: int
@@ -114,6 +142,9 @@ class Operator:
     # Old converters fill only `deprecated_builtin_code`, and the other field then reads as ADD.
     has_only_deprecated_code: bool = False
     stored: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "options", Options(self.options))
 
     @property
     def name(self) -> str:
@@ -145,6 +176,15 @@ class Graph:
                 if tensor != ABSENT:
                     readers.setdefault(tensor, []).append(op.index)
         return readers
+
+    @cached_property
+    def varying(self) -> frozenset[int]:
+        """The tensors that depend on the graph's inputs."""
+        found = set(self.inputs)
+        for op in self.operators:
+            if found.intersection(op.inputs):
+                found.update(op.outputs)
+        return frozenset(found)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

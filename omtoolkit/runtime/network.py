@@ -9,6 +9,11 @@ from omtoolkit.runtime.kernel import Kernel, Role, Trainable
 from omtoolkit.runtime.model import ABSENT, Graph, Tensor
 from omtoolkit.runtime.plan import Rank, TrainPlan
 
+COMPUTED_WEIGHTS = (
+    "weights that the graph computes, as from float16, cannot be trained; om.dequantize(model) "
+    "makes them float32 constants"
+)
+
 
 class Parameter(NamedTuple):
     """A constant that gets a gradient, and the rows of its first axis that learn."""
@@ -142,7 +147,12 @@ class Network:
             problem = f"the plan lists kernel {index}, but the model has {len(self.kernels)}"
         else:
             problem = f"the plan lists {self.graph.operators[index]}, which has nothing to train"
-        return f"{problem}; the kernels with weights are: {choices}"
+        remedy = f"; {COMPUTED_WEIGHTS}" if self.has_computed_weights else ""
+        return f"{problem}; the kernels with weights are: {choices}{remedy}"
+
+    @property
+    def has_computed_weights(self) -> bool:
+        return any(k.trainable and i not in self.trainable for i, k in enumerate(self.kernels))
 
     def roles(self, selection: Selection) -> Iterator[tuple[int, Role]]:
         follows_trained = False
@@ -168,14 +178,6 @@ class Network:
             ):
                 return None
         return sources[0]
-
-    def gives_probabilities(self, tensor: int) -> bool:
-        while tensor in self.graph.producers:
-            kernel = self.kernels[self.graph.producers[tensor]]
-            if not kernel.only_reshapes:
-                return kernel.gives_probabilities
-            tensor = kernel.node.operator.inputs[0]
-        return False
 
     def backward_macs(self, selection: Selection) -> int:
         """Multiply-accumulates for one sample: input gradients, and the trained rows' gradients."""

@@ -124,7 +124,13 @@ class Program(Network):
 
     @cached_property
     def missing_data(self) -> str | None:
-        missing = missing_constants(self.graph)
+        # What only an unknown operator reads may well be its scratch, as an NPU's is.
+        missing = [
+            index
+            for index in missing_constants(self.graph)
+            if index in self.graph.outputs
+            or any(self.graph.operators[k].opcode in REGISTRY for k in self.graph.readers[index])
+        ]
         advice = "if the weights are in a weight-only file, pass it as wof= or --wof"
         return f"{self.graph.tensors[missing[0]]} has no data; {advice}" if missing else None
 

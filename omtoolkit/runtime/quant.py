@@ -17,7 +17,7 @@ from omtoolkit.runtime.jit import compiled
 from omtoolkit.runtime.model import Array, Tensor
 
 RUNTIMES = ("onert-micro", "tflite-micro")
-ROUNDINGS = ("double", "single", "float")
+ROUNDINGS = ("double", "single", "float", "double_half_up")
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 
@@ -28,7 +28,8 @@ class Arithmetic:
 
     `runtime` says whose formulas the kernels follow. `rounding` says how an accumulator is
     rescaled: "double" is gemmlowp's, as in both micro runtimes; "single" rounds the 64-bit product
-    once; "float" multiplies in float32 and rounds half to even, as XNNPACK does.
+    once; "float" multiplies in float32 and rounds half to even, as XNNPACK does;
+    "double_half_up" rounds twice with ties going up, as LiteRT's optimized kernels do.
     """
 
     runtime: str = "onert-micro"
@@ -55,7 +56,10 @@ class Arithmetic:
         if self.rounding == "single":
             return (x * m + (1 << (30 - s))) >> (31 - s)
         widened = wrap_int32(x << np.maximum(s, 0))
-        return rounding_right_shift(doubling_high_mul(widened, m), np.maximum(-s, 0))
+        high_half, bits = doubling_high_mul(widened, m), np.maximum(-s, 0)
+        if self.rounding == "double_half_up":
+            return (high_half + ((1 << bits) >> 1)) >> bits
+        return rounding_right_shift(high_half, bits)
 
     def requantize(
         self,

@@ -43,23 +43,32 @@ def _model_in_source(source: bytes) -> bytes:
 
 def save(model: Model, path: files.PathLike, wof: files.PathLike | None = None) -> None:
     """Write Circle or TFLite, as the suffix says. With `wof`, the weights go there instead."""
-    compile_model(model)
-    with files.opened(path) as file:
-        if file.suffix.lower() not in _IDENTIFIERS:
-            raise ToolkitError("a model's name must end in .circle or .tflite")
-        if wof is not None and Path(wof).expanduser().resolve() == file.resolve():
-            raise ToolkitError("the model and its weights need a file each")
-        moved = _weight_tensors(model) if wof is not None else []
-        emptied = {index: replace(model.tensors[index], buffer=None) for index in moved}
-        content = serialize_model(model.with_tensors(emptied), _IDENTIFIERS[file.suffix.lower()])
+    content = model_file(model, path, without_weights=wof is not None)
+    files.require_writable(path)
     if wof is not None:
+        files.require_writable(wof, path)
         save_weights(model, wof)  # First, so that a failure leaves no model without its weights.
     files.write_atomically(path, content)
 
 
+def model_file(model: Model, path: files.PathLike, *, without_weights: bool = False) -> bytes:
+    """What `save` would write under this name."""
+    compile_model(model)
+    with files.opened(path) as file:
+        if file.suffix.lower() not in _IDENTIFIERS:
+            raise ToolkitError("a model's name must end in .circle or .tflite")
+        moved = _weight_tensors(model) if without_weights else []
+        emptied = {index: replace(model.tensors[index], buffer=None) for index in moved}
+        return serialize_model(model.with_tensors(emptied), _IDENTIFIERS[file.suffix.lower()])
+
+
 def save_weights(model: Model, path: files.PathLike) -> None:
     """Write a weight-only file for the model, and leave the model's own file alone."""
-    files.write_atomically(path, weight_files.serialize_weights(model, _weight_tensors(model)))
+    files.write_atomically(path, weight_file(model))
+
+
+def weight_file(model: Model) -> bytes:
+    return weight_files.serialize_weights(model, _weight_tensors(model))
 
 
 def _weight_tensors(model: Model) -> list[int]:

@@ -30,6 +30,8 @@ class Space:
         selection = program.select(plan)
         schedule = program.scheduler.training(selection)
         peak_bytes = MemoryReport(program.model, plan, self.config, schedule).peak_bytes
+        if readiness.integer_obstacle(program, selection):
+            peak_bytes = 0
         found = training_findings(program, selection, self.config)
         reason = found[0].reason if found else ""
         if found and self.target != "any":

@@ -1,80 +1,99 @@
 """A sweep's finished trials on disk: a header line, then one JSON object per trial."""
 
-import hashlib
 import json
-import os
+import warnings
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from omtoolkit.runtime import files
 from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.formats import framing
-from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.plan import TrainPlan
-from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.search.workers import Outcome, Request, Task
+from omtoolkit.search import journal_v1
+from omtoolkit.search.digests import data_digest, model_digest
+from omtoolkit.search.workers import Outcome, Request, Workbench
 
 _FORMAT = "omtoolkit sweep journal"
-_VERSION = 1
-# Part of the format: a change to what is hashed needs a new version and a migration.
-_HASHED_OPTIONS = (
-    *("padding", "stride_w", "stride_h", "dilation_w_factor", "dilation_h_factor"),
-    *("filter_width", "filter_height", "fused_activation_function", "beta", "alpha", "axis"),
-    *("begin_mask", "end_mask", "adjoint_lhs", "adjoint_rhs"),
-)
+_VERSION = 2
 
 
 class Journal:
-    def __init__(self, path: files.PathLike, task: Task) -> None:
-        self._path = path
-        self.outcomes: dict[Request, Outcome] = {}
-        header = {
+    def __init__(self, path: files.PathLike, bench: Workbench) -> None:
+        task = bench.task
+        self._header = {
             "format": _FORMAT,
             "version": _VERSION,
-            "model": _model_digest(task.model),
-            "data": [data and _data_digest(data) for data in (task.train, task.test, task.holdout)],
+            "model": model_digest(task.model),
+            "data": [data and data_digest(data) for data in (task.train, task.test, task.holdout)],
             "config": asdict(task.config),
         }
+        self._is_abandoned = False
+        files.require_writable(path)
         with files.opened(path) as file:
-            exists = file.exists()
-        if exists:
-            with files.reading(path) as content:
-                self._restore(content, header)
-        else:
-            files.write_atomically(path, _line(header))
+            self._file = file.absolute()  # A notebook may change its folder during the sweep.
+            content = file.read_bytes() if file.exists() else b""
+            outcomes = self._restore(content, bench) if content.strip() else []
+        self.outcomes = {outcome.request: outcome for outcome in outcomes}
+        if content != self._content():  # It is new or of an older version, or a kill tore it.
+            files.write_atomically(path, self._content())
 
-    def _restore(self, content: bytes, header: dict[str, Any]) -> None:
+    def _content(self) -> bytes:
+        return _line(self._header) + b"".join(map(_row, self.outcomes.values()))
+
+    def _restore(self, content: bytes, bench: Workbench) -> list[Outcome]:
         first, *lines = content.split(b"\n")
-        stored = _parsed(first)
+        stored, expected = _parsed(first), dict(self._header)
         if stored.get("format") != _FORMAT or not lines:
             raise ToolkitError(f"this is {framing.identify(content)}, not a whole sweep journal")
-        if stored.get("version") != _VERSION:
-            raise ToolkitError(f"journal version {stored.get('version')} needs a newer omtoolkit")
+        version = stored.get("version")
+        if version == 1:
+            expected["model"] = journal_v1.model_digest(bench.task.model)
+        elif version != _VERSION:
+            raise ToolkitError(f"journal version {version} needs a newer omtoolkit")
         for key in ("model", "data", "config"):
-            if stored.get(key) != header[key]:
-                raise ToolkitError(
-                    f"this journal was made with a different {key}; give this sweep a new file"
-                )
-        torn = lines.pop()  # Whatever follows the last newline.
-        for number, line in enumerate(lines, start=2):
-            if line.strip():
-                outcome = _outcome(_parsed(line), number)
-                self.outcomes[outcome.request] = outcome
-        if torn:
-            os.truncate(Path(self._path).expanduser(), len(content) - len(torn))
+            if stored.get(key) != expected[key]:
+                raise _another_task(key)
+        # Whatever follows the last newline was torn.
+        numbered = enumerate(lines[:-1], start=2)
+        outcomes = [_outcome(_parsed(line), number) for number, line in numbered if line.strip()]
+        if version != 1:
+            return outcomes
+        outcomes = journal_v1.rightly_scored(outcomes, bench)
+        if not journal_v1.is_this_models(outcomes, bench):
+            raise _another_task("model")
+        return outcomes
 
     def append(self, outcome: Outcome) -> None:
-        plan, epochs, seed = outcome.request
-        record = {"plan": str(plan), "epochs": epochs, "seed": seed}
-        with files.opened(self._path) as file, file.open("ab") as stream:
-            stream.write(_line(record | {"scores": outcome.scores, "failure": outcome.failure}))
+        """Trouble with the file must not cost the sweep, so that only gives a warning."""
+        self.outcomes[outcome.request] = outcome
+        if self._is_abandoned:
+            return
+        try:
+            with files.opened(self._file) as file, file.open("a+b") as stream:
+                stream.seek(0)
+                first = stream.readline()
+                if first and first != _line(self._header):
+                    raise ToolkitError("another file has taken this journal's place")
+                stream.write(_row(outcome) if first else self._content())
+        except ToolkitError as error:
+            self._is_abandoned = True
+            warnings.warn(f"{error}; the sweep goes on without a journal", stacklevel=2)
+
+
+def _another_task(part: str) -> ToolkitError:
+    return ToolkitError(
+        f"this journal was made with a different {part}; give this sweep a new file"
+    )
 
 
 def _line(record: dict[str, Any]) -> bytes:
     return json.dumps(record).encode() + b"\n"
+
+
+def _row(outcome: Outcome) -> bytes:
+    plan, epochs, seed = outcome.request
+    record = {"plan": str(plan), "epochs": epochs, "seed": seed}
+    return _line(record | {"scores": outcome.scores, "failure": outcome.failure})
 
 
 def _parsed(line: bytes) -> dict[str, Any]:
@@ -94,24 +113,3 @@ def _outcome(record: dict[str, Any], line_number: int) -> Outcome:
         return Outcome(request, scores, str(record["failure"]))
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, ToolkitError) as error:
         raise ToolkitError(f"line {line_number} is damaged; delete that line to go on") from error
-
-
-def _model_digest(model: Model) -> str:
-    """Of what the model computes, so that the same model saved again is still the same."""
-    digest = hashlib.sha256()
-    for graph in model.graphs:
-        for op in graph.operators:
-            options = [op.options.get(name) for name in _HASHED_OPTIONS]
-            digest.update(json.dumps([op.opcode, op.inputs, op.outputs, options]).encode())
-        for tensor in graph.tensors:
-            scales = tensor.quantization and tensor.quantization.scales
-            digest.update(json.dumps([tensor.type_name, tensor.shape, scales]).encode())
-            digest.update(tensor.buffer or b"")
-    return digest.hexdigest()
-
-
-def _data_digest(data: Dataset) -> str:
-    digest = hashlib.sha256()
-    for array in (*data.inputs, *data.targets):
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()

@@ -8,10 +8,11 @@ from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from omtoolkit.runs import score_text, scores_text
 from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.markup import captioned
+from omtoolkit.runtime.network import COMPUTED_WEIGHTS
+from omtoolkit.runtime.training.metrics import higher_is_better, score_text, scores_text
 from omtoolkit.search.trials import Trial, by_score, by_size, pareto_front, smallest_near_best
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def nothing_fits(trials: list[Trial], budget: int | None, target: str) -> Toolki
         )
     with_weights = [trial for trial in trials if trial.plan.ranks]
     if not with_weights:
-        return ToolkitError("the model has no weights to train")
+        return ToolkitError(f"the model has no weights to train; {COMPUTED_WEIGHTS}")
     nearest = max(with_weights, key=lambda trial: min(trial.plan.ranks))
     advice = "" if target == "any" else "; target='any' lifts the device's limits"
     return ToolkitError(f"no plan can be trained: {nearest.reason}{advice}")
@@ -61,6 +62,7 @@ class SweepResult:
     is_complete: bool
     class_order: str
     swept_budget: int | None
+    failure: str = ""  # What ended the sweep early, other than its user.
 
     @cached_property
     def front(self) -> list[Trial]:
@@ -77,13 +79,31 @@ class SweepResult:
         fitting = [t for t in self.front if self.budget is None or t.peak_bytes <= self.budget]
         if fitting:
             return smallest_near_best(fitting, self.acceptable_diff)
+        raise ToolkitError(self.why_no_best)
+
+    @property
+    def why_no_best(self) -> str:
         if self.front:
-            raise ToolkitError(
+            return (
                 f"no plan that was trained fits in {self.budget:,} bytes (the smallest takes "
                 f"{self.front[0].peak_bytes:,}); sweep again with this budget"
             )
         failed = [trial.reason for trial in self.trials if trial.state == "diverged"]
-        raise ToolkitError(f"no plan was trained to the end{f': {failed[0]}' if failed else ''}")
+        return f"no plan was trained to the end{f': {failed[0]}' if failed else ''}"
+
+    @property
+    def no_gain_warning(self) -> str:
+        """Empty unless the best plan scores worse than the model as it was given."""
+        if not self.has_best or self.metric not in self.untrained:
+            return ""
+        best, before = self.best, self.untrained[self.metric]
+        if best.score >= before if higher_is_better(self.metric) else best.score <= before:
+            return ""
+        return (
+            f"the best plan is worse than the untrained model: its {self.metric} is "
+            f"{score_text(self.metric, best.score)} against {score_text(self.metric, before)}; "
+            "try another learning rate or more data, or keep the model as it is"
+        )
 
     def repick(
         self,
@@ -117,7 +137,7 @@ class SweepResult:
         trials.sort(key=lambda trial: _STATE_ORDER.index(trial.state))
         columns: dict[str, Any] = {
             "plan": pd.Series([t.plan for t in trials], dtype=object),
-            "peak_bytes": [t.peak_bytes for t in trials],
+            "peak_bytes": [t.peak_bytes or math.nan for t in trials],
             "verdict": [t.verdict.value for t in trials],
             "state": [t.state for t in trials],
             **{name: [t.scores.get(name, math.nan) for t in trials] for name in scores},
@@ -143,11 +163,10 @@ class SweepResult:
         lines += [f"{n:,} rejected for {reason}" for reason, n in reasons.most_common(1) if n > 1]
         if self.untrained:
             lines.append(f"untrained: {scores_text(self._leading(self.untrained))}")
-        try:
-            best = self.best
-        except ToolkitError as error:
-            lines.append(str(error))
+        if not self.has_best:
+            lines.append(self.why_no_best)
         else:
+            best = self.best
             modelled = " (modelled)" if self._is_modelled(best) else ""
             scores = scores_text(self._leading(best.scores))
             lines.append(f"best: '{best.plan}' at {best.peak_bytes:,} bytes{modelled}, {scores}")
@@ -155,6 +174,7 @@ class SweepResult:
                 lines[-1] += f"; on the holdout {score_text(self.metric, holdout)}"
             if best.verdict != Verdict.OK:
                 lines.append(f"not for the device ({best.verdict}): {best.reason}")
+        lines.append(self.no_gain_warning)
         if self.swept_budget and (self.budget or math.inf) > self.swept_budget:
             lines.append(f"no plan above {self.swept_budget:,} bytes was trained; sweep again")
         return "\n".join(filter(None, (*lines, self.class_order)))
@@ -166,7 +186,7 @@ class SweepResult:
         """Rows of `table` as text, with accuracy in percent and without the rarer columns."""
         shown = list(dict.fromkeys((self.metric, *self.metrics)))[:2]
         text = table[["plan"]].astype(str)
-        text["peak_bytes"] = table["peak_bytes"].map("{:,}".format)
+        text["peak_bytes"] = table["peak_bytes"].map("{:,.0f}".format, na_action="ignore")
         extras = (f"{self.metric}_std", f"holdout_{self.metric}")
         for column in (*shown, *(name for name in extras if name in table)):
             metric = column if column in shown else self.metric

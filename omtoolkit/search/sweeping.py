@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.data import load_labelled
-from omtoolkit.runs import metrics_for
+from omtoolkit.runs import prepared
 from omtoolkit.runtime import files
 from omtoolkit.runtime.device import TARGETS
 from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.training import readiness
-from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.runtime.training.losses import METRICS
+from omtoolkit.runtime.training.metrics import METRICS
 from omtoolkit.runtime.training.stopping import Stopped
 from omtoolkit.search import guided
 from omtoolkit.search.arena import Arena
@@ -26,10 +25,14 @@ from omtoolkit.search.candidates import Space
 from omtoolkit.search.journal import Journal
 from omtoolkit.search.results import SweepResult, checked_budget, checked_diff, nothing_fits
 from omtoolkit.search.trials import Trial
-from omtoolkit.search.workers import Task, Workbench
+from omtoolkit.search.workers import Task, Workbench, WorkerLostError
 
 SEARCHES = ("guided", "last", "exhaustive")
 _ROWS_BETWEEN_TRIALS = 64
+
+
+class SweepFailure(UserWarning):
+    """A sweep ended early. `failure` on its result says why."""
 
 
 class Sweep:
@@ -53,32 +56,32 @@ class Sweep:
         journal: files.PathLike | None = None,
         max_plans: int = 100_000,
     ) -> None:
-        config, program = config_or_default(config), compile_model(model)
+        program = compile_model(model)
         require_choice("search", search, SEARCHES)
         require_choice("target", target, TARGETS)
         if require_int("n_jobs", n_jobs, -1) == 0:
             raise ToolkitError("n_jobs must be at least 1, or -1 for all cores")
+        train, config = prepared(model, train, config)
         if require_int("repeats", repeats, 1) > 1 and not config.shuffle:
             raise ToolkitError("repeats differ only in the order of batches; set shuffle=True")
-        readiness.require_trainable(program, config)
-        train = load_labelled(model, train)
-        readiness.require_suitable_targets(train, config)
         test, holdout = _split(model, load_labelled(model, test, like=train), holdout, train)
-        self._metrics = metrics_for(train, config)
-        metric = self._metrics[0] if metric is None else metric
+        self._bench = Workbench(Task(model, train, test, holdout, config))
+        scorer = self._bench.scorer
+        metric = scorer.usual_metrics[0] if metric is None else metric
         require_choice("metric", metric, METRICS)
-        self._metrics = list(dict.fromkeys((*self._metrics, metric)))
+        require_choice("for this model and these targets, metric", metric, scorer.possible_metrics)
+        self._metrics = list(dict.fromkeys((*scorer.usual_metrics, metric)))
         space = Space(program, config, checked_budget(budget), target, metric)
         if search == "exhaustive":
             space.require_few_plans(require_int("max_plans", max_plans, 1))
         self._search = search
-        self._bench = Workbench(Task(model, train, test, holdout, config))
-        log = None if journal is None else Journal(journal, self._bench.task)
+        log = None if journal is None else Journal(journal, self._bench)
         self._arena = Arena(
             space, self._bench, log, self._metrics, checked_diff(acceptable_diff), n_jobs, repeats
         )
         self._untrained: dict[str, float] = {}
         self._is_complete = False
+        self._failure = ""
 
     def __iter__(self) -> Iterator[Trial]:
         arena, space = self._arena, self._arena.space
@@ -98,6 +101,9 @@ class Sweep:
                 yield from self._train_all()
         except Stopped:
             return
+        except WorkerLostError as error:
+            self._failure = str(error)
+            raise
         self._is_complete = True
 
     def _train_all(self) -> Iterator[Trial]:
@@ -142,6 +148,7 @@ class Sweep:
             self._is_complete,
             self._bench.task.train.class_order(),
             space.budget,
+            self._failure,
         )
 
 
@@ -168,7 +175,7 @@ def sweep(
     progress: bool = False,
     **terms: Any,
 ) -> SweepResult:
-    """Find which layers to retrain. An interrupt returns what has finished.
+    """Find which layers to retrain. An interrupt or a dead worker returns what has finished.
 
     budget: the most bytes of peak RAM, or None.
     search: "guided", "last" or "exhaustive" (refused past `max_plans`).
@@ -191,4 +198,9 @@ def sweep(
                 bar.update(int(1000 * running.fraction_done) - bar.n)
     except KeyboardInterrupt:
         warnings.warn("the sweep was interrupted; the result holds what had finished", stacklevel=2)
-    return running.result
+    except WorkerLostError as error:
+        warnings.warn(f"{error}. The result holds what had finished", SweepFailure, stacklevel=2)
+    result = running.result
+    if result.no_gain_warning:
+        warnings.warn(result.no_gain_warning, stacklevel=2)
+    return result

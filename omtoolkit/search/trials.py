@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.plan import TrainPlan
-from omtoolkit.runtime.training.losses import higher_is_better
+from omtoolkit.runtime.training.metrics import higher_is_better
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Trial:
     """
 
     plan: TrainPlan
-    peak_bytes: int
+    peak_bytes: int  # 0 where there is no such figure, as for int8 weights.
     verdict: Verdict
     state: str
     reason: str

@@ -1,14 +1,18 @@
 """Training trials, here or on other processes. A trial's outcome depends on its request alone."""
 
 import math
+import os
 import pickle
 import threading
+import time
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.program import compile_model
@@ -16,7 +20,7 @@ from omtoolkit.runtime.threads import single_blas_thread
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.front import FrozenFront
-from omtoolkit.runtime.training.losses import METRICS
+from omtoolkit.runtime.training.scoring import Scorer
 from omtoolkit.runtime.training.stopping import StopSignal
 from omtoolkit.runtime.training.trainer import DivergedError, Trainer
 
@@ -53,6 +57,8 @@ class Workbench:
         self._scored = {"": FrozenFront(program, task.test, self.stop)}
         if task.holdout:
             self._scored["holdout_"] = FrozenFront(program, task.holdout, self.stop)
+        self.scorer = Scorer(self._scored[""], task.config, like=task.train)
+        self._metrics = self.scorer.possible_metrics
 
     def run(self, request: Request) -> Outcome:
         config = replace(self.task.config, seed=request.seed)
@@ -67,7 +73,7 @@ class Workbench:
             scores = {
                 prefix + name: value
                 for prefix, front in self._scored.items()
-                for name, value in trainer.score(front, list(METRICS)).items()
+                for name, value in trainer.score(front, self._metrics).items()
                 if math.isfinite(value)
             }
         return Outcome(
@@ -75,7 +81,25 @@ class Workbench:
         )
 
 
+class WorkerLostError(ToolkitError):
+    """A worker process ended in the middle of a trial."""
+
+
 _this_thread = threading.local()
+_PARENT_POLL_SECONDS = 0.5
+
+
+def _end_with(parent_pid: int) -> None:
+    """Runs in each new worker. A parent that is killed cannot tell its workers to stop."""
+
+    def watch() -> None:
+        while os.getppid() == parent_pid:
+            time.sleep(_PARENT_POLL_SECONDS)
+        os._exit(1)
+
+    # On Windows a launcher stands between the two, and a parent's id outlives it anyway.
+    if os.name == "posix" and os.getpid() != parent_pid:
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _run_on_worker(pickled_model: bytes, rest: dict[str, Any], request: Request) -> Outcome:
@@ -93,16 +117,25 @@ def run_all(bench: Workbench, requests: Sequence[Request], n_jobs: int) -> Itera
         return
     from joblib import Parallel, delayed
 
-    parallel = Parallel(n_jobs, return_as="generator_unordered")
+    parallel = Parallel(
+        n_jobs, return_as="generator_unordered", initializer=_end_with, initargs=(os.getpid(),)
+    )
     # The task travels with every request. A model is many small objects, so it goes as bytes.
     rest = dict(vars(bench.task))
     pickled_model = pickle.dumps(rest.pop("model"))
-    outcomes = parallel(delayed(_run_on_worker)(pickled_model, rest, item) for item in requests)
+    outcomes = None
     try:
+        outcomes = parallel(delayed(_run_on_worker)(pickled_model, rest, item) for item in requests)
         for outcome in outcomes:
             yield outcome
             bench.stop.check()
+    except BrokenExecutor as error:
+        raise WorkerLostError(
+            "a worker died, perhaps for want of memory; sweep again with fewer jobs, and with a "
+            "journal to keep what has finished"
+        ) from error
     finally:
         with warnings.catch_warnings():  # joblib objects to work that is left undone on purpose.
             warnings.filterwarnings("ignore", category=UserWarning, module="joblib")
-            outcomes.close()
+            if outcomes is not None:
+                outcomes.close()

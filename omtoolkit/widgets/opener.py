@@ -18,7 +18,7 @@ from omtoolkit.widgets.parts import Panel, column, hint, row
 _FILES = {
     "model": ("model", ".circle, .tflite, or a C array"),
     "wof": ("weight-only file", "optional"),
-    "train_x": ("training inputs", ".bin (float32), .npy, .npz, .csv or .tsv"),
+    "train_x": ("training inputs", ".bin, .npy, .npz, .csv, .tsv or .txt"),
     "train_y": ("training targets", "unless they are in the same file"),
     "test_x": ("test inputs", "optional; a sweep needs them"),
     "test_y": ("test targets", "unless they are in the same file"),
@@ -26,6 +26,8 @@ _FILES = {
 _TABLE_OPTIONS = {
     "label": ("label column", "label"),
     "classes": ("class names", "in the order of the outputs, with commas; else sorted"),
+    "ignore": ("other columns", "to leave out, with commas"),
+    "dtype": ("raw input type", "float32"),
     "decimal": ("decimal mark", ". or , where a table leaves it open"),
 }
 
@@ -77,7 +79,8 @@ class Opener(Panel):
                 raise ToolkitError("choose a model first")
             model = load(given["model"], given["wof"])
             classes = given["classes"] and [name.strip() for name in given["classes"].split(",")]
-            options: dict[str, Any] = {"label": given["label"], "decimal": given["decimal"]}
+            options: dict[str, Any] = {name: given[name] for name in ("label", "decimal", "dtype")}
+            options["ignore"] = given["ignore"] and given["ignore"].split(",")
 
             def data(split: str, like: Dataset | None) -> Dataset | None:
                 x, y = given[f"{split}_x"], given[f"{split}_y"]

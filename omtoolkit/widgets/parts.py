@@ -1,6 +1,7 @@
 """Small pieces that the widgets are made of."""
 
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from html import escape
@@ -9,7 +10,7 @@ from typing import Any
 import ipywidgets
 
 from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.errors import DeviceWarning, ToolkitError
 
 
 def _box(kind: type[ipywidgets.Box], style: str, children: Any, **layout: Any) -> ipywidgets.Box:
@@ -115,8 +116,12 @@ class Panel(ipywidgets.VBox):
                         raise ToolkitError(
                             "this file exists; choose another name or tick overwrite"
                         )
-                write(path)
-                outcome.say(f"wrote {file.resolve()}", style="om-note om-good")
+                with warnings.catch_warnings(record=True) as caught:
+                    warnings.simplefilter("always", DeviceWarning)
+                    write(path)
+                notes = [item.message for item in caught if item.category is DeviceWarning]
+                style = "om-note" if notes else "om-note om-good"
+                outcome.say(f"wrote {file.resolve()}", *notes, style=style)
 
             return save
 

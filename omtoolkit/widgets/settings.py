@@ -6,15 +6,14 @@ import ipywidgets
 
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig
+from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig, config_or_default
 from omtoolkit.runtime.training.losses import LOSSES
-from omtoolkit.runtime.training.readiness import config_or_suitable
 from omtoolkit.widgets.parts import checkbox, control
 
 
 class ConfigForm(ipywidgets.HBox):
     def __init__(self, model: Model, config: TrainConfig | None) -> None:
-        self._base = config = config_or_suitable(compile_model(model), config)
+        self._base = config = config_or_default(compile_model(model), config)
         self.fields = {
             "optimizer": control(ipywidgets.Dropdown, "optimizer", 140, options=OPTIMIZERS),
             "loss": control(ipywidgets.Dropdown, "loss", 190, options=list(LOSSES)),

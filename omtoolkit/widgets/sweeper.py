@@ -13,7 +13,8 @@ from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.training.config import TrainConfig
-from omtoolkit.runtime.training.losses import LOSSES, METRICS
+from omtoolkit.runtime.training.losses import LOSSES
+from omtoolkit.runtime.training.metrics import METRICS
 from omtoolkit.search.results import SweepResult
 from omtoolkit.search.sweeping import SEARCHES, Sweep
 from omtoolkit.widgets.parts import Notes, WorkingPanel, checkbox, control, hint, paragraph, row

@@ -129,7 +129,9 @@ class Trainer(WorkingPanel):
                     picker.value = rank
             finally:
                 self._is_syncing = False
-            ram, report = memory(self.model, plan, config), check(self.model, plan, config)
+            report = check(self.model, plan, config)
+            self.timeline.clear()
+            ram = memory(self.model, plan, config)
             spare = self.budget - ram.peak_bytes
             fit = f"{abs(spare):,} bytes {'under' if spare >= 0 else 'over'} the budget"
             facts = (
@@ -193,9 +195,9 @@ class Trainer(WorkingPanel):
                         self.runs[-1] = training.run
                         self._draw_curves()
                         drawn_at = time.monotonic()
-                outcome = training.run.state
+                outcome = training.run.state.replace("diverged", "failed")
             finally:
-                if outcome != "failed":  # Weights that reached NaN are not worth saving.
+                if outcome != "failed":  # Weights that diverged are not worth saving.
                     self.runs[-1] = training.run
                 self.state = outcome
 

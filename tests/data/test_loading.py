@@ -115,12 +115,13 @@ def test_every_kind_of_source_gives_the_same_arrays(tmp_path):
     assert_is_the_data(om.load_data(MODEL, wide, label=["p", "q", "r"]))
 
 
-def test_a_raw_file_is_mapped_and_not_copied(tmp_path):
-    X.tofile(tmp_path / "x.bin")
-    array = om.load_data(MODEL, tmp_path / "x.bin").inputs[0]
-    while not isinstance(array, np.memmap):
-        array = array.base
-    assert array.filename == tmp_path / "x.bin"
+@pytest.mark.parametrize("name", ["x.bin", "x.npy"])
+def test_loaded_data_outlives_its_file(tmp_path, name):
+    path = tmp_path / name
+    np.save(path, X) if name == "x.npy" else X.tofile(path)
+    data = om.load_data(MODEL, path)
+    path.write_bytes(bytes(path.stat().st_size))
+    np.testing.assert_array_equal(data.inputs[0][:, 0], X)
 
 
 def test_test_data_follows_the_training_datas_classes_and_columns(tmp_path):

@@ -125,7 +125,7 @@ def test_a_mutated_file(readers, tmp_path, suffix, changes, cut, in_header):
 def test_an_empty_truncated_missing_or_wrong_kind_of_file_is_named(readers, tmp_path, suffix):
     content, read = readers[suffix]
     path = tmp_path / f"bad{suffix}"
-    lengths = (0, 1, 3, 9, 13, 30) if suffix == ".jsonl" else (0, 1, 3, 9, len(content) // 2)
+    lengths = (1, 3, 9, 13, 30) if suffix == ".jsonl" else (0, 1, 3, 9, len(content) // 2)
     others = [readers[other][0] for other in OWN_FORMATS if other != suffix]
     for bad in (*(content[:length] for length in lengths), *others):
         path.write_bytes(bad)

@@ -179,7 +179,7 @@ def test_a_failure_in_the_background_is_shown(watch):
     )
     trainer.start()
     trainer.wait()
-    assert trainer.state == "failed" and "NaN or infinity at step" in trainer.error
+    assert trainer.state == "failed" and "training diverged" in trainer.error
     assert not trainer.buttons["Start"].disabled
     trainer.save_buttons["Model"].click()
     assert "nothing to save" in trainer.error

@@ -196,6 +196,7 @@ class QuantizedElu(Curve):
 class Logistic(Unary):
     in_place = True
     gives_probabilities = True
+    probabilities_compete = False
     keeps_output = True
 
     def forward(self, x: Array) -> Array:
@@ -248,6 +249,7 @@ class Sigmoid(Curve):
 @register("LOGISTIC", np.int8)
 class QuantizedLogistic(Sigmoid):
     gives_probabilities = True
+    probabilities_compete = False
     fixed_zero_point = -128
     runtime_difference = (
         "onert-micro computes in float32 and rounds. TFLite Micro computes in fixed point, and "

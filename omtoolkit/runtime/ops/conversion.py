@@ -18,7 +18,6 @@ _CASTABLE = (*_QUANTIZED, np.uint32, np.int64, bool)
 
 class Conversion(Unary):
     keeps_type = False
-    only_requantizes = True
 
     def output_type_faults(self, *device_types: DTypeLike) -> Iterator[Fault]:
         if self.output.dtype not in device_types:

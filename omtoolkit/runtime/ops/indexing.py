@@ -46,8 +46,8 @@ class SliceParams:
     np.float32,
     np.int32,
     np.int64,
-    host_only=(np.int8, np.int16, bool),
-    tflite_micro_lacks=(np.int64,),
+    host_only=(np.int8, np.int16, bool, np.uint8, np.float16),
+    tflite_micro_lacks=(np.int64, np.uint8, np.float16),
 )
 class Slice(Configured):
     params_type = SliceParams

@@ -68,7 +68,15 @@ class Joining(Kernel):
             yield from demands.declared_as(self.node.output, shape)
 
 
-@register("CONCATENATION", np.float32, np.int8, np.int32, np.int64, host_only=(np.int16, bool))
+@register(
+    "CONCATENATION",
+    np.float32,
+    np.int8,
+    np.int32,
+    np.int64,
+    host_only=(np.int16, bool, np.uint8, np.float16),
+    tflite_micro_lacks=(np.uint8, np.float16),
+)
 class Concatenation(Joining):
     def __init__(self, node: Node) -> None:
         first = node.input().shape or (1,)
@@ -210,7 +218,7 @@ class Unpack(Cutting):
 
     def tflite_micro_refusals(self) -> Iterator[str]:
         if self.node.option("num", 0) != len(self.node.outputs):
-            yield "needs its option num, and writes no output without it"
+            yield "needs its option num, and writes no output without it; om.save fills it in"
 
 
 class Splitting(Cutting):

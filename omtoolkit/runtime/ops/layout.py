@@ -33,6 +33,7 @@ class TransposeParams:
 )
 class Transpose(Configured):
     params_type = TransposeParams
+    only_permutes = True
     walks_output_shape = True
 
     def derive(self, order: Setting) -> TransposeParams:

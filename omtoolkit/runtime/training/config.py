@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 
 from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.training.heads import LOGISTIC, heads
 from omtoolkit.runtime.training.losses import LOSSES
 
 OPTIMIZERS = ("sgd", "adam")
@@ -47,7 +49,13 @@ class TrainConfig:
             raise ToolkitError(f"from_logits is for the cross-entropies, not for {self.loss}")
 
 
-def config_or_default(config: TrainConfig | None) -> TrainConfig:
-    if config is not None and not isinstance(config, TrainConfig):
+def config_or_default(program: Program, config: TrainConfig | None) -> TrainConfig:
+    """Where the user gave none, the default with a loss that suits the model's outputs."""
+    if isinstance(config, TrainConfig):
+        return config
+    if config is not None:
         raise ToolkitError(f"expected an om.TrainConfig, not a {type(config).__name__}")
-    return config or TrainConfig()
+    endings = {head.ending for head in heads(program)}
+    if None in endings:
+        return TrainConfig(loss="mse")
+    return TrainConfig(loss="binary_cross_entropy") if LOGISTIC in endings else TrainConfig()

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.markup import shape_text
-from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.training.heads import SOFTMAX, Head
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,45 +31,50 @@ class Dataset:
             targets=tuple(array[rows] for array in self.targets),
         )
 
-    @cached_property
-    def is_classification(self) -> bool:
-        return bool(self.targets) and all(
-            rows.shape[1] > 1 and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=1e-3)
-            for rows in self.targets
-        )
-
     def class_order(self) -> str:
-        """Empty unless the labels were names."""
-        names = ", ".join(f"{index} = {name}" for index, name in enumerate(self.classes or ()))
-        return f"classes: {names}" if names else ""
+        return class_order(self.classes)
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{array.dtype} {shape_text(array.shape[1:])}" for array in self.inputs)
         return "; ".join(filter(None, (f"{len(self):,} samples of {shapes}", self.class_order())))
 
 
+def class_order(classes: tuple[str, ...] | None) -> str:
+    """A line for people to check the order by. Empty unless the labels were names."""
+    names = ", ".join(f"{index} = {name}" for index, name in enumerate(classes or ()))
+    return f"classes: {names}" if names else ""
+
+
+def read_as(head: Head, label_count: int, sample_count: int) -> Head:
+    """The cells that so many labels are for: the head's own, or the whole output as one."""
+    if head.ending == SOFTMAX or (head.classes > 1 and label_count == sample_count * head.cells):
+        return head
+    return replace(head, classes=max(head.size, 1))
+
+
 def encode_targets(
-    values: Array, count: int, output: Tensor, place: Callable[[int], str] = "row {}".format
+    values: Array, count: int, head: Head, place: Callable[[int], str] = "row {}".format
 ) -> Array:
-    """(count, values) in float32, from full targets or from one class number per sample."""
-    size = output.size
+    """(count, values) in float32, from full targets or from a class number for each cell."""
     rows_fit = values.ndim <= 1 or len(values) == count or count == 1
-    if rows_fit and values.size == count * size:
-        return values.reshape(count, size).astype(np.float32, copy=False)
+    if rows_fit and values.size == count * head.size:
+        return values.reshape(count, head.size).astype(np.float32, copy=False)
     if not rows_fit:
         raise ToolkitError(f"there are {count:,} samples but {len(values):,} targets")
-    if values.size != count:
+    head = read_as(head, values.size, count)
+    if values.size != count * head.cells:
+        each = f" (one for each of {head.cells} softmaxes)" if head.cells > 1 else ""
         raise ToolkitError(
             f"there are {count:,} samples but {values.size:,} target values; expected "
-            f"{count:,} labels, or {size} values for each sample"
+            f"{count * head.cells:,} labels{each}, or {head.size} values for each sample"
         )
     labels = values.reshape(-1)
-    (bad,) = np.nonzero((labels < 0) | (labels >= size) | (labels != np.floor(labels)))
+    (bad,) = np.nonzero((labels < 0) | (labels >= head.classes) | (labels != np.floor(labels)))
     if len(bad):
         raise ToolkitError(
-            f"{place(int(bad[0]))} has the label {labels[bad[0]]:g}, but the model's {size} "
-            f"classes are the whole numbers 0 to {size - 1}"
+            f"{place(int(bad[0]) // head.cells)} has the label {labels[bad[0]]:g}, but the model's "
+            f"{head.classes} classes are the whole numbers 0 to {head.classes - 1}"
         )
-    one_hot = np.zeros((count, size), np.float32)
-    one_hot[np.arange(count), labels.astype(np.intp)] = 1
-    return one_hot
+    one_hot = np.zeros((len(labels), head.classes), np.float32)
+    one_hot[np.arange(len(labels)), labels.astype(np.intp)] = 1
+    return head.from_cells(one_hot.reshape(count, head.cells, head.classes))

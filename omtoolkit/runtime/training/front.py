@@ -40,10 +40,6 @@ class FrozenFront:
         graph = program.graph
         self._inputs = Cut(0, dict(zip(graph.inputs, data.inputs, strict=True)), {})
         self._cuts: dict[int, Cut] = {}  # Oldest first.
-        self._varying = set(graph.inputs)
-        for op in graph.operators:
-            if self._varying.intersection(op.inputs):
-                self._varying.update(op.outputs)
 
     def chunks(self, count: int) -> Iterator[slice]:
         for chunk in self.program.chunks(count):
@@ -84,7 +80,7 @@ class FrozenFront:
         varying = {
             tensor.index: np.empty((count, *tensor.shape), tensor.dtype)
             for tensor in tensors
-            if tensor.index in self._varying
+            if tensor.index in program.graph.varying
         }
         for chunk in self.chunks(count):
             frame = program.frame(source.rows(chunk))

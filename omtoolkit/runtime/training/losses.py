@@ -1,91 +1,63 @@
-"""Losses and metrics, by the device's formulas. Arrays are (samples, values)."""
+"""Losses, by the device's formulas. Arrays are (samples, values)."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.softmax import softmax
+from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, Head
+from omtoolkit.runtime.training.metrics import DISTANCES, TINY, Formula
 
-Formula = Callable[[Array, Array], Array]  # Of predictions y and targets t.
-
-_TINY = 1e-31
-_TINY_SPARSE = 1e-19
-_TINY_BINARY = 1e-7  # Anything smaller vanishes beside 1 in float32.
-
-
-def _binary_cross_entropy(y: Array, t: Array) -> Array:
-    y = np.clip(y, _TINY_BINARY, 1 - _TINY_BINARY)
-    return -(t * np.log(y) + (1 - t) * np.log(1 - y)).mean(axis=1)
+TINY_SPARSE = 1e-19
 
 
 def _binary_gradient(y: Array, t: Array) -> Array:
-    return (y - t) / np.maximum(y * (1 - y), _TINY) / y.shape[1]
-
-
-def _accuracy(y: Array, t: Array) -> Array:
-    return y.argmax(axis=1) == t.argmax(axis=1)
-
-
-# A value for each sample. Labels are one-hot by now, so the two accuracies are one formula.
-METRICS: dict[str, Formula] = {
-    "cross_entropy": lambda y, t: -np.vecdot(t, np.log(y + _TINY)),
-    "accuracy": _accuracy,
-    "sparse_accuracy": _accuracy,
-    "mse": lambda y, t: np.square(y - t).mean(axis=1),
-    "mae": lambda y, t: np.abs(y - t).mean(axis=1),
-    "binary_cross_entropy": _binary_cross_entropy,
-}
-
-
-def higher_is_better(metric: str) -> bool:
-    return METRICS[metric] is _accuracy
-
-
-class Link(NamedTuple):
-    """From logits to probabilities, and the loss's gradient with respect to the logits."""
-
-    probabilities: Callable[[Array], Array]
-    gradient: Formula
-
-
-_SOFTMAX = Link(softmax, lambda p, t: p * t.sum(axis=1, keepdims=True) - t)
-_LOGISTIC = Link(lambda z: (1 + np.tanh(z / 2)) / 2, lambda p, t: (p - t) / p.shape[1])
+    return (y - t) / np.maximum(y * (1 - y), TINY) / y.shape[1]
 
 
 class Loss(NamedTuple):
     metric: str  # The one that gives its value.
     gradient: Formula
     on_device: bool
-    link: Link | None = None  # Set if it takes probabilities.
+    link: str | None = None  # If it takes probabilities: the function that makes them of logits.
 
 
 LOSSES = {
     "mse": Loss("mse", lambda y, t: 2 * (y - t) / y.shape[1], True),
-    "cross_entropy": Loss("cross_entropy", lambda y, t: t / (-_TINY - y), True, _SOFTMAX),
+    "cross_entropy": Loss("cross_entropy", lambda y, t: t / (-TINY - y), True, SOFTMAX),
     "sparse_cross_entropy": Loss(
-        "cross_entropy", lambda y, t: t / (-_TINY_SPARSE - y), True, _SOFTMAX
+        "cross_entropy", lambda y, t: t / (-TINY_SPARSE - y), True, SOFTMAX
     ),
     "mae": Loss("mae", lambda y, t: np.sign(y - t) / y.shape[1], False),
-    "binary_cross_entropy": Loss("binary_cross_entropy", _binary_gradient, False, _LOGISTIC),
+    "binary_cross_entropy": Loss("binary_cross_entropy", _binary_gradient, False, LOGISTIC),
 }
 
 
 class Objective:
-    """A loss as it applies to a model's output."""
+    """A loss as it applies to one of a model's outputs."""
 
-    def __init__(self, loss: str, from_logits: bool) -> None:
+    def __init__(self, loss: str, from_logits: bool, head: Head) -> None:
         self._loss = LOSSES[loss]
         self._link = self._loss.link if from_logits else None
-        self._metric = METRICS[self._loss.metric]
+        self._distance = DISTANCES[self._loss.metric]
+        self.head = replace(head, ending=self._link or head.ending)  # Of `predictions`.
 
     def predictions(self, output: Array) -> Array:
         rows = output.reshape(len(output), -1)
-        return self._link.probabilities(rows) if self._link else rows
+        if self._link == SOFTMAX:
+            return softmax(rows.reshape(-1, self.head.classes)).reshape(rows.shape)
+        return (1 + np.tanh(rows / 2)) / 2 if self._link == LOGISTIC else rows
 
     def evaluate(self, output: Array, targets: Array) -> tuple[float, Array]:
         """The loss summed over the samples, and its gradient in the output's shape."""
         y = self.predictions(output)
-        gradient = (self._link or self._loss).gradient(y, targets)
-        return float(self._metric(y, targets).sum()), gradient.reshape(output.shape)
+        if self._link == SOFTMAX:
+            cells = self.head.by_cell(targets)
+            gradient = self.head.by_cell(y) * cells.sum(axis=2, keepdims=True) - cells
+        elif self._link == LOGISTIC:
+            gradient = (y - targets) / y.shape[1]
+        else:
+            gradient = self._loss.gradient(y, targets)
+        return float(self._distance(y, targets).sum()), gradient.reshape(output.shape)

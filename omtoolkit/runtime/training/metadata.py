@@ -19,7 +19,8 @@ def train_info(model: Model) -> TrainInfo | None:
 
 def with_train_info(model: Model, plan: TrainPlan, config: TrainConfig) -> Model:
     """A copy of the model whose CIRCLE_TRAINING metadata holds these settings."""
-    config, selection = config_or_default(config), compile_model(model).select(plan)
+    program = compile_model(model)
+    config, selection = config_or_default(program, config), program.select(plan)
     if set(selection.ranks.values()) - {Rank.ALL}:
         raise ToolkitError(f"{METADATA_NAME} has no ranks but 'all'; use plan.save for this plan")
     listed = range(selection.first, len(model.operators)) if selection.is_last_n else plan.ranks

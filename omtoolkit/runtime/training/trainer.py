@@ -15,19 +15,28 @@ from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.training import readiness
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.front import Cut, FrozenFront
-from omtoolkit.runtime.training.losses import METRICS, Objective
+from omtoolkit.runtime.training.heads import heads
+from omtoolkit.runtime.training.losses import LOSSES, Objective
 from omtoolkit.runtime.training.optimizers import Optimizer
+from omtoolkit.runtime.training.scoring import Scorer
+
+# Weights this many times their first size have diverged, unless the loss fell as they grew.
+_SUSPECT_GROWTH = 1e4
+_HOPELESS_GROWTH = 1e12  # Whatever the loss did.
 
 
 class DivergedError(ToolkitError):
-    """Training reached NaN or infinity at `step`, counted from 1."""
+    """Training had diverged by `step`, counted from 1."""
 
     def __init__(self, step: int) -> None:
         super().__init__(step)
         self.step = step
 
     def __str__(self) -> str:
-        return f"training reached NaN or infinity at step {self.step}; lower the learning rate"
+        return (
+            f"training diverged: it reached huge weights, NaN or infinity at step {self.step}; "
+            "lower the learning rate"
+        )
 
 
 class Progress(NamedTuple):
@@ -51,8 +60,12 @@ class Trainer:
             selection = program.select(TrainPlan(selection.ranks))
         self.first = selection.first
         self._steps = program.scheduler.training(selection).steps
-        self.objective = Objective(config.loss, config.from_logits)
+        self.objectives = [Objective(config.loss, config.from_logits, h) for h in heads(program)]
         self._lay_out()
+        self._first_size = max(self._largest_weight(), 1.0)
+        self._first_loss = math.inf  # The mean over the first batch.
+        self._first_rows: slice | Array = slice(0)
+        self._grown_at_step = 0
         self.epoch = 0  # Finished epochs.
         self._next_sample = 0
         self._epoch_loss = 0.0
@@ -97,8 +110,11 @@ class Trainer:
                 stop = min(start + batch_size, count)
                 loss = self.accumulate(start, stop, order)
                 if not math.isfinite(loss):
-                    self._require_finite_weights()
+                    self._watch_weights()
                     raise DivergedError(self.optimizer.step + 1)
+                if not self.epoch and not start:
+                    self._first_loss = loss / stop
+                    self._first_rows = slice(stop) if order is None else order[:stop]
                 self.optimizer.update(self.gradient, stop - start)
                 self._epoch_loss += loss
                 progress = Progress(
@@ -106,7 +122,9 @@ class Trainer:
                 )
                 self._next_sample = stop
                 if progress.ends_epoch:
-                    self._require_finite_weights()
+                    self._watch_weights()
+                    if self.epoch + 1 == epochs and self.has_diverged():
+                        raise DivergedError(self._grown_at_step)
                     self.epoch, self._next_sample, self._epoch_loss = self.epoch + 1, 0, 0.0
                 yield progress
 
@@ -117,9 +135,27 @@ class Trainer:
         first_step = self.optimizer.step - self._next_sample // self.config.batch_size
         return np.random.default_rng([self.config.seed, first_step]).permutation(count)
 
-    def _require_finite_weights(self) -> None:
-        if self.optimizer.step and not np.isfinite(self.optimizer.weights).all():
+    def _largest_weight(self) -> float:
+        return float(np.abs(self.optimizer.weights).max(initial=0))
+
+    def _watch_weights(self) -> None:
+        largest = self._largest_weight()
+        if self.optimizer.step and not math.isfinite(largest):
             raise DivergedError(self.optimizer.step)
+        if largest > _SUSPECT_GROWTH * self._first_size:
+            self._grown_at_step = self._grown_at_step or self.optimizer.step
+
+    def has_diverged(self) -> bool:
+        """Too high a rate need not reach NaN: the ReLUs may die first, behind huge weights."""
+        growth = self._largest_weight() / self._first_size
+        if growth <= _SUSPECT_GROWTH:
+            return False
+        if not growth <= _HOPELESS_GROWTH:
+            return True
+        first_batch = FrozenFront(self.program, self.front.data.take(self._first_rows))
+        metric = LOSSES[self.config.loss].metric
+        loss = self.score(first_batch, [metric])[metric] * len(self.objectives)
+        return not loss < self._first_loss
 
     def accumulate(self, start: int, stop: int, order: Array | None = None) -> float:
         """Sum the samples' gradients into `gradient`, and return their summed loss."""
@@ -128,8 +164,9 @@ class Trainer:
 
         def loss_gradient(outputs: Sequence[Array]) -> Iterator[Array]:
             nonlocal total_loss
-            for output, targets in zip(outputs, self.front.data.targets, strict=True):
-                loss, gradient = self.objective.evaluate(output, targets[rows])
+            triples = zip(self.objectives, outputs, self.front.data.targets, strict=True)
+            for objective, output, targets in triples:
+                loss, gradient = objective.evaluate(output, targets[rows])
                 total_loss += loss
                 yield gradient
 
@@ -148,25 +185,12 @@ class Trainer:
                     total[...] = frame.gradients[index][where]
         return total_loss
 
-    def predictions(self, front: FrozenFront) -> Iterator[tuple[slice, list[Array]]]:
-        """With the current weights, for each chunk of another front's data."""
-        program, cut = self.program, front.before(self.first)
-        for chunk in front.chunks(len(front.data)):
-            frame = program.frame(self._values | cut.rows(chunk))
-            execute(program, program.scheduler.inference.steps[cut.start :], frame)
-            outputs = (frame.values[index] for index in program.graph.outputs)
-            yield chunk, [self.objective.predictions(output) for output in outputs]
+    def scorer(self, front: FrozenFront) -> Scorer:
+        return Scorer(front, self.config, like=self.front.data)
 
     def score(self, front: FrozenFront, metrics: Sequence[str]) -> dict[str, float]:
-        """Each metric's mean over the samples, and over the outputs if there are several."""
-        totals = dict.fromkeys(metrics, 0.0)
-        with np.errstate(all="ignore"):
-            for chunk, outputs in self.predictions(front):
-                for y, targets in zip(outputs, front.data.targets, strict=True):
-                    for name in totals:
-                        totals[name] += float(METRICS[name](y, targets[chunk]).sum(dtype=float))
-        count = len(front.data) * len(front.data.targets)
-        return {name: total / count for name, total in totals.items()}
+        """Of the current weights, on another front's data."""
+        return self.scorer(front).scores(metrics, self.weights, self.first)
 
     def gradient_norms(self) -> dict[int, float]:
         """For each trained kernel, the L2 norm of the last batch's summed gradient."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import omtoolkit as om
-from omtoolkit.runtime.builder import GraphBuilder, quantization
+from omtoolkit.runtime.builder import GraphBuilder, as_saved, quantization
 from omtoolkit.runtime.formats import schema
 from omtoolkit.runtime.formats.circle_writer import serialize_model
 from omtoolkit.runtime.model import Tensor
@@ -259,7 +259,6 @@ REFUSED = [
         "ignores its new_axis_mask",
         single("STRIDED_SLICE", [data(3), [0, 0], [1, 3], [1, 1]], data(1, 3), new_axis_mask=1),
     ),
-    ("option num", single("UNPACK", [data(2, 3)], data(3), data(3), table="")),
     ("depth_multiplier of 0", depthwise(FILTER, BIAS, multiplier=0)),
     ("listed as absent", depthwise(FILTER, None)),
     ("without a bias", int8_svdf(None)),
@@ -316,3 +315,11 @@ def test_a_refusal_inside_a_loop_names_both_kernels():
         "kernel 0 (WHILE): TFLite Micro lacks this operator (kernel 0 (RELU_N1_TO_1) of its body)"
     ]
     assert not real_runtime_agrees(model, inputs)
+
+
+def test_an_unpack_without_its_options_warns_until_it_is_saved():
+    model, inputs = single("UNPACK", [data(2, 3)], data(3), data(3))
+    bare = replace(model.operators[0], options={}, options_table=None)
+    model = replace(model, graphs=(replace(model.graphs[0], operators=(bare,)),))
+    assert "option num" in warnings_of(model, inputs)[0]
+    assert_warns_exactly_if_refused(as_saved(model), inputs)

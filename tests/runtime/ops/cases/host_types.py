@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from omtoolkit.runtime.builder import GraphBuilder
 from omtoolkit.validation import building, reference
 from omtoolkit.validation.layers import OPCODES
-from tests.runtime.ops.harness import Case, case
+from tests.runtime.ops.harness import Case, case, random_quantization
 from tests.validation.random_layers import random_layer
 
 KINDS = {opcode: kind for kind, opcode in OPCODES.items()}
@@ -23,3 +24,15 @@ def plain_reference(rng, opcode, dtype):
         lambda x: reference.compute(layer, operands._replace(input=x), product_in_double=True),
         tolerance=FLOAT16_STEP,
     )
+
+
+@case("SLICE CONCATENATION", np.float16, np.uint8)
+def middle_or_twice(rng, opcode, dtype):
+    graph, scale = GraphBuilder(), random_quantization(rng, dtype)
+    x = graph.input((2, 4), dtype, scale)
+    if opcode == "SLICE":
+        box = [graph.constant(np.int32(item)) for item in ([0, 1], [2, 2])]
+        y = graph.add(opcode, [x, *box], graph.tensor((2, 2), dtype, scale))
+        return Case(graph.build(y), reference=lambda x: x[:, 1:3])
+    y = graph.add(opcode, [x, x], graph.tensor((2, 8), dtype, scale), axis=1)
+    return Case(graph.build(y), reference=lambda x: np.hstack([x, x]))

@@ -1,0 +1,100 @@
+"""Scoring a set of weights on a set of data."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.execution import execute
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.front import FrozenFront
+from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, heads
+from omtoolkit.runtime.training.losses import LOSSES, Objective
+from omtoolkit.runtime.training.metrics import ACCURACIES, DISTANCES, METRICS, Classifier
+
+Weights = Mapping[int, Array]  # By tensor index, in place of the model's own.
+
+
+class Scorer:
+    """Scores on `front`'s data. `like` is the training data, which says what the targets are."""
+
+    def __init__(self, front: FrozenFront, config: TrainConfig, like: Dataset) -> None:
+        self._front, self._config = front, config
+        self._objectives = [
+            Objective(config.loss, config.from_logits, head) for head in heads(front.program)
+        ]
+        self.classifiers = [
+            Classifier(objective.head, targets)
+            for objective, *targets in zip(
+                self._objectives, like.targets, front.data.targets, strict=True
+            )
+        ]
+
+    @property
+    def has_classes(self) -> bool:
+        is_cross_entropy = LOSSES[self._config.loss].link == SOFTMAX
+        return is_cross_entropy or all(item.applies for item in self.classifiers)
+
+    @property
+    def usual_metrics(self) -> list[str]:
+        """Those that a table shows unasked, with the loss's own first."""
+        names = [LOSSES[self._config.loss].metric]
+        if self.has_classes:
+            endings = {item.head.ending for item in self.classifiers}
+            names += ["accuracy", *["cross_entropy"] * (endings == {SOFTMAX})]
+            names += ["binary_cross_entropy"] * (endings == {LOGISTIC})
+        names += [
+            "mse",
+            "mae",
+            *["sparse_accuracy"] * (self._config.loss == "sparse_cross_entropy"),
+        ]
+        return list(dict.fromkeys(names))
+
+    @property
+    def possible_metrics(self) -> list[str]:
+        """All that mean something for these outputs and targets."""
+        endings = {item.head.ending for item in self.classifiers}
+        competes = self.has_classes and not any(item.is_yes_or_no for item in self.classifiers)
+        applies = {
+            # On separate sigmoids it would reward answering 1 for everything.
+            "cross_entropy": endings == {SOFTMAX} or (competes and LOGISTIC not in endings),
+            **dict.fromkeys(ACCURACIES, self.has_classes or None not in endings),
+        }
+        return [name for name in METRICS if applies.get(name, True)]
+
+    def _predictions(self, weights: Weights, first: int) -> Iterator[list[tuple[Array, Array]]]:
+        """For each chunk of samples, every output's predictions and targets."""
+        front, program = self._front, self._front.program
+        cut, values = front.before(first), {index: array[None] for index, array in weights.items()}
+        for chunk in front.chunks(len(front.data)):
+            frame = program.frame(values | cut.rows(chunk))
+            execute(program, program.scheduler.inference.steps[cut.start :], frame)
+            outputs = zip(self._objectives, program.graph.outputs, front.data.targets, strict=True)
+            yield [(item.predictions(frame.values[i]), t[chunk]) for item, i, t in outputs]
+
+    def scores(self, metrics: Sequence[str], weights: Weights, first: int) -> dict[str, float]:
+        """Each metric's mean, also over the outputs. `weights` start at kernel `first`."""
+        sums, counts = np.zeros((2, len(metrics), len(self.classifiers)))
+        with np.errstate(all="ignore"):
+            for outputs in self._predictions(weights, first):
+                for column, (y, t) in enumerate(outputs):
+                    for row, name in enumerate(metrics):
+                        if name in DISTANCES:
+                            values = DISTANCES[name](y, t)
+                        else:
+                            values = np.equal(*self.classifiers[column].decisions(y, t))
+                        sums[row, column] += values.sum(dtype=float)
+                        counts[row, column] += len(values)
+            return dict(zip(metrics, (sums / counts).mean(axis=1).tolist(), strict=True))
+
+    def confusion(self, weights: Weights, first: int) -> Array:
+        """Counts of the first output's true classes (rows) against its predicted ones."""
+        if not self.has_classes:
+            raise ToolkitError("a confusion matrix needs targets that are classes")
+        classifier = self.classifiers[0]
+        counts = np.zeros((classifier.count,) * 2, int)
+        for outputs in self._predictions(weights, first):
+            np.add.at(counts, classifier.decisions(*outputs[0]), 1)
+        return counts

@@ -1,0 +1,60 @@
+"""Which rows of a version 1 journal can be trusted."""
+
+import math
+import warnings
+
+from omtoolkit.runtime.model import Model
+from omtoolkit.search.digests import digest
+from omtoolkit.search.workers import Outcome, Workbench
+
+# All that version 1 hashed of the options. It is part of that format, and never changes.
+_HASHED_OPTIONS = (
+    *("padding", "stride_w", "stride_h", "dilation_w_factor", "dilation_h_factor"),
+    *("filter_width", "filter_height", "fused_activation_function", "beta", "alpha", "axis"),
+    *("begin_mask", "end_mask", "adjoint_lhs", "adjoint_rhs"),
+)
+_SAME_SCORE = 1e-3  # Relative. Another CPU rounds otherwise.
+
+
+def model_digest(model: Model) -> str:
+    parts: list[object] = []
+    for graph in model.graphs:
+        for op in graph.operators:
+            options = [op.options.get(name) for name in _HASHED_OPTIONS]
+            parts.append([op.opcode, op.inputs, op.outputs, options])
+        for tensor in graph.tensors:
+            scales = tensor.quantization and tensor.quantization.scales
+            parts += [[tensor.type_name, tensor.shape, scales], tensor.buffer or b""]
+    return digest(parts)
+
+
+def is_this_models(outcomes: list[Outcome], bench: Workbench) -> bool:
+    """Its digest left out zero points and some options. If there are any, one row is rerun."""
+    graphs = bench.task.model.graphs
+    is_blind = any(tensor.quantization for graph in graphs for tensor in graph.tensors) or any(
+        value and name not in _HASHED_OPTIONS
+        for graph in graphs
+        for op in graph.operators
+        for name, value in op.options.items()
+    )
+    scored = [outcome for outcome in outcomes if "mse" in outcome.scores]
+    if not (is_blind and scored):
+        return True
+    quickest = min(scored, key=lambda item: (item.request.epochs, -min(item.request.plan.ranks)))
+    again = bench.run(quickest.request).scores.get("mse", math.nan)
+    return math.isclose(again, quickest.scores["mse"], rel_tol=_SAME_SCORE)
+
+
+def rightly_scored(outcomes: list[Outcome], bench: Workbench) -> list[Outcome]:
+    """It took every output for one softmax, which is wrong for yes-or-no answers and for cells."""
+    scorer = bench.scorer
+    if not (outcomes and "accuracy" in scorer.possible_metrics) or all(
+        not item.is_yes_or_no and item.head.cells == 1 for item in scorer.classifiers
+    ):
+        return outcomes
+    warnings.warn(
+        "this journal's accuracies were counted as for a single softmax, which this model's output "
+        "is not; its plans are trained again",
+        stacklevel=2,
+    )
+    return []
