@@ -1,5 +1,6 @@
 """Plots about a model's kernels."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -155,8 +156,13 @@ def _cells(length: int) -> np.ndarray:
 
 
 def errors(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
-    """The share of each kernel's output that differs: in all, and by the kernel's own doing."""
+    """The share of each kernel's output that differs: in all, and by the kernel's own doing.
+
+    Between twins, where every kernel differs, it shows each one's SNR instead.
+    """
     table = comparison.table
+    if comparison.is_of_twins:
+        return _snr(comparison, ax)
     ax = labelled(ax, "kernel_index", "elements that differ (%)")
     for column, shift, colour, label in (
         ("mismatches", -0.2, SKY, "with inherited error"),
@@ -169,6 +175,18 @@ def errors(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     if not table["mismatches"].any():
         ax.set_ylim(0, 1)
         ax.text(0.5, 0.5, "every element agrees", ha="center", transform=ax.transAxes)
+    whole_numbers(ax.xaxis, 10)
+    legend_above(ax, 3)
+    return ax
+
+
+def _snr(comparison: Comparison, ax: Axes | None) -> Axes:
+    table = comparison.table.replace(math.inf, math.nan)  # An exact kernel gets no bar.
+    ax = labelled(ax, "kernel_index", "SNR (dB; lower is worse)")
+    ax.bar(table["kernel_index"] - 0.2, table["snr_db"], 0.4, color=SKY, label="with inherited")
+    ax.bar(table["kernel_index"] + 0.2, table["own_snr_db"], 0.4, color=ORANGE, label="its own")
+    if comparison.worst_kernel is not None:
+        ax.axvline(comparison.worst_kernel, color=RED, linestyle=":", label="loses most")
     whole_numbers(ax.xaxis, 10)
     legend_above(ax, 3)
     return ax

@@ -1,5 +1,6 @@
 """A `Layer` as data and as a real model."""
 
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,14 @@ from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Model, Quantization, Tensor
 from omtoolkit.runtime.quant import integer_range
 from omtoolkit.validation import reference
-from omtoolkit.validation.layers import OPCODES, UNSET, Layer, QuantInfo, TensorParams
+from omtoolkit.validation.layers import (
+    DEFAULT_RANGE,
+    OPCODES,
+    UNSET,
+    Layer,
+    QuantInfo,
+    TensorParams,
+)
 from omtoolkit.validation.reference import Operands
 
 
@@ -24,8 +32,9 @@ class BuiltLayer(NamedTuple):
 def build_layer(layer: Layer) -> BuiltLayer:
     """A model of one kernel, and an input for it.
 
-    The schema has no Manual padding, so there the kernel is Valid and `input` comes padded. A
-    transpose conv's output then comes uncropped.
+    The schema has no Manual padding, so there the kernel is Valid and `input` comes padded: with
+    zeros, or for a max pool with the lowest value. A transpose conv's output comes uncropped. An
+    average that excludes Manual padding takes several kernels, one for each shape of window.
     """
     return assemble(layer, make_operands(layer))
 
@@ -64,6 +73,8 @@ def _values(
         return rng.uniform(params.range_low, params.range_high, shape).astype(dtype)
     low, high = int(np.ceil(params.range_low)), int(np.floor(params.range_high))
     least, most = integer_range(dtype)
+    if (low, high) == DEFAULT_RANGE:
+        low = max(low, least)
     if not least <= low <= high <= most:
         raise ToolkitError(
             f"{dtype} cannot hold the range {params.range_low} to {params.range_high}"
@@ -116,12 +127,16 @@ def _fitted(layer: Layer, operands: Operands) -> QuantInfo:
     low, high = min(real.min(), 0), max(real.max(), 0)
     least, most = integer_range(layer.dtype)
     scale = (high - low) / (most - least - 2) or 1.0
-    return QuantInfo(float(scale), least + round(-low / scale))
+    return QuantInfo(float(scale), least + int(low < 0) + round(-low / scale))
+
+
+def _is_padded_by_hand(layer: Layer) -> bool:
+    return (layer.padding_mode == "Manual" or layer.counts_padding) and not layer.is_dense
 
 
 def _manual_margins(layer: Layer) -> Array:
     margins = np.zeros((len(layer.input_shape), 2), int)
-    if layer.padding_mode == "Manual" and not layer.is_dense:
+    if _is_padded_by_hand(layer):
         margins[1:3] = layer.axis(0)[1:], layer.axis(1)[1:]
     return margins
 
@@ -136,9 +151,15 @@ def assemble(layer: Layer, operands: Operands) -> BuiltLayer:
     def scaled(info: QuantInfo, axis: int = 0) -> Quantization | None:
         return quantization(*info, axis) if layer.is_quantized else None
 
+    name = f"{layer.kind} {layer.type}"
+    if layer.padding_mode == "Manual" and layer.exclude_padding:
+        model = _pool_in_pieces(layer, scaled(layer.input.quant_info), name)
+        return BuiltLayer(model, operands.input)
     is_transposed, margins = layer.kind == "transpose-conv", _manual_margins(layer)
-    zero = layer.input.quant_info.offset if layer.is_quantized else 0
-    x = np.pad(operands.input, margins * (not is_transposed), constant_values=zero)
+    fill = layer.input.quant_info.offset if layer.is_quantized else 0
+    if layer.kind == "max-pool":
+        fill = (np.iinfo if layer.is_quantized else np.finfo)(layer.dtype).min
+    x = np.pad(operands.input, margins * (not is_transposed), constant_values=fill)
     shape = (layer.output_shape + margins.sum(axis=1) * is_transposed).astype(np.int32)
     graph = GraphBuilder()
     inputs = [graph.input(x.shape, layer.dtype, scaled(layer.input.quant_info), "input")]
@@ -151,7 +172,40 @@ def assemble(layer: Layer, operands: Operands) -> BuiltLayer:
         inputs.append(graph.constant(operands.bias, scaled(QuantInfo(unit)), "bias"))
     y = graph.tensor(shape.tolist(), layer.dtype, scaled(operands.output_info), "output")
     graph.add(OPCODES[layer.kind], inputs, y, **_options(layer))
-    return BuiltLayer(graph.build(y, name=f"{layer.kind} {layer.type}"), x)
+    return BuiltLayer(graph.build(y, name=name), x)
+
+
+def _pool_in_pieces(layer: Layer, scales: Quantization | None, name: str) -> Model:
+    """The border cuts windows short. Those of one shape are pooled together, and then joined."""
+    graph, (batch, *_, depth) = GraphBuilder(), layer.input_shape
+    source = graph.input(layer.input_shape, layer.dtype, scales, "input")
+
+    def add(opcode: str, inputs: list[int], height: int, width: int, **options: Any) -> int:
+        output = graph.tensor((batch, height, width, depth), layer.dtype, scales)
+        return graph.add(opcode, inputs, output, **options)
+
+    def runs(axis: int) -> list[list[range]]:
+        """Whole windows slide as one run. One that is cut short stands alone."""
+        span, windows = layer.weights_shape[1 + axis], enumerate(layer.pixels_seen(axis))
+        groups = groupby(windows, lambda item: -1 if len(item[1]) == span else item[0])
+        return [[pixels for _, pixels in group] for _, group in groups]
+
+    def piece(down: list[range], across: list[range]) -> int:
+        begin = (0, down[0].start, across[0].start, 0)
+        size = (batch, down[-1].stop - begin[1], across[-1].stop - begin[2], depth)
+        settings = [graph.constant(np.array(item, np.int32)) for item in (begin, size)]
+        pixels = add("SLICE", [source, *settings], *size[1:3])
+        window = {"filter_height": len(down[0]), "filter_width": len(across[0])}
+        return add(
+            OPCODES[layer.kind], [pixels], len(down), len(across), **_options(layer) | window
+        )
+
+    _, height, width, _ = layer.output_shape
+    bands = [
+        add("CONCATENATION", [piece(down, across) for across in runs(1)], len(down), width, axis=2)
+        for down in runs(0)
+    ]
+    return graph.build(add("CONCATENATION", bands, height, width, axis=1), name=name)
 
 
 def _options(layer: Layer) -> dict[str, Any]:
@@ -159,6 +213,8 @@ def _options(layer: Layer) -> dict[str, Any]:
     if layer.is_dense:
         return options
     options["padding"] = "SAME" if layer.padding_mode == "Same" else "VALID"
+    if _is_padded_by_hand(layer):
+        options["padding"] = "VALID"
     options["stride_h"], options["stride_w"] = layer.stride
     if layer.is_pool:
         window = {"filter_height": layer.weights.height, "filter_width": layer.weights.width}

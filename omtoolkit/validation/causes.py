@@ -1,7 +1,7 @@
 """The usual reasons why two runtimes disagree, each as a variant of one kernel."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +17,8 @@ Variant = Callable[[Kernel], Kernel]  # Returns the kernel itself where it does 
 Reorder = Callable[[Array], Array]
 
 
-def variants(arithmetic: Arithmetic) -> Iterator[tuple[str, Variant]]:
-    """A cause can have several."""
+def variants(arithmetic: Arithmetic, found: Container[str]) -> Iterator[tuple[str, Variant]]:
+    """A cause can have several. `found` holds the causes that have matched so far."""
     for runtime in RUNTIMES:
         if runtime != arithmetic.runtime:
             yield f"{runtime} arithmetic", _with(replace(arithmetic, runtime=runtime))
@@ -26,9 +26,12 @@ def variants(arithmetic: Arithmetic) -> Iterator[tuple[str, Variant]]:
         ("double", "double rounding"),
         ("single", "single rounding"),
         ("float", "float requantization"),
+        ("double_half_up", "optimized LiteRT's rounding (twice, with ties going up)"),
     ):
         if rounding != arithmetic.rounding:
-            yield from ((cause, _with(Arithmetic(runtime, rounding))) for runtime in RUNTIMES)
+            # Where another runtime's multipliers explain it all, its rounding is not to blame.
+            for runtime in (name for name in RUNTIMES if f"{name} arithmetic" not in found):
+                yield cause, _with(Arithmetic(runtime, rounding))
     yield "first scale only", _first_scale_only
     yield "padding with 0 instead of the zero point", _padding_with_zero
     for before, after in (

@@ -1,15 +1,16 @@
 """Where another side's result first differs from ours, and why."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from omtoolkit.runtime import samples
+from omtoolkit.runtime import files, samples
 from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
-from omtoolkit.runtime.kernel import same_samples
+from omtoolkit.runtime.kernel import Unrunnable, same_samples
 from omtoolkit.runtime.markup import captioned
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program, compile_model
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_SUSPECTS_TRIED_SINGLY = 8
+_MOST_KERNELS_NAMED = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,6 +32,7 @@ class Comparison:
     """`suspects` are the kernels that could be at fault: more than one where the dump has gaps.
 
     `causes` are all that reproduce the other side exactly, so few samples can leave several.
+    `skipped` says for each kernel that nothing checked, not even through a later one, why not.
     """
 
     model: Model
@@ -38,7 +41,29 @@ class Comparison:
     causes: tuple[str, ...]
     _rows: tuple[dict[str, Any], ...]
     _differences: Mapping[int, Array]
-    _is_twin: bool = False
+    skipped: Mapping[int, str]
+    is_of_twins: bool = False
+
+    @property
+    def worst_kernel(self) -> int | None:
+        """The kernel that loses most, by the SNR of its own error. None if none loses anything."""
+        row = self._worst_row
+        return None if row["own_snr_db"] == math.inf else row["kernel_index"]
+
+    @property
+    def kernel_to_see(self) -> int:
+        """The row of `table` that the summary speaks of, or else the first."""
+        diverging = (row for row in self._rows if row["own_mismatches"])
+        return (self._worst_row if self.is_of_twins else next(diverging, self._rows[0]))[
+            "kernel_index"
+        ]
+
+    @property
+    def _worst_row(self) -> dict[str, Any]:
+        return min(
+            self._rows,
+            key=lambda row: np.nan_to_num(row["own_snr_db"], nan=-math.inf, posinf=math.inf),
+        )
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -64,6 +89,28 @@ class Comparison:
         return next(row for row in self._rows if row["own_mismatches"])
 
     def __repr__(self) -> str:
+        groups: dict[str, list[str]] = {}
+        for index, reason in self.skipped.items():
+            groups.setdefault(reason, []).append(str(self.model.operators[index]))
+        notes = (f"not compared, since {why}: {_listed(names)}" for why, names in groups.items())
+        return "\n".join(
+            (self._twin_text() if self.is_of_twins else self._divergence_text(), *notes)
+        )
+
+    def _twin_text(self) -> str:
+        row, count = self._worst_row, len(self._differences)
+        if self.worst_kernel is None:
+            return f"no kernel diverges, of {count} compared"
+        text = (
+            f"{self.model.operators[self.worst_kernel]} loses most, of {count} compared: its own "
+            f"error has an SNR of {row['own_snr_db']:.1f} dB, and reaches "
+            f"{row['own_max_error']:.4g} {'steps' if row['unit'] == 'steps' else 'in value'}"
+        )
+        if self.first_divergence is None:
+            return f"no kernel diverges by more than its rounding\n{text}"
+        return f"{text}\nits output saturates" if self.causes else text
+
+    def _divergence_text(self) -> str:
         if self.first_divergence is None:
             return f"no kernel diverges, of {len(self._differences)} compared"
         row = self._first_row
@@ -76,9 +123,6 @@ class Comparison:
         )
         if self.suspects != (self.first_divergence,):
             text += f"\nthe dump has gaps, so the fault lies in kernels {list(self.suspects)}"
-        if self._is_twin:
-            cause = "its output saturates" if self.causes else "rounding explains only one step"
-            return f"{text}\n{cause}"
         if self.causes:
             return f"{text}\nreproduced exactly by: {'; or '.join(self.causes)}"
         return f"{text}\nunexplained: none of the usual causes reproduces it"
@@ -86,6 +130,11 @@ class Comparison:
     def _repr_html_(self) -> str:
         table = self.table.to_html(index=False, max_rows=40, float_format="{:.4g}".format)
         return captioned(repr(self), table)
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_KERNELS_NAMED
+    return ", ".join(names[:_MOST_KERNELS_NAMED]) + f" and {more} more" * (more > 0)
 
 
 def compare(
@@ -101,7 +150,8 @@ def compare(
 
     `other` is a dump (a folder, an .npz or a dict), "tflite-micro", "litert", or the model's float
     or quantized twin. With a dump that holds the input, `x` may be None. Integers must be equal;
-    floats agree within `tolerance`, relative or absolute; twins within one step.
+    floats agree within `tolerance`, relative or absolute; twins within one step. For twins,
+    `worst_kernel` is the kernel that quantization hurts most.
     """
     program = compile_model(model, runtime)
     if numbered_by is not None:
@@ -115,12 +165,12 @@ def compare(
         theirs = dumps.read_dump(model, other, numbered_by)
         inputs = _dump_inputs(program, x, theirs)
     given = dict(zip(model.inputs, inputs, strict=True))
-    ours, own = (
-        trace(program, program.kernels, given, {}),
-        trace(program, program.kernels, given, theirs),
-    )
+    # Behind a kernel that the toolkit lacks, both runs go on from the other side's output.
+    ours = trace(program, program.kernels, theirs | given, {})
+    own = trace(program, program.kernels, theirs | given, theirs)
     gauge = {index: Gauge(model.tensors[index], None, tolerance) for index in own}
     result = _tabulated(model, gauge, ours, theirs, own, theirs)
+    result = replace(result, skipped=_skipped(program, result, own, theirs))
     if result.first_divergence is None:
         return result
     index = result._first_row["tensor_index"]
@@ -148,18 +198,45 @@ def _tabulated(
     if not rows:
         raise ToolkitError("the other side has no output of any kernel that the toolkit can run")
     first = tuple(row["kernel_index"] for row in rows if row["own_mismatches"])[:1]
-    return Comparison(model, first[0] if first else None, first, (), tuple(rows), differences)
+    return Comparison(model, first[0] if first else None, first, (), tuple(rows), differences, {})
+
+
+def _skipped(
+    program: Program, result: Comparison, computed: Container[int], known: Container[int]
+) -> dict[int, str]:
+    """A kernel in a gap of the dump is checked through the next output that the dump has."""
+    graph, checked = program.graph, set(result._differences)
+    skipped = {}
+    for op in reversed(graph.operators):
+        if op.index in checked:
+            checked.update(graph.producers.get(i, -1) for i in op.inputs if i not in known)
+        elif all(index in computed for index in op.outputs):
+            skipped[op.index] = "the other side has no output from there on"
+        elif isinstance(program.kernels[op.index], Unrunnable) or all(
+            i in computed or i in known or i not in graph.producers for i in op.inputs
+        ):
+            skipped[op.index] = "the toolkit cannot run it"
+        else:
+            skipped[op.index] = "its input comes from a kernel that the toolkit cannot run"
+    return dict(sorted(skipped.items()))
 
 
 def _compare_twins(program: Program, twin: Program, x: Any) -> Comparison:
     tensors, sides = twins.run_both(program, twin, _required(x))
     gauges = {i: Gauge(program.graph.tensors[i], other, 1e-4) for i, other in tensors.items()}
     result = _tabulated(program.model, gauges, *sides)
-    if result.first_divergence is None:
-        return result
-    index = result._first_row["tensor_index"]
-    clips = gauges[index].only_saturates(sides[2][index], sides[3][index])
-    return replace(result, causes=("saturation",) * clips, _is_twin=True)
+    skipped = {
+        op.index: "the twin has no result to match"
+        if all(index in sides[0] for index in op.outputs)
+        else "the toolkit cannot run it, or a kernel before it"
+        for op, kernel in zip(program.graph.operators, program.kernels, strict=True)
+        if op.index not in result._differences and not kernel.only_requantizes
+    }
+    index = result._worst_row["tensor_index"]
+    clips = result._worst_row["own_mismatches"] > 0 and gauges[index].only_saturates(
+        sides[2][index], sides[3][index]
+    )
+    return replace(result, causes=("saturation",) * clips, skipped=skipped, is_of_twins=True)
 
 
 def _required(x: Any) -> Any:
@@ -170,8 +247,7 @@ def _required(x: Any) -> Any:
 
 def open_other(name: str, model: Model) -> Model | str:
     """What a typed name stands for: a file that is not an .npz is a twin."""
-    path = Path(name).expanduser()
-    is_twin = path.is_file() and path.suffix.lower() != ".npz"
+    is_twin = files.is_file(name) and Path(name).suffix.lower() != ".npz"
     return load(name, limits=model.limits) if is_twin else name
 
 
@@ -216,7 +292,7 @@ def _explain(
     """The causes that reproduce their tensor, and the kernels where one has to apply."""
     singly = suspects if 1 < len(suspects) <= _MOST_SUSPECTS_TRIED_SINGLY else ()
     found: dict[str, tuple[int, ...]] = {}
-    for cause, variant in causes.variants(program.arithmetic):
+    for cause, variant in causes.variants(program.arithmetic, found):
         for group in () if cause in found else (*((index,) for index in singly), suspects):
             kernels = [variant(k) if i in group else k for i, k in enumerate(program.kernels)]
             if reproduces(trace(program, kernels, values, {}, suspects)):

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from omtoolkit.data import arrays
 from omtoolkit.runtime import files, samples
 from omtoolkit.runtime.errors import ToolkitError, concerning
@@ -57,7 +55,7 @@ def _given(value: Any, _tensor: Tensor) -> Any:
 def _read_file(path: Any, tensor: Tensor) -> Array:
     if path.suffix.lower() == ".npy":
         return arrays.read_npy(path)
-    return np.array(arrays.read_raw(path, tensor.dtype))
+    return arrays.read_raw(path, tensor.dtype)
 
 
 def _plain(name: str) -> str:

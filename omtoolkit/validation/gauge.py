@@ -47,11 +47,18 @@ class Gauge:
             if quant.is_quantized(tensor)
         )
 
+    def _snr_db(self, ours: Array, theirs: Array) -> float:
+        """The signal is theirs, or the float side's between twins."""
+        real = self._real(ours, theirs)
+        is_ours = bool(self._twin_step) and not quant.is_quantized(self._tensors[0])
+        signal, noise = np.sum(real[0 if is_ours else 1] ** 2), np.sum(np.subtract(*real) ** 2)
+        return float(10 * np.log10(signal / noise)) if noise else math.inf
+
     def figures(self, ours: Array, theirs: Array, *on_equal_inputs: Array) -> dict[str, Any]:
         errors, (real, their_real) = self.errors(ours, theirs), self._real(ours, theirs)
         with np.errstate(all="ignore"):
-            signal, noise = np.sum(their_real**2), np.sum((real - their_real) ** 2)
-            cosine = np.sum(real * their_real) / np.sqrt(signal * np.sum(real**2)) if noise else 1
+            norms = np.sqrt(np.sum(their_real**2) * np.sum(real**2))
+            cosine = np.sum(real * their_real) / norms if (real != their_real).any() else 1
             return {
                 "elements": errors.size,
                 "mismatches": self.mismatches(ours, theirs),
@@ -61,6 +68,7 @@ class Gauge:
                 "rmse": float(np.sqrt(np.mean(errors**2))),
                 "unit": self._unit,
                 "cosine": float(cosine),
-                "snr_db": float(10 * np.log10(signal / noise)) if noise else math.inf,
+                "snr_db": self._snr_db(ours, theirs),
+                "own_snr_db": self._snr_db(*on_equal_inputs),
                 "saturated": max(map(saturated_share, (ours, theirs), self._tensors)),
             }

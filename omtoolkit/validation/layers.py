@@ -35,13 +35,16 @@ class QuantInfo(NamedTuple):
 
 
 UNSET = QuantInfo()
+DEFAULT_RANGE = (-16, 16)  # Without negatives, wrong padding and clamping would pass.
 
 
 @dataclass(frozen=True)
 class TensorParams:
     """`npy` names a file of values. Without it they are uniform in the range, in stored units.
 
-    An output whose `quant_info` is left out gets a scale and an offset that fit its values.
+    With neither end given the range is -16 to 16, cut to what the type holds. With one end given,
+    the other is 0 or 16. An output whose `quant_info` is left out gets a scale and an offset that
+    fit its values.
     """
 
     width: int = 1
@@ -50,10 +53,16 @@ class TensorParams:
     batch: int = 1
     quant_info: QuantInfo = UNSET
     npy: files.PathLike = ""
-    range_low: float = 0
-    range_high: float = 16
+    range_low: Any = None
+    range_high: Any = None
 
     def __post_init__(self) -> None:
+        if self.range_low is None:
+            object.__setattr__(
+                self, "range_low", 0 if self.range_high is not None else DEFAULT_RANGE[0]
+            )
+        if self.range_high is None:
+            object.__setattr__(self, "range_high", DEFAULT_RANGE[1])
         for name in ("width", "height", "fm", "batch"):
             require_int(name, getattr(self, name), 1)
         if not isinstance(self.quant_info, QuantInfo):
@@ -92,6 +101,9 @@ class Layer:
     depth_multiplier: int = 1
     activation: str = "NONE"
     seed: int = 0  # Input, weights and bias take this seed and the next two.
+    # Whether an average or L2 pool divides by the pixels inside the image alone. By default Same
+    # padding does, as in both runtimes, and Manual padding counts as zeros.
+    exclude_padding: bool | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (
@@ -115,6 +127,8 @@ class Layer:
             raise ToolkitError(f"{self.kind} has no dilation")
         if self.kind == "l2-pool" and self.is_quantized:
             raise ToolkitError("l2-pool exists only for F32 and F16")
+        if self.exclude_padding is not None and self.kind not in ("average-pool", "l2-pool"):
+            raise ToolkitError("exclude_padding is for average-pool and l2-pool")
         self._check_sizes()
 
     def _check_sizes(self) -> None:
@@ -129,6 +143,8 @@ class Layer:
                 f"the layer is past the limits of the plain reference: {_MOST_ELEMENTS:,} "
                 f"elements in a tensor, and {_MOST_WINDOWS:,} pixels times window taps"
             )
+        if self.exclude_padding and not all((*self.pixels_seen(0), *self.pixels_seen(1))):
+            raise ToolkitError("a window lies wholly in the padding, and so sees no pixel")
         stated = (self.output.batch, self.output.height, self.output.width, self.output.fm)
         computed = (self.input.batch, 1, 1, self.channels) if self.is_dense else self.output_shape
         if any(given not in (1, real) for given, real in zip(stated, computed, strict=True)):
@@ -147,6 +163,20 @@ class Layer:
     @property
     def is_pool(self) -> bool:
         return self.kind.endswith("pool")
+
+    @property
+    def counts_padding(self) -> bool:
+        """Whether a pool takes its padding for zeros. Padding never wins a max pool."""
+        if self.exclude_padding is None:
+            return self.kind != "max-pool" and self.padding_mode == "Manual"
+        return not self.exclude_padding
+
+    def pixels_seen(self, axis: int) -> list[range]:
+        """Down (0) or across (1): the image's pixels under each window of a pool."""
+        count, before, _ = self.axis(axis)
+        length, span = self.input_shape[1 + axis], self.weights_shape[1 + axis]
+        starts = (position * self.stride[axis] - before for position in range(count))
+        return [range(max(start, 0), min(start + span, length)) for start in starts]
 
     @property
     def is_dense(self) -> bool:

@@ -11,6 +11,7 @@ _SIDES = ("top", "bottom", "left", "right")
 _PASSED_ON = (
     *("type", "layout", "padding_mode", *(f"padding_{side}" for side in _SIDES)),
     *("stride_x", "stride_y", "dilation_x", "dilation_y", "depth_multiplier", "activation", "seed"),
+    "exclude_padding",
 )
 
 
@@ -20,6 +21,12 @@ def _with_defaults(**defaults: Any) -> Options:
 
 def scales(text: str) -> tuple[float, ...]:
     return tuple(map(float, text.split(",")))
+
+
+def truth(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0"):
+        raise ValueError(text)
+    return text.lower() in ("true", "1")
 
 
 def arm_options(kind: str) -> Options:
@@ -37,9 +44,12 @@ def arm_options(kind: str) -> Options:
         options |= _with_defaults(OFM=1)
     if kind == "depthwise":
         options |= _with_defaults(depth_multiplier=1)
-    options |= _with_defaults(activation="NONE", input_range_low=0.0, input_range_high=16.0)
+    if kind in ("average-pool", "l2-pool"):
+        options["exclude_padding"] = (truth, None)
+    options |= _with_defaults(activation="NONE")
+    options |= {"input_range_low": (float, None), "input_range_high": (float, None)}
     if not kind.endswith("pool"):
-        options |= _with_defaults(weights_range_low=0.0, weights_range_high=16.0)
+        options |= {"weights_range_low": (float, None), "weights_range_high": (float, None)}
         options |= {"weights_scale": (scales, 1.0), "weights_offset": (int, 0)}
         options |= {"output_scale": (float, None), "output_offset": (int, None)}
         options |= _with_defaults(weights_npy="", bias_image="")
@@ -72,8 +82,8 @@ def layer_from_options(kind: str, given: Mapping[str, Any]) -> Layer:
             get("OFM", get("num_outputs", 1)),
             quant_info=QuantInfo(get("weights_scale", 1.0), get("weights_offset", 0)),
             npy=get("weights_npy", ""),
-            range_low=get("weights_range_low", 0),
-            range_high=get("weights_range_high", 16),
+            range_low=get("weights_range_low"),
+            range_high=get("weights_range_high"),
         ),
         bias=TensorParams(npy=get("bias_image", ""), **input_range),
         output=TensorParams(

@@ -15,7 +15,7 @@ import numpy as np
 from omtoolkit.runtime.model import Array
 from omtoolkit.validation.layers import Layer, QuantInfo
 
-_BOUNDS = {"NONE": (-1e38, 1e38), "RELU": (0, 1e38), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
+_BOUNDS = {"NONE": (-1e39, 1e39), "RELU": (0, 1e39), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}
 
 
 class Operands(NamedTuple):
@@ -84,13 +84,15 @@ def _window(
 def _pool(layer: Layer, x: Array) -> Array:
     result = np.zeros(layer.output_shape)
     zero = np.full(layer.channels, layer.input.quant_info.offset if layer.is_quantized else 0)
+    # What a max pool gives where its window lies wholly in the padding.
+    lowest = float((np.iinfo if layer.is_quantized else np.finfo)(layer.dtype).min)
     for image, y, column in np.ndindex(result.shape[:3]):
         seen = [x[image][place] for _, place in _window(layer, y, column, x.shape)]
-        if layer.padding_mode == "Manual":  # These are real zeros, so they count.
+        if layer.counts_padding:
             seen += [zero] * (layer.weights.height * layer.weights.width - len(seen))
         pixels = np.array(seen, np.float64)
         if layer.kind == "max-pool":
-            result[image, y, column] = pixels.max(axis=0)
+            result[image, y, column] = pixels.reshape(-1, layer.channels).max(0, initial=lowest)
         elif layer.kind == "average-pool":
             result[image, y, column] = pixels.sum(axis=0) / len(pixels)
         else:

@@ -1,9 +1,11 @@
 """Running a model while keeping, and replacing, its intermediate tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
+from omtoolkit.runtime.errors import UnsupportedError
 from omtoolkit.runtime.execution import execute
-from omtoolkit.runtime.kernel import Kernel, Unrunnable
+from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.network import Network
 from omtoolkit.runtime.program import Program
@@ -13,16 +15,21 @@ def trace(
     program: Program,
     kernels: Sequence[Kernel],
     start: Mapping[int, Array],
-    known: Mapping[int, Array],
-    only: Sequence[int] | None = None,
+    replacements: Mapping[int, Array],
+    only: Iterable[int] | None = None,
 ) -> dict[int, Array]:
-    """What each kernel computes, when every `known` tensor is replaced after it is computed."""
+    """What each kernel computes, of those that can run and have their inputs.
+
+    Later kernels read a tensor's replacement if it has one. A tensor that cannot be computed keeps
+    any value that `start` gives it.
+    """
     frame, network = program.frame(start), Network(program.graph, kernels)
     computed: dict[int, Array] = {}
     for index in range(len(kernels)) if only is None else only:
         operator = program.graph.operators[index]
-        if not isinstance(kernels[index], Unrunnable) and frame.values.keys() >= {*operator.inputs}:
-            execute(network, [program.scheduler.inference.steps[index]], frame, free=False)
-            computed |= {tensor: frame.values[tensor] for tensor in operator.outputs}
-        frame.values |= {tensor: known[tensor] for tensor in operator.outputs if tensor in known}
+        if frame.values.keys() >= {*operator.inputs}:
+            with suppress(UnsupportedError):
+                execute(network, [program.scheduler.inference.steps[index]], frame, free=False)
+                computed |= {tensor: frame.values[tensor] for tensor in operator.outputs}
+        frame.values |= {i: replacements[i] for i in operator.outputs if i in replacements}
     return computed

@@ -5,6 +5,7 @@ from typing import Any
 
 from omtoolkit.runtime import quant, samples
 from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.kernel import Node
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.validation.tracing import trace
@@ -21,20 +22,22 @@ def run_both(program: Program, twin: Program, x: Any) -> tuple[dict[int, Tensor]
     pairs = _matching_tensors(program.model, twin.model)
     sides, starts = (program, twin), _inputs(program, twin, x)
     runs = [trace(side, side.kernels, start, {}) for side, start in zip(sides, starts, strict=True)]
-    links = [*zip(program.graph.inputs, twin.graph.inputs, strict=True), *pairs.items()]
     stored = 0 if any(quant.is_quantized(program.graph.tensors[i]) for i in pairs) else 1
     real, source = sides[1 - stored], starts[stored] | runs[stored]
-    known = {
-        link[1 - stored]: _converted(
-            source[link[stored]],
-            sides[stored].graph.tensors[link[stored]],
-            real.graph.tensors[link[1 - stored]],
-        )
-        for link in links
-        if link[stored] in source
-    }
+    own_values = starts[1 - stored] | runs[1 - stored]
     reruns = list(runs)
-    reruns[1 - stored] = trace(real, real.kernels, {i: known[i] for i in real.graph.inputs}, known)
+    reruns[1 - stored] = {}
+    for pair in pairs.items():
+        theirs, ours = (_producer(sides[side], pair[side]) for side in (stored, 1 - stored))
+        # What the quantized kernel really read, which is behind any QUANTIZE.
+        given = {
+            mine.index: _converted(source[other.index], other, mine)
+            for mine, other in zip(ours.inputs, theirs.inputs, strict=False)
+            if mine and other and other.index in source and mine.size == other.size
+            if mine.index in own_values and mine.index in real.graph.varying
+        }
+        inputs = {i: own_values[i] for i in ours.operator.inputs if i in own_values} | given
+        reruns[1 - stored] |= trace(real, real.kernels, inputs, {}, [ours.operator.index])
 
     def as_ours(values: Values) -> Values:
         shapes = {i: program.graph.tensors[i].shape for i, j in pairs.items() if j in values}
@@ -42,6 +45,10 @@ def run_both(program: Program, twin: Program, x: Any) -> tuple[dict[int, Tensor]
 
     tensors = {i: twin.graph.tensors[j] for i, j in pairs.items()}
     return tensors, [runs[0], as_ours(runs[1]), reruns[0], as_ours(reruns[1])]
+
+
+def _producer(program: Program, tensor: int) -> Node:
+    return program.kernels[program.graph.producers[tensor]].node
 
 
 def _inputs(program: Program, twin: Program, x: Any) -> list[Values]:
@@ -74,7 +81,7 @@ def _matching_tensors(model: Model, twin: Model) -> dict[int, int]:
             ((kernel.node.operator.opcode, tensor.size), tensor.index)
             for kernel in compile_model(subject).kernels
             for tensor in kernel.node.outputs
-            if not kernel.only_requantizes
+            if not kernel.only_requantizes and tensor.index in subject.graphs[0].varying
         ]
 
     ours, theirs = outline(model), outline(twin)

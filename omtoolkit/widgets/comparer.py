@@ -81,14 +81,14 @@ class Comparer(Panel):
             x = None if self.dumped_input.value else inputs[0] if len(inputs) == 1 else inputs
             other = open_other(name, self.model) if name else self._given
             self.comparison = result = compare(self.model, x, other, runtime=self.runtime.value)
-            look = "om-good" if result.first_divergence is None else "om-error"
+            is_clear = result.first_divergence is None
+            look = "om-error" if not is_clear else "" if result.skipped else "om-good"
             self.verdict.say(*repr(result).splitlines(), style=f"om-note {look}")
             self.errors.draw(plots.errors, result)
             table = result.table.set_index("kernel_index", drop=False)
             table["saturated"] = table["saturated"].map("{:.1%}".format)
-            self.table.show(table[[*_SHOWN, "cosine", "snr_db", "saturated"]])
-            diverging = table.index[table["own_mismatches"] > 0]
-            self.kernel_index = int((diverging if len(diverging) else table.index)[0])
+            self.table.show(table[[*_SHOWN, "cosine", "snr_db", "own_snr_db", "saturated"]])
+            self.kernel_index = result.kernel_to_see
             self._draw_map()
 
     def _select(self, change: Any) -> None:

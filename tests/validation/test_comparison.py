@@ -7,8 +7,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import omtoolkit as om
+from omtoolkit.runtime.builder import GraphBuilder, quantization
 from omtoolkit.runtime.program import compile_model
-from tests.support import needs
+from tests.support import corpus, needs
 
 DEPTHWISE = 2
 
@@ -186,3 +187,77 @@ def test_a_twin_shows_the_layer_that_quantization_hurts(watch, int8_model):
     assert (
         found.table["own_max_error"].idxmax() == found.table["saturated"][:5].idxmax() == DEPTHWISE
     )
+
+
+def around_an_unknown_operator():
+    graph = GraphBuilder()
+    tip = graph.input((1, 4))
+    for opcode in ("RELU", "CUSTOM", "NEG", "ABS"):
+        tip = graph.add(opcode, [tip], graph.tensor((1, 4)))
+    return graph.build(tip)
+
+
+def test_kernels_behind_an_unknown_operator_are_compared():
+    model, x = around_an_unknown_operator(), np.float32([[1, 2, 3, 4]])
+    dump = {"kernel_0": x, "kernel_1": 2 * x, "kernel_2": -2 * x, "kernel_3": 2 * x}
+    found = om.compare(model, x, dump)
+    assert (found.first_divergence, list(found.skipped)) == (None, [1])
+    assert "not compared, since the toolkit cannot run it: kernel 1" in repr(found)
+    assert om.compare(model, x, dump | {"kernel_2": 100 - x}).first_divergence == 2
+    for names, skipped in (("kernel_0 kernel_3", [1, 2, 3]), ("kernel_1 kernel_3", [0, 1])):
+        found = om.compare(model, x, {name: dump[name] for name in names.split()})
+        assert list(found.skipped) == skipped and "not compared" in repr(found)
+
+
+def test_an_unknown_operators_scratch_is_no_missing_weight():
+    graph = GraphBuilder()
+    inputs = [graph.tensor((64,), np.uint8), graph.input((1, 4))]
+    with pytest.raises(om.ToolkitError, match=r"^kernel 0 \(CUSTOM\): the toolkit does not have"):
+        om.predict(graph.build(graph.add("CUSTOM", inputs, graph.tensor((1, 2)))), np.zeros(4))
+
+
+def coarsened(model, kernel_index):
+    weights = model.tensors[model.operators[kernel_index].inputs[1]]
+    coarse = np.clip(np.round(weights.data / 16) * 16, -127, 127).astype(np.int8)
+    return model.with_constants({weights.index: coarse})
+
+
+@pytest.mark.parametrize("hurt", [0, DEPTHWISE, 3])
+def test_the_kernel_that_loses_most_is_named(watch, int8_model, hurt):
+    sides = (coarsened(int8_model, hurt), om.dequantize(int8_model))
+    for model, twin in (sides, sides[::-1]):
+        found = om.compare(model, watch.train[0][:8], twin)
+        assert found.worst_kernel == found.table["own_snr_db"].idxmin() == hurt
+        assert repr(found).startswith(f"kernel {hurt} ")
+
+
+def test_resnets_coarse_kernel_is_named_against_its_real_twin():
+    stored, real = (om.load(corpus(f"models/resnet8_{kind}.tflite")) for kind in ("int8", "fp32"))
+    x = np.random.default_rng(0).uniform(0, 255, (4, 32, 32, 3))
+    assert om.compare(coarsened(stored, 8), x, real).worst_kernel == 8
+
+
+def test_the_rounding_of_a_float_input_is_no_kernels_error():
+    """Inputs step by 0.1 and the weights are 1 or -1, so each sum is a whole number of steps."""
+    graph = GraphBuilder()
+    tip = graph.tensor((1, 2), np.int8, quantization(0.1))
+    graph.add("QUANTIZE", [graph.input((1, 2))], tip)
+    inputs = [tip, graph.constant(np.int8([[100, 100], [100, -100]]), quantization(0.01)), None]
+    tip = graph.add("FULLY_CONNECTED", inputs, graph.tensor((1, 2), np.int8, quantization(0.02)))
+    model = graph.build(graph.add("DEQUANTIZE", [tip], graph.tensor((1, 2))))
+    found = om.compare(
+        model, np.random.default_rng(0).uniform(-1, 1, (64, 2)), om.dequantize(model)
+    )
+    assert (found.first_divergence, found.skipped) == (None, {})
+    assert found.table["own_max_error"].max() < 1e-3 < found.table["max_error"].max()
+
+
+def test_optimized_literts_rounding_is_named():
+    graph = GraphBuilder()
+    inputs = [graph.input((256, 1), np.int8, quantization(1.0))]
+    inputs += [graph.constant(np.int8([[1]]), quantization(3 / 16)), None]
+    y = graph.add("FULLY_CONNECTED", inputs, graph.tensor((256, 1), np.int8, quantization(1.0)))
+    x = np.arange(-128, 128).reshape(256, 1)
+    theirs = (((x * 3 + 2) >> 2) + 2) >> 2  # Times 3/4 and then 1/4, each with ties going up.
+    (cause,) = om.compare(graph.build(y), x, {"kernel_0": theirs}).causes
+    assert cause.startswith("optimized LiteRT's rounding")

@@ -124,3 +124,47 @@ def test_the_built_model_is_real():
 def test_bad_layers(change, message):
     with pytest.raises(om.ToolkitError, match=message):
         om.validate_layer(replace(layer_from_options("conv", {}), **change))
+
+
+def padded_pool(kind, tmp_path, **settings):
+    """A 2x2 window on [[-1, -2], [-3, -4]], with one pixel of padding above and left."""
+    np.save(tmp_path / "x.npy", -np.arange(1, 5).reshape(1, 2, 2, 1))
+    padding = {"padding_mode": "Manual", "padding_top": 1, "padding_left": 1} | settings
+    return om.Layer(
+        kind, om.TensorParams(2, 2, npy=tmp_path / "x.npy"), om.TensorParams(2, 2), **padding
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "expected"),
+    [
+        ("max-pool", {}, [-1, -1, -1, -1]),
+        ("max-pool", {"type": "QASYMM8_SIGNED"}, [-1, -1, -1, -1]),
+        ("average-pool", {}, [-0.25, -0.75, -1, -2.5]),
+        ("average-pool", {"exclude_padding": True}, [-1, -1.5, -2, -2.5]),
+    ],
+)
+def test_padding_in_a_pool_by_hand(tmp_path, kind, settings, expected):
+    layer = padded_pool(kind, tmp_path, **settings)
+    report = om.validate_layer(layer)
+    assert report.actual.ravel().tolist() == report.expected.ravel().tolist() == expected
+    assert not om.validate_layer(layer, np.zeros(4)).passed
+
+
+@pytest.mark.parametrize("type_name", ["F32", "F16", "QASYMM8", "QASYMM8_SIGNED"])
+@pytest.mark.parametrize("exclude_padding", [False, True])
+def test_both_rules_of_an_average_on_random_layers(type_name, exclude_padding):
+    rng = np.random.default_rng(0)
+    for _ in range(12):
+        layer = random_layer(rng, "average-pool", type_name)
+        layer = replace(layer, weights=om.TensorParams(3, 3), exclude_padding=exclude_padding)
+        assert om.validate_layer(layer).passed
+
+
+def test_default_inputs_have_negatives_where_the_type_does():
+    def lowest(type_name, **span):
+        layer = om.Layer("max-pool", om.TensorParams(9, 9, **span), type=type_name)
+        return om.build_layer(layer).input.min()
+
+    assert max(lowest("F32"), lowest("QASYMM8_SIGNED")) < -8
+    assert min(lowest("QASYMM8"), lowest("F32", range_high=1)) >= 0
