@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import omtoolkit as om
+from omtoolkit.runtime.host.samples import random_sample
 from omtoolkit.runtime.model import Array, Model
-from omtoolkit.runtime.samples import random_sample
 
 CORPUS = Path(os.environ.get("OMTOOLKIT_CORPUS", Path(__file__).parents[2] / "shared"))
 

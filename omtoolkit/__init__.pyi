@@ -2,33 +2,35 @@
 
 from . import examples as examples, plots as plots, tables as tables, widgets as widgets
 from .data import load_data as load_data
-from .reports import check as check, memory as memory, with_train_info as with_train_info
-from .runs import Training as Training, train as train
-from .runtime.dequantizing import (
-    dequantize as dequantize,
+from .inference import (
     dequantize_output as dequantize_output,
+    params as params,
+    predict as predict,
     quantize_input as quantize_input,
 )
-from .runtime.errors import DeviceWarning as DeviceWarning, ToolkitError as ToolkitError
-from .runtime.inference import params as params, predict as predict
-from .runtime.interpreter import Interpreter as Interpreter
-from .runtime.limits import Limits as Limits
+from .model_files import load as load, save as save, save_weights as save_weights
+from .reports import check as check, memory as memory
+from .runs import Training as Training, train as train
 from .runtime.ops.conv import ConvParams as ConvParams
 from .runtime.ops.pool import Pool2DParams as Pool2DParams
-from .runtime.plan import TrainPlan as TrainPlan
 from .runtime.quant import Arithmetic as Arithmetic
-from .runtime.storage import load as load, save as save, save_weights as save_weights
+from .runtime.rewrites.dequantizing import dequantize as dequantize
+from .runtime.support.errors import DeviceWarning as DeviceWarning, ToolkitError as ToolkitError
+from .runtime.support.limits import Limits as Limits
 from .runtime.training.config import TrainConfig as TrainConfig
-from .runtime.training.metadata import (
-    as_ranks as as_ranks,
-    train_info as train_info,
-)
+from .runtime.training.plan import TrainPlan as TrainPlan
+from .runtime.training.selection import as_ranks as as_ranks
 from .search.configuring import TrainData as TrainData, configure as configure
 from .search.sweeping import Sweep as Sweep, sweep as sweep
-from .validation.building import build_layer as build_layer
-from .validation.comparison import compare as compare
-from .validation.layers import Layer as Layer, TensorParams as TensorParams
-from .validation.single import validate_layer as validate_layer
+from .stepping.interpreter import Interpreter as Interpreter
+from .targets.onert_micro.metadata import (
+    train_info as train_info,
+    with_train_info as with_train_info,
+)
+from .validation.compare.comparison import compare as compare
+from .validation.layer.building import build_layer as build_layer
+from .validation.layer.checking import validate_layer as validate_layer
+from .validation.layer.layers import Layer as Layer, TensorParams as TensorParams
 from .widgets import explore as explore
 
 __version__: str

@@ -1,105 +1,69 @@
-"""What a model or a plan costs on the device, and whether the device gets it right."""
+"""What a model or a plan costs on a target, and whether the target gets it right."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
-from warnings import warn
+from typing import TYPE_CHECKING, get_args
 
-from omtoolkit.runtime import device
-from omtoolkit.runtime.device import Finding
-from omtoolkit.runtime.errors import DeviceWarning, ToolkitError
-from omtoolkit.runtime.formats.checkpoint import Checkpoint, serialize_checkpoint
-from omtoolkit.runtime.interpreter import describe_step
 from omtoolkit.runtime.kernel import Verdict
-from omtoolkit.runtime.markup import html_table
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.network import Selection
-from omtoolkit.runtime.plan import TrainPlan
-from omtoolkit.runtime.program import Program, compile_model
-from omtoolkit.runtime.schedule import Schedule
-from omtoolkit.runtime.training import metadata, readiness
+from omtoolkit.runtime.schedule import NO_OWNER, Buffer, Kind, Schedule
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import html_table
+from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
-from omtoolkit.runtime.training.losses import LOSSES
-from omtoolkit.runtime.training.metadata import train_info
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.selection import select
+from omtoolkit.stepping.interpreter import describe_step
+from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.verdicts import CheckReport, Finding, by_severity
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MEMORY_KINDS = ("activations", "gradients", "optimizer", "scratch")
+MEMORY_KINDS: tuple[str, ...] = get_args(Kind)
 
 
-@dataclass(frozen=True, repr=False)
-class CheckReport:
-    """`warnings` are traps in how the files are used. They leave the verdict alone."""
-
-    findings: tuple[Finding, ...]
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.findings[0].verdict if self.findings else Verdict.OK
-
-    @property
-    def reasons(self) -> list[str]:
-        """The gravest first."""
-        return [finding.reason for finding in self.findings]
-
-    def __repr__(self) -> str:
-        notes = (*self.reasons, *(f"warning: {text}" for text in self.warnings))
-        heading = f"verdict: {self.verdict} (for onert-micro at commit {device.UPSTREAM_COMMIT})"
-        return "\n  ".join((heading, *notes))
+def job_for(target: Target, model: Model, plan: TrainPlan, config: TrainConfig | None) -> Job:
+    program = target.program(model)
+    return Job(program, select(program, plan), config_or_default(program, config))
 
 
 def check(
-    model: Model, plan: TrainPlan | None = None, config: TrainConfig | None = None
+    model: Model,
+    plan: TrainPlan | None = None,
+    config: TrainConfig | None = None,
+    *,
+    target: str = DEFAULT_TARGET,
 ) -> CheckReport:
-    """Whether onert-micro runs the model correctly or, given a plan, trains it correctly."""
-    program, info = compile_model(model), train_info(model)
-    warnings = list(device.trainable_ops_warnings(program, info.trainable_ops if info else ()))
+    """Whether the target runs the model correctly or, given a plan, trains it correctly."""
+    device = target_named(target)
     if plan is None:
-        found = list(program.findings)
+        program = device.program(model)
+        found = [*device.inference_findings(program), *device.file_findings(program, None)]
         if program.missing_data:
             found.append(Finding(Verdict.UNSUPPORTED, None, program.missing_data))
-        warnings += device.external_weight_warnings(model)
-        warnings += device.weight_file_warnings(model, model.weight_file_constants)
-        return CheckReport(device.by_severity(found), tuple(warnings))
-    config, selection = config_or_default(program, config), program.select(plan)
-    trained = {item.tensor.index for items in selection.parameters.values() for item in items}
-    warnings += device.shared_buffer_warnings(program.graph, trained)
-    warnings += device.weight_file_warnings(model, trained)
-    warnings += readiness.idle_warnings(program, selection)
-    warnings += filter(None, [readiness.loss_misfit(program, config)])
-    warnings += device.checkpoint_warnings(program, selection, config.optimizer)
-    found = device.file_findings(model, selection)
-    found += training_findings(program, selection, config)
-    return CheckReport(device.by_severity(found), tuple(warnings))
-
-
-def training_findings(
-    program: Program, selection: Selection, config: TrainConfig
-) -> tuple[Finding, ...]:
-    """For the model as om.save would write it, so without the faults of its file."""
-    found = program.training_findings(selection)
-    if config.from_logits or not LOSSES[config.loss].on_device:
-        loss = f"{config.loss} from logits" if config.from_logits else config.loss
-        found.append(Finding(Verdict.UNSUPPORTED, None, f"onert-micro lacks the loss {loss}"))
-    if config.optimizer == "sgd" and not any(selection.parameters.values()):
-        found.append(Finding(Verdict.UNSUPPORTED, None, "onert-micro's SGD fails without weights"))
-    return device.by_severity(found)
+        return CheckReport(by_severity(found), tuple(device.traps(program, None)), device.subject)
+    program, selection, config = job = job_for(device, model, plan, config)
+    found = [*device.file_findings(program, selection), *device.training_findings(job)]
+    warnings = [*preconditions.idle_warnings(program, selection), *device.traps(program, job)]
+    warnings += filter(None, [preconditions.loss_misfit(program, config)])
+    return CheckReport(by_severity(found), tuple(warnings), device.subject)
 
 
 @dataclass(frozen=True, repr=False)
 class MemoryReport:
-    """The device's heap in steady state: after the first step, from a batch's second sample."""
+    """The target's RAM in steady state: after the first step, from a batch's second sample."""
 
     model: Model
     plan: TrainPlan | None
     config: TrainConfig | None
     _schedule: Schedule
+    target: str = DEFAULT_TARGET
 
     @property
     def peak_bytes(self) -> int:
-        return self._schedule.peak_bytes + self._accumulator_bytes + self._optimizer_bytes
+        return self._schedule.peak_bytes
 
     @property
     def model_bytes(self) -> int:
@@ -115,27 +79,17 @@ class MemoryReport:
     @property
     def is_modelled(self) -> bool:
         """Whether the device cannot run this at all, so that the figures extend its rules."""
-        return check(self.model, self.plan, self.config).verdict == Verdict.UNSUPPORTED
-
-    @property
-    def _accumulator_bytes(self) -> int:
-        return self._schedule.gradient_bytes if self.config and self.config.batch_size > 1 else 0
-
-    @property
-    def _optimizer_bytes(self) -> int:
-        is_adam = self.config and self.config.optimizer == "adam"
-        return 2 * self._schedule.gradient_bytes if is_adam else 0
+        device = target_named(self.target).device.name
+        verdict = check(self.model, self.plan, self.config, target=device).verdict
+        return verdict == Verdict.UNSUPPORTED or device != self.target
 
     @cached_property
     def _split(self) -> list[dict[str, int]]:
-        rows = []
-        for buffers in self._schedule.live_buffers(compile_model(self.model)):
-            row = dict.fromkeys(MEMORY_KINDS, 0)
-            row["gradients"], row["optimizer"] = self._accumulator_bytes, self._optimizer_bytes
-            for buffer in buffers:
-                row[buffer.kind] += buffer.size_bytes
-            rows.append(row)
-        return rows
+        by_kind = [self._schedule.bytes_by_step(kind) for kind in get_args(Kind)]
+        rows = zip(*by_kind, strict=True)
+        return [dict(zip(MEMORY_KINDS, row, strict=True)) for row in rows][
+            : len(self._schedule.steps)
+        ]
 
     @property
     def timeline(self) -> "pd.DataFrame":
@@ -152,26 +106,25 @@ class MemoryReport:
         return pd.DataFrame(rows, columns=columns).rename_axis("step")
 
     def live_buffers(self, step: int) -> "pd.DataFrame":
-        """What is on the heap during one step of `timeline`."""
+        """What is in RAM during one step of `timeline`."""
         import pandas as pd
 
-        rows: list[tuple[str, str, int]] = []
-        for kind, owner, size_bytes in [*self._schedule.live_buffers(compile_model(self.model))][
-            step
-        ]:
-            holder = self.model.operators[owner] if kind == "scratch" else self.model.tensors[owner]
-            rows.append((kind, str(holder), size_bytes))
-        rows.append(("gradients", "the batch's sum", self._accumulator_bytes))
-        rows.append(("optimizer", "Adam's two moments", self._optimizer_bytes))
-        return pd.DataFrame(
-            [row for row in rows if row[2]], columns=["kind", "holds", "size_bytes"]
-        )
+        buffers = self._schedule.live_buffers(range(len(self._schedule.steps))[step])
+        rows = [(b.kind, self._holder(b), b.size_bytes) for b in buffers if b.size_bytes]
+        return pd.DataFrame(rows, columns=["kind", "holds", "size_bytes"])
+
+    def _holder(self, buffer: Buffer) -> str:
+        if buffer.owner == NO_OWNER:
+            return buffer.part
+        owners = self.model.operators if buffer.kind == "scratch" else self.model.tensors
+        return str(owners[buffer.owner])
 
     def __repr__(self) -> str:
         work = "one inference" if self.plan is None else f"training '{self.plan}'"
-        steps = self._schedule.steps
+        steps, device = self._schedule.steps, target_named(self.target).device.name
         where = f" in {describe_step(self.model, steps[self.peak_step])}" if steps else ""
-        modelled = " (modelled: onert-micro cannot run this)" if self.is_modelled else ""
+        how = f"{device} cannot run this" if device == self.target else f"by the rules of {device}"
+        modelled = f" (modelled: {how})" if self.is_modelled else ""
         return (
             f"{work}: a peak of {self.peak_bytes:,} bytes{where}{modelled}, "
             f"beside a model of {self.model_bytes:,} bytes"
@@ -184,51 +137,18 @@ class MemoryReport:
 
 
 def memory(
-    model: Model, plan: TrainPlan | None = None, config: TrainConfig | None = None
+    model: Model,
+    plan: TrainPlan | None = None,
+    config: TrainConfig | None = None,
+    *,
+    target: str = DEFAULT_TARGET,
 ) -> MemoryReport:
-    """The device's RAM for one inference or, given a plan, for training."""
-    program = compile_model(model)
+    """The target's RAM for one inference or, given a plan, for training."""
+    device = target_named(target)
     if plan is None:
-        return MemoryReport(model, None, None, program.scheduler.inference)
-    selection = program.select(plan)
-    if problem := readiness.integer_obstacle(program, selection):
+        schedule = device.inference_schedule(device.program(model))
+        return MemoryReport(model, None, None, schedule, target)
+    job = job_for(device, model, plan, config)
+    if problem := preconditions.integer_obstacle(job.program, job.selection):
         raise ToolkitError(f"the plan has no memory figure: {problem}")
-    schedule = program.scheduler.training(selection)
-    return MemoryReport(model, plan, config_or_default(program, config), schedule)
-
-
-def warn_of_resuming(model: Model, plan: TrainPlan, config: TrainConfig, saved: Checkpoint) -> None:
-    """The device's loader allocates every moment in a checkpoint, those of frozen layers too."""
-    report = memory(model, plan, config)
-    moment_bytes = 2 * sum(array.nbytes for array in saved.first_moments.values())
-    resumed_bytes = report.peak_bytes - report._optimizer_bytes + moment_bytes
-    if resumed_bytes > report.peak_bytes:
-        file_bytes = len(serialize_checkpoint(saved, model))
-        warn(
-            f"resuming from this checkpoint on onert-micro takes a peak of {resumed_bytes:,} bytes "
-            f"and not {report.peak_bytes:,}, because it keeps Adam's moments for frozen weights "
-            f"too; the file's {file_bytes:,} bytes are read into RAM as well",
-            DeviceWarning,
-            stacklevel=3,
-        )
-
-
-def with_train_info(model: Model, plan: TrainPlan, config: TrainConfig) -> Model:
-    """A copy of the model whose CIRCLE_TRAINING metadata holds these settings."""
-    described = metadata.with_train_info(model, plan, config)
-    program = compile_model(model)
-    config, first = config_or_default(program, config), program.select(plan).first
-    really = TrainPlan.last(len(model.operators) - first)
-    planned_bytes, real_bytes = (memory(model, item, config).peak_bytes for item in (plan, really))
-    if real_bytes > planned_bytes:
-        warn(
-            f"onert-micro's C API trains every kernel from {first} on with this metadata, which "
-            f"takes a peak of {real_bytes:,} bytes and not {planned_bytes:,}; its C++ API takes "
-            "the plan itself, from plan.save",
-            DeviceWarning,
-            stacklevel=2,
-        )
-    if config.loss == "sparse_cross_entropy":
-        message = "onert-micro's C API crashes on sparse_cross_entropy in the metadata"
-        warn(message, DeviceWarning, stacklevel=2)
-    return described
+    return MemoryReport(model, plan, job.config, device.training_schedule(job), target)

@@ -8,24 +8,26 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from omtoolkit.data import load_labelled
-from omtoolkit.reports import check, memory, warn_of_resuming
-from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import DeviceWarning, concerning
+from omtoolkit.reports import check, job_for, memory
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, parse_checkpoint, serialize_checkpoint
 from omtoolkit.runtime.kernel import Verdict
-from omtoolkit.runtime.markup import captioned
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.threads import single_blas_thread
-from omtoolkit.runtime.training import readiness
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import DeviceWarning, concerning
+from omtoolkit.runtime.support.markup import captioned
+from omtoolkit.runtime.support.threads import single_blas_thread
+from omtoolkit.runtime.training import preconditions
+from omtoolkit.runtime.training.cached_data import CachedData
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import Dataset, class_order
-from omtoolkit.runtime.training.front import FrozenFront
+from omtoolkit.runtime.training.epochs import DivergedError, EpochLoop, Progress
 from omtoolkit.runtime.training.metrics import scores_text
+from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.scoring import Scorer
 from omtoolkit.runtime.training.stopping import Stopped, StopSignal
-from omtoolkit.runtime.training.trainer import DivergedError, Progress, Trainer
+from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets.onert_micro.checkpoints import checkpoint_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,11 +37,11 @@ def prepared(model: Model, data: Any, config: TrainConfig | None) -> tuple[Datas
     """The loaded training data and the config, once both are known to suit the model."""
     program = compile_model(model)
     chosen = config_or_default(program, config)
-    readiness.require_trainable(program, chosen)
+    preconditions.require_trainable(program, chosen)
     data = load_labelled(model, data)
     if config is None:
-        readiness.require_stated_loss(program, data)
-    readiness.require_suitable_targets(program, data, chosen)
+        preconditions.require_stated_loss(program, data)
+    preconditions.require_suitable_targets(program, data, chosen)
     return data, chosen
 
 
@@ -59,6 +61,7 @@ class Run:
     _train: Dataset
     _metrics: tuple[str, ...]
     _warnings: tuple[str, ...]
+    target: str
 
     @property
     def step(self) -> int:
@@ -71,9 +74,9 @@ class Run:
             return {}
         if self._epochs and self._epochs[-1]["step"] == self.step:
             return {name: self._epochs[-1][name] for name in self._metrics}
-        front = FrozenFront(compile_model(self.model), self._test)
+        cached = CachedData(compile_model(self.model), self._test)
         with single_blas_thread():
-            return Scorer(front, self.config, self._train).scores(self._metrics, {}, 0)
+            return Scorer(cached, self.config, self._train).scores(self._metrics, {}, 0)
 
     @property
     def history(self) -> "pd.DataFrame":
@@ -93,11 +96,15 @@ class Run:
     def save_checkpoint(self, path: files.PathLike) -> None:
         """In the device's format. `om.train(..., resume=path)` goes on from it."""
         files.write_atomically(path, serialize_checkpoint(self._checkpoint, self.model))
-        warn_of_resuming(self.model, self.plan, self.config, self._checkpoint)
+        device = target_named(self.target).device
+        for trap in device.checkpoint_traps(
+            job_for(device, self.model, self.plan, self.config), self._checkpoint
+        ):
+            warnings.warn(trap, DeviceWarning, stacklevel=2)
 
     def __repr__(self) -> str:
-        peak_bytes = memory(self.model, self.plan, self.config).peak_bytes
-        verdict = check(self.model, self.plan, self.config).verdict
+        peak_bytes = memory(self.model, self.plan, self.config, target=self.target).peak_bytes
+        verdict = check(self.model, self.plan, self.config, target=self.target).verdict
         text = (
             f"'{self.plan}' {self.state} after {len(self._epochs)} epochs ({self.step} steps), "
             f"peak {peak_bytes:,} bytes, verdict {verdict}"
@@ -126,7 +133,10 @@ class Training:
         config: TrainConfig | None = None,
         test: Any = None,
         resume: files.PathLike | None = None,
+        *,
+        target: str = DEFAULT_TARGET,
     ) -> None:
+        self._target = target_named(target)
         self._data, config = prepared(model, data, config)
         self.config = config
         checkpoint = None
@@ -134,22 +144,22 @@ class Training:
             with files.reading(resume, model.limits) as content:
                 checkpoint = parse_checkpoint(content, model)
             model = model.with_constants(checkpoint.weights)
-        program, self._stop = compile_model(model), StopSignal()
-        self._trainer = Trainer(FrozenFront(program, self._data, self._stop), plan, config)
-        self.plan = plan.with_ranks(self._trainer.selection.ranks)
+        program, self._stop = self._target.program(model), StopSignal()
+        self._loop = EpochLoop(CachedData(program, self._data, self._stop), plan, config)
+        self.plan = plan.with_ranks(self._loop.selection.ranks)
         if checkpoint:
             with concerning(resume):
-                self._trainer.restore_optimizer(checkpoint)
+                self._loop.restore_optimizer(checkpoint)
         # The device never advances this counter itself; it only carries it along.
         self._epoch_counter = checkpoint.epoch if checkpoint else 0
         self._test = None
         if test is not None:
-            self._test = FrozenFront(
+            self._test = CachedData(
                 program, load_labelled(model, test, like=self._data), self._stop
             )
-        self._scorer = self._trainer.scorer(self._test or self._trainer.front)
+        self._scorer = self._loop.scorer(self._test or self._loop.cached)
         self._metrics = tuple(self._scorer.usual_metrics) if self._test else ()
-        self._warnings = tuple(readiness.idle_warnings(program, self._trainer.selection))
+        self._warnings = tuple(preconditions.idle_warnings(program, self._loop.selection))
         for warning in self._warnings:
             warnings.warn(warning, stacklevel=3)
         self._has_diverged = False
@@ -162,7 +172,7 @@ class Training:
         try:
             with single_blas_thread(), suppress(Stopped):
                 self._close_epoch()
-                for progress in self._trainer.batches(self.config.epochs):
+                for progress in self._loop.batches(self.config.epochs):
                     self._unscored = progress if progress.ends_epoch else None
                     self._close_epoch()
                     yield progress
@@ -177,8 +187,8 @@ class Training:
         if self._unscored is None:
             return
         step, epoch, loss, _ = self._unscored
-        scores = self._trainer.score(self._test, self._metrics) if self._test else {}
-        self._norms.append(self._trainer.gradient_norms())
+        scores = self._loop.score(self._test, self._metrics) if self._test else {}
+        self._norms.append(self._loop.gradient_norms())
         self._epochs.append({"epoch": epoch, "step": step, "loss": loss} | scores)
         self._unscored = None
 
@@ -189,21 +199,22 @@ class Training:
     @property
     def run(self) -> Run:
         """A snapshot, which later training leaves unchanged."""
-        trainer = self._trainer
+        loop = self._loop
         state = "trained" if len(self._epochs) == self.config.epochs else "stopped"
         return Run(
-            trainer.model(),
+            loop.model(),
             self.plan,
             self.config,
-            "diverged" if self._has_diverged or trainer.has_diverged() else state,
+            "diverged" if self._has_diverged or loop.has_diverged() else state,
             self._data.classes,
             tuple(self._epochs),
             tuple(self._norms[: len(self._epochs)]),
-            trainer.checkpoint(self._epoch_counter),
+            checkpoint_of(loop, self._epoch_counter),
             self._test.data if self._test else None,
             self._data,
             self._metrics,
             self._warnings,
+            self._target.name,
         )
 
     @property
@@ -218,7 +229,7 @@ class Training:
         import pandas as pd
 
         self._stop.clear()  # One that came too late for the iteration.
-        counts = self._scorer.confusion(self._trainer.weights, self._trainer.first)
+        counts = self._scorer.confusion(self._loop.weights, self._loop.first)
         classifier = self._scorer.classifiers[0]
         names: Sequence[object] = self._data.classes or ()
         if classifier.is_yes_or_no and classifier.head.size > 1:
@@ -235,14 +246,16 @@ def train(
     config: TrainConfig | None = None,
     test: Any = None,
     resume: files.PathLike | None = None,
+    *,
+    target: str = DEFAULT_TARGET,
 ) -> Run:
-    """Train with correct gradients and the device's optimizers, and warn if the device differs.
+    """Train with correct gradients and the device's optimizers, and warn if `target` differs.
 
     `data` and `test` are each a pair (x, y), a file with both, or the result of `om.load_data`.
     An interrupt returns the run as far as it got.
     """
-    training = Training(model, data, plan, config, test, resume)
-    report = check(model, plan, training.config)
+    training = Training(model, data, plan, config, test, resume, target=target)
+    report = check(model, plan, training.config, target=target)
     if report.verdict != Verdict.OK:
         message = f"the device would not train this way ({report.verdict}): {report.reasons[0]}"
         warnings.warn(message, DeviceWarning, stacklevel=2)

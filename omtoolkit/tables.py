@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from omtoolkit.reports import check
-from omtoolkit.runtime import files, quant, statistics
-from omtoolkit.runtime.errors import ToolkitError, require_int
-from omtoolkit.runtime.inference import params as kernel_params
-from omtoolkit.runtime.interpreter import Interpreter
+from omtoolkit.inference import params as kernel_params
+from omtoolkit.reports import check, memory
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.host import statistics
 from omtoolkit.runtime.kernel import REGISTRY, Kernel
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import ABSENT, Array, Model, Tensor
-from omtoolkit.runtime.ops.linear import Linear
+from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError, require_int
+from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.stepping.interpreter import Interpreter
 
 __all__ = [
     "channels",
@@ -35,7 +37,7 @@ __all__ = [
 def kernels(model: Model) -> pd.DataFrame:
     """A row per kernel. `producers` names the kernel behind each input that is not a constant."""
     program = compile_model(model)
-    graph, live_bytes = program.graph, program.scheduler.inference.step_bytes
+    graph, live_bytes = program.graph, memory(model).timeline["total_bytes"].tolist()
     verdicts = {item.kernel_index: item.verdict.value for item in reversed(check(model).findings)}
     rows = []
     for op, kernel in zip(graph.operators, program.kernels, strict=True):
@@ -228,8 +230,8 @@ def operators() -> pd.DataFrame:
                 opcode,
                 ", ".join(name for name, entry in types.items() if entry.on_device),
                 ", ".join(name for name, entry in types.items() if not entry.on_device),
-                "device" if as_float.device_trains else gradient,
-                any(entry.kernel.in_place for entry in types.values()),
+                "device" if as_float.onert_trains else gradient,
+                any(entry.kernel.onert_in_place for entry in types.values()),
                 " ".join(filter(None, differences)),
                 ", ".join(name for name, entry in types.items() if not entry.in_tflite_micro),
             )

@@ -10,7 +10,7 @@ from omtoolkit.examples import WATCH_FOLDER
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.builder import quantization
 from omtoolkit.runtime.model import Array, Model, Quantization, Tensor
-from omtoolkit.runtime.ops.linear import Linear
+from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.ops.pool import Pool
 from omtoolkit.runtime.program import compile_model
 from scripts.networks import Network

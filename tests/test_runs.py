@@ -1,13 +1,16 @@
 """Training, by hand and at its edges, and the reports about it."""
 
+import warnings
+
 import numpy as np
 import pytest
 
 import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder
+from omtoolkit.runtime.host.chunks import chunk_samples
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.training.front import FrozenFront
-from omtoolkit.runtime.training.trainer import Trainer
+from omtoolkit.runtime.training.cached_data import CachedData
+from omtoolkit.runtime.training.epochs import EpochLoop
 from scripts.networks import Network
 
 ALL = om.TrainPlan.last(0)
@@ -30,7 +33,7 @@ def test_a_short_last_batch_is_trained_with_its_own_size():
 def test_metrics_by_hand():
     model = scalar_model([0.25, 0.75])
     program, data = compile_model(model), om.load_data(model, [[1], [1]], [0, 1])
-    trainer = Trainer(FrozenFront(program, data), ALL, om.TrainConfig(loss="mse"))
+    loop = EpochLoop(CachedData(program, data), ALL, om.TrainConfig(loss="mse"))
     expected = {
         "mse": (0.75**2 + 0.25**2) / 2,
         "mae": 0.5,
@@ -38,7 +41,7 @@ def test_metrics_by_hand():
         "accuracy": 0.5,
         "sparse_accuracy": 0.5,
     }
-    assert trainer.score(trainer.front, list(expected)) == pytest.approx(expected)
+    assert loop.score(loop.cached, list(expected)) == pytest.approx(expected)
 
 
 def test_seeded_runs_repeat_exactly(mlp, mlp_data):
@@ -106,25 +109,25 @@ def test_stopping_and_going_on_changes_nothing(watch):
 
 
 def test_a_stop_while_an_epoch_is_scored_loses_no_row(mlp, mlp_data, monkeypatch):
-    task, score = (mlp, mlp_data, ALL, om.TrainConfig(epochs=2), mlp_data), Trainer.score
+    task, score = (mlp, mlp_data, ALL, om.TrainConfig(epochs=2), mlp_data), EpochLoop.score
     training = om.Training(*task)
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "score", lambda *args: training.stop() or score(*args))
+        patch.setattr(EpochLoop, "score", lambda *args: training.stop() or score(*args))
         assert (list(training), training.run.step, len(training.run.history)) == ([], 1, 0)
     list(training)
     assert training.run.history.equals(om.train(*task).history)
 
 
 def test_an_interrupt_keeps_what_has_finished(mlp, mlp_data, monkeypatch):
-    accumulate = Trainer.accumulate
+    accumulate = EpochLoop.accumulate
 
-    def interrupted(trainer, *args):
-        if trainer.epoch == 3:
+    def interrupted(loop, *args):
+        if loop.epoch == 3:
             raise KeyboardInterrupt
-        return accumulate(trainer, *args)
+        return accumulate(loop, *args)
 
     expected = om.train(mlp, mlp_data, ALL, om.TrainConfig(epochs=3))
-    monkeypatch.setattr(Trainer, "accumulate", interrupted)
+    monkeypatch.setattr(EpochLoop, "accumulate", interrupted)
     with pytest.warns(UserWarning, match="interrupted"):
         run = om.train(mlp, mlp_data, ALL)
     assert (run.state, run.model.tensors[1].buffer) == ("stopped", expected.model.tensors[1].buffer)
@@ -134,10 +137,10 @@ def test_the_front_cache_stays_under_its_cap_and_changes_no_result(watch):
     program, data = compile_model(watch.model), om.load_data(watch.model, *watch.test)
 
     def trained(cache_bytes):
-        front = FrozenFront(program, data, cache_bytes=cache_bytes)
-        trainer = Trainer(front, om.TrainPlan({4: "all"}), om.TrainConfig())
-        list(trainer.batches(1))
-        return front.before(4).start, trainer.optimizer.weights
+        cached = CachedData(program, data, cache_bytes=cache_bytes)
+        loop = EpochLoop(cached, om.TrainPlan({4: "all"}), om.TrainConfig())
+        list(loop.batches(1))
+        return cached.before(4).start, loop.optimizer.weights
 
     (cached_from, cached), (uncached_from, uncached) = trained(2**20), trained(2**10)
     assert (cached_from, uncached_from) == (4, 0)
@@ -151,7 +154,7 @@ def test_a_batch_larger_than_a_chunk_sums_its_chunks():
         np.random.default_rng(0),
     )
     x, labels = rng.normal(size=(20, 64, 64, 1)), rng.integers(0, 2, 20)
-    assert compile_model(model).chunk_samples < 10
+    assert chunk_samples(compile_model(model)) < 10
     whole = om.Interpreter(model, x, target=labels)
     whole.run()
     run = om.train(
@@ -172,3 +175,16 @@ def test_the_memory_timeline_adds_up(watch):
         ["backward", "SOFTMAX"]
     ]
     assert not report.is_modelled
+
+
+def test_a_target_decides_the_verdict_and_the_warning(watch):
+    task = (watch.model, om.TrainPlan({0: "all"}), om.TrainConfig(epochs=1))
+    assert [om.check(*task, target=t).verdict for t in ("onert-micro", "any")] == [
+        "wrong_update",
+        "ok",
+    ]
+    assert om.memory(*task, target="any").is_modelled
+    with warnings.catch_warnings(action="error"):
+        assert "verdict ok" in repr(om.train(task[0], watch.test, *task[1:], target="any"))
+    with pytest.raises(om.ToolkitError, match="target must be one of"):
+        om.check(watch.model, target="esp32")

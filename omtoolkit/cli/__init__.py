@@ -11,7 +11,7 @@ from typing import Any
 from omtoolkit import __version__
 from omtoolkit.cli import checking, models, serving, training
 from omtoolkit.cli.parsing import INTERRUPTED, Parser
-from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.search.sweeping import SweepFailure
 
 
@@ -30,7 +30,7 @@ def build_parser() -> Parser:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:  # It was closed before the start.
+        if getattr(getattr(sys, name), "closed", True):  # One closed before the start is None.
             setattr(sys, name, Path(os.devnull).open("w"))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names may be beyond the terminal's alphabet.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -6,13 +6,13 @@ from typing import Any
 from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs
 from omtoolkit.cli.parsing import Args, Parser
+from omtoolkit.model_files import save
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.quant import RUNTIMES, Arithmetic, is_quantized
-from omtoolkit.runtime.storage import save
-from omtoolkit.validation.comparison import compare, open_other
-from omtoolkit.validation.layers import OPCODES, TYPES
-from omtoolkit.validation.options import arm_options, layer_from_options
-from omtoolkit.validation.single import validate_layer
+from omtoolkit.validation.compare.comparison import compare, open_other
+from omtoolkit.validation.layer.checking import validate_layer
+from omtoolkit.validation.layer.layers import OPCODES, TYPES
+from omtoolkit.validation.layer.options import arm_options, layer_from_options
 
 _TOLERANCES = ("rel_tolerance", "abs_tolerance", "tolerance_num")
 _HELP = {

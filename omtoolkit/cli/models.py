@@ -9,16 +9,18 @@ import numpy as np
 from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs
 from omtoolkit.cli.parsing import Args
+from omtoolkit.inference import predict
+from omtoolkit.model_files import save
 from omtoolkit.reports import check, memory
-from omtoolkit.runtime import files, quant
-from omtoolkit.runtime.dequantizing import dequantize
-from omtoolkit.runtime.errors import ToolkitError
-from omtoolkit.runtime.inference import predict
+from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.storage import save
-from omtoolkit.runtime.training.readiness import integer_obstacle
+from omtoolkit.runtime.rewrites.dequantizing import dequantize
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.preconditions import integer_obstacle
+from omtoolkit.runtime.training.selection import select
 
 
 def add_commands(commands: Any) -> None:
@@ -43,6 +45,7 @@ def add_commands(commands: Any) -> None:
     parsing.add_model(parser)
     parser.add_argument("--plan", help=f"check training: {parsing.PLAN_HELP}")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parsing.add_target(parser)
     parsing.add_config(parser)
 
     parser = parsing.command(commands, "convert", _convert)
@@ -112,13 +115,13 @@ def _packed(outputs: dict[str, Any], suffix: str) -> bytes:
 
 
 def _check(args: Args) -> int:
-    """say whether onert-micro runs or trains a model correctly, and in how much RAM"""
+    """say whether a target runs or trains a model correctly, and in how much RAM"""
     model = parsing.open_model(args)
     plan = parsing.read_plan(args.plan) if args.plan else None
     config, program = parsing.read_config(args, model), compile_model(model)
-    report = check(model, plan, config)
-    problem = plan and integer_obstacle(program, program.select(plan))
-    ram = None if problem else memory(model, plan, config)
+    report = check(model, plan, config, target=args.target)
+    problem = plan and integer_obstacle(program, select(program, plan))
+    ram = None if problem else memory(model, plan, config, target=args.target)
     if args.json:
         verdict = {name: getattr(report, name) for name in ("verdict", "reasons", "warnings")}
         sizes = {"peak_bytes": ram and ram.peak_bytes, "model_bytes": model.size_bytes}

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Callable, Mapping
 
 from omtoolkit.data.sources import file_of
-from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError
 
 
 def guard_outputs(outputs: list[str | None], *inputs: str | None) -> None:

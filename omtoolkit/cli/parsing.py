@@ -8,17 +8,18 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from omtoolkit.data import load_data
-from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import ToolkitError, require_choice
-from omtoolkit.runtime.limits import Limits
+from omtoolkit.model_files import load
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import ROUNDINGS, RUNTIMES
-from omtoolkit.runtime.storage import load
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice
+from omtoolkit.runtime.support.limits import Limits
 from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.losses import LOSSES
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets import DEFAULT_TARGET, TARGETS
 
 Args = argparse.Namespace
 
@@ -70,6 +71,12 @@ def open_model(args: Args) -> Model:
 def read_plan(text: str) -> TrainPlan:
     is_file = files.is_file(text) or "." in text
     return TrainPlan.load(text) if is_file else TrainPlan.parse(text)
+
+
+def add_target(parser: Any) -> None:
+    parser.add_argument(
+        "--target", choices=TARGETS, default=DEFAULT_TARGET, help="what will run it"
+    )
 
 
 def add_arithmetic(parser: Parser) -> None:

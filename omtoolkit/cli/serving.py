@@ -12,9 +12,9 @@ from typing import Any
 from omtoolkit import examples
 from omtoolkit.cli import parsing
 from omtoolkit.cli.parsing import Args
-from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.dataset import Dataset
 
 _LOOPBACK = "127.0.0.1"

@@ -10,13 +10,12 @@ from omtoolkit import examples
 from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs, raise_any, write_all
 from omtoolkit.cli.parsing import INTERRUPTED, Args, Parser
+from omtoolkit.model_files import model_file, save, save_weights, weight_file
 from omtoolkit.runs import train
-from omtoolkit.runtime import files
-from omtoolkit.runtime.device import TARGETS
-from omtoolkit.runtime.errors import ToolkitError
-from omtoolkit.runtime.plan import require_plan_path
-from omtoolkit.runtime.storage import model_file, save, save_weights, weight_file
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.metrics import METRICS
+from omtoolkit.runtime.training.plan import require_plan_path
 from omtoolkit.search.configuring import TrainData, configure
 from omtoolkit.search.results import SweepResult
 from omtoolkit.search.sweeping import SEARCHES, sweep
@@ -39,6 +38,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--weights-out", help="write the trained weights as a weight-only file")
     parser.add_argument("--checkpoint", help="write a checkpoint, also after Ctrl-C")
     parser.add_argument("--resume", help="go on from a checkpoint")
+    parsing.add_target(parser)
 
     parser = parsing.command(commands, "sweep", _sweep)
     _add_task(parser, needs_test=True)
@@ -71,7 +71,7 @@ def _add_terms(parser: Parser, budget: int | None, metric: str | None) -> None:
     group.add_argument("--metric", choices=METRICS, default=metric, help="what plans compete on")
     group.add_argument("--acceptable-diff", type=float, default=0.02, help="for a smaller plan")
     group.add_argument("--search", choices=SEARCHES, default=SEARCHES[0], help=" ")
-    group.add_argument("--target", choices=TARGETS, default=TARGETS[0], help=" ")
+    parsing.add_target(group)
     group.add_argument("--n-jobs", type=int, default=1, help="workers; -1 for all cores")
     group.add_argument("--journal", help="keep finished trials in this file, and resume from it")
 
@@ -99,7 +99,7 @@ def _train(args: Args) -> int:
     if args.weights_out:
         weight_file(model)
     plan, config = parsing.read_plan(args.plan), parsing.read_config(args, model)
-    run = train(model, data, plan, config, test, args.resume)
+    run = train(model, data, plan, config, test, args.resume, target=args.target)
     writers: dict[str | None, Callable[[str], None]] = {
         args.checkpoint: run.save_checkpoint,
         args.output: partial(save, run.model),

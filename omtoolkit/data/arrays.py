@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from omtoolkit.data.block import some
-from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError
 
 _DAMAGE = (ValueError, EOFError, SyntaxError, TypeError, TokenError, MemoryError, RuntimeError)
 _BYTES_LOOKED_AT = 16_384

@@ -9,10 +9,11 @@ from omtoolkit.data import sources
 from omtoolkit.data.block import Block, folded, some
 from omtoolkit.data.labels import class_names, read_targets
 from omtoolkit.data.options import Options, names
-from omtoolkit.runtime import quant, samples as sample_arrays
-from omtoolkit.runtime.errors import ToolkitError, concerning, require_choice, require_int
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.host import samples as sample_arrays
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_choice, require_int
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.heads import heads
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.support.errors import ToolkitError
 
 _LONGEST_NAME = 60  # In a message.
 

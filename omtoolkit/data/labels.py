@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.data.block import Block, folded, plain_text, some
-from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.host.samples import as_numbers
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.samples import as_numbers
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.dataset import encode_targets, read_as
 from omtoolkit.runtime.training.heads import Head
 

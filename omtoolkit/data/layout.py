@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TextIO
 
 from omtoolkit.data.block import folded, plain_text
-from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError
 
 SPACES = r"\s+"
 _SEPARATORS = "\t;,|"

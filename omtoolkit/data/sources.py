@@ -11,7 +11,7 @@ import numpy as np
 from omtoolkit.data import arrays
 from omtoolkit.data.block import Block, some
 from omtoolkit.data.options import Options
-from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".f32", "")

@@ -13,9 +13,9 @@ from omtoolkit.data.block import Block, folded, plain_text, some
 from omtoolkit.data.labels import class_columns
 from omtoolkit.data.layout import AMBIGUOUS, find_layout
 from omtoolkit.data.options import Options
-from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import ToolkitError, concerning
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError, concerning
 
 _INDEX_NAMES = ("", "unnamed: 0")  # What pandas calls an index that it wrote, and read back.
 _NOT_VALUES = ("", "nan", "na", "n/a", "#n/a", "null", "<na>")

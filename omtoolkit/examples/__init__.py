@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from omtoolkit.data import load_data
+from omtoolkit.model_files import load
 from omtoolkit.runtime.model import Array, Model
-from omtoolkit.runtime.storage import load
 
 WATCH_FOLDER = Path(__file__).parent / "watch"
 

@@ -23,9 +23,9 @@ from omtoolkit.plots.style import (
     whole_numbers,
 )
 from omtoolkit.reports import MEMORY_KINDS, MemoryReport
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Model
-from omtoolkit.validation.comparison import Comparison
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.validation.compare.comparison import Comparison
 
 _MOST_CELLS = 13  # Of the input, along each axis of the window drawing.
 

@@ -8,7 +8,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from omtoolkit.runtime import files
+from omtoolkit.runtime.support import files
 
 # Okabe and Ito's colours, which stay apart under colour blindness, on light and on dark.
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"

@@ -22,10 +22,12 @@ from omtoolkit.plots.style import (
     whole_numbers,
 )
 from omtoolkit.runs import Run
-from omtoolkit.runtime.errors import require_choice
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.support.errors import require_choice
 from omtoolkit.runtime.training.metrics import higher_is_better
 from omtoolkit.search.results import SweepResult
 from omtoolkit.search.trials import Trial, by_size, pareto_front
+from omtoolkit.targets import target_named
 
 _MOST_COUNTED_CLASSES = 12
 _LONGEST_LABEL = 26
@@ -108,7 +110,7 @@ def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = N
     metric = metric or ("accuracy" if "accuracy" in result.metrics else result.metric)
     label, factor = _metric_axis(metric)
     trained = [t for t in result.repick(metric=metric).trials if t.state == "trained"]
-    modelled = ", modelled" if result.target == "any" else ""
+    modelled = ", modelled" if target_named(result.target).is_modelled(Verdict.OK) else ""
     ax = labelled(ax, f"peak RAM (bytes{modelled})", label)
 
     def draw(trials: Sequence[Trial], name: str, **look: Any) -> None:

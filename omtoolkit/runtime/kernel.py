@@ -1,19 +1,23 @@
 """What a kernel is, and the registry of them."""
 
-from collections.abc import Callable, Iterator, Sequence, Set
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Operator, Tensor
-from omtoolkit.runtime.plan import Rank
 from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.support.markup import shape_text
+
+if TYPE_CHECKING:
+    from omtoolkit.runtime.program import Program
 
 Gradients = Iterator[tuple[int, Array]]
 
@@ -39,17 +43,52 @@ class Fault(NamedTuple):
     cause: str
 
 
+class Rank(StrEnum):
+    """In the order of the device's numbers. A half trains the whole bias."""
+
+    ALL = "all"
+    ONLY_BIAS = "only_bias"
+    UP_HALF = "up_half"
+    LOWER_HALF = "lower_half"
+
+    @property
+    def is_half(self) -> bool:
+        return self is Rank.UP_HALF or self is Rank.LOWER_HALF
+
+    def rows(self, count: int) -> range:
+        """The rows that are trained, of `count` on the weights' first axis."""
+        if self.is_half:
+            start = 0 if self is Rank.UP_HALF else count // 2
+            return range(start, start + count // 2)
+        return range(count if self is Rank.ALL else 0)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
 class Role(NamedTuple):
-    """A kernel's place in a backward pass."""
+    """A kernel's place in onert-micro's backward pass."""
 
     rank: Rank | None  # None if it is not trained.
     is_first: bool  # The pass ends here, so no input gradient is computed.
     follows_trained: bool  # Its input gradient reaches trained weights.
-    is_output_held: bool  # Its output would stay even if it did not ask for that.
+    is_output_read_later: bool  # A later backward step or the loss reads this kernel's output.
+
+
+class Reads(NamedTuple):
+    """What a backward step needs from the forward pass, besides constants."""
+
+    inputs: tuple[int, ...] = ()  # The values in these slots.
+    input_signs: tuple[int, ...] = ()  # Only whether each value in these slots is above 0.
+    output: bool = False
+    output_clamp: bool = (
+        False  # Only whether each output is strictly between the kernel's `bounds`.
+    )
+    memo_bytes: int = 0  # The size of a memo from `record` that it cannot do without.
 
 
 class Trainable(NamedTuple):
-    """Input slots. The device gives an `idle` constant a gradient buffer but nothing to learn."""
+    """Input slots. onert-micro gives an `idle` constant a gradient buffer, but it never learns."""
 
     weights: tuple[int, ...]
     bias: tuple[int, ...]
@@ -64,21 +103,6 @@ class Saved(NamedTuple):
     memo: Any
 
 
-class Subprogram(Protocol):
-    """A compiled subgraph."""
-
-    @property
-    def inputs(self) -> Sequence[Tensor]: ...
-    @property
-    def outputs(self) -> Sequence[Tensor]: ...
-    @property
-    def peak_bytes(self) -> int: ...
-    @property
-    def kernels(self) -> Sequence["Kernel"]: ...
-    def faults(self) -> Iterator[tuple[Operator, Fault]]: ...
-    def run(self, inputs: Sequence[Array]) -> list[Array]: ...
-
-
 @dataclass(frozen=True)
 class Node:
     """An operator with its tensors: all that a kernel's constructor may look at."""
@@ -87,7 +111,7 @@ class Node:
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
     arithmetic: Arithmetic
-    subprogram: Callable[[int], Subprogram]
+    subprogram: Callable[[int], "Program"]
     enforce_limit: Callable[[str, int, str], None]
 
     @cached_property
@@ -175,7 +199,6 @@ class Kernel:
     """
 
     typed_by: ClassVar[int] = 0  # The input slot whose type selects the class.
-    in_place: ClassVar[bool] = False  # In inference the device may reuse an input's buffer.
     only_reshapes: ClassVar[bool] = False
     only_permutes: ClassVar[bool] = False
     only_requantizes: ClassVar[bool] = False  # Its input and output mean the same real values.
@@ -185,18 +208,22 @@ class Kernel:
     # Variable inputs. `forward` returns their next values after its outputs.
     state_slots: ClassVar[tuple[int, ...]] = ()
     runtime_difference: ClassVar[str] = ""  # How the two presets differ here, for the docs.
-
     trainable: ClassVar[Trainable | None] = None
-    device_trains: ClassVar[bool] = False  # The device has a backward kernel.
 
     params: Any = NoParams()
     macs = 0
-    scratch_bytes: tuple[int, ...] = ()  # Allocated after the outputs, freed when it returns.
-    # What `backward` reads, beyond the input of a kernel whose weights are trained.
-    keeps_input = False
-    keeps_output = False
-    memo_bytes = 0  # Held from the forward pass until this kernel's backward step.
-    backward_scratch_bytes: tuple[int, ...] = ()
+    bounds: tuple[Any, Any] = (-math.inf, math.inf)  # What it clamps its output to.
+    # The subgraphs that it calls, by their part, such as "body". `forward` then gets the keyword
+    # `infer`, a function that runs one on a list of inputs.
+    subprograms: Mapping[str, "Program"] = MappingProxyType({})
+
+    # How onert-micro treats it. Only that target reads these.
+    onert_in_place: ClassVar[bool] = False  # In inference it may reuse an input's buffer.
+    onert_trains: ClassVar[bool] = False  # It has a backward kernel.
+    onert_keeps_output: ClassVar[bool] = False  # In training, even if no gradient needs it.
+    onert_scratch_bytes: tuple[int, ...] = ()  # Allocated after the outputs, freed on return.
+    onert_memo_bytes = 0  # Allocated in the forward step, and freed in the backward step.
+    onert_backward_scratch_bytes: tuple[int, ...] = ()
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -206,27 +233,39 @@ class Kernel:
         raise NotImplementedError
 
     def record(self, *inputs: Any, **unused: Any) -> tuple[Array | Sequence[Array], Any]:
-        """`forward`, and a memo that saves `backward` from repeating work on the host."""
+        """`forward`, and a memo for `backward`.
+
+        Unless `backward_reads` declares the memo, it only saves the host from repeating work, and
+        `backward` must give the same result without it.
+        """
         return self.forward(*inputs), None
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        """(slot, gradient) for each wanted slot. A constant's is summed over the samples."""
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        """What `backward` reads to give the gradients of these slots."""
+        return Reads()
+
+    def backward(self, dy: Any, saved: Saved, wanted: Set[int]) -> Gradients:
+        """(slot, gradient) for each wanted slot. A constant's is summed over the samples.
+
+        With several outputs `dy` is a list, in which None stands for a gradient of zeros.
+        """
         raise NotImplementedError
 
     @property
     def has_backward(self) -> bool:
-        return type(self).backward is not Kernel.backward and self.node.output.dtype == np.float32
+        is_float = all(tensor.dtype == np.float32 for tensor in self.node.outputs)
+        return type(self).backward is not Kernel.backward and is_float
 
-    def faults(self) -> Iterator[Fault]:
-        """Where the device has this operator and type, but would not compute what we do."""
+    def onert_faults(self) -> Iterator[Fault]:
+        """Where onert-micro has this operator and type, but would not compute what we do."""
         return iter(())
 
-    def import_objections(self) -> Iterator[str]:
-        """What the device's import check rejects here, although its kernel could run it."""
+    def onert_import_objections(self) -> Iterator[str]:
+        """What its import check rejects here, although its kernel could run it."""
         return iter(())
 
-    def training_faults(self, role: Role) -> Iterator[Fault]:
-        """Where the device has a backward kernel, but would not train as we do."""
+    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
+        """Where it has a backward kernel, but would not train as we do."""
         return iter(())
 
     def tflite_micro_refusals(self) -> Iterator[str]:
@@ -235,10 +274,6 @@ class Kernel:
         Each completes a sentence that starts with "TFLite Micro".
         """
         return iter(())
-
-    def subprograms(self) -> dict[str, Subprogram]:
-        """The subgraphs that it calls, by the name of their part, such as "body"."""
-        return {}
 
 
 class Unrunnable(Kernel):
@@ -259,6 +294,7 @@ class Registration(NamedTuple):
 
 
 REGISTRY: dict[str, dict[str, Registration]] = {}  # By opcode, then by type name.
+_registered: list[type[Kernel]] = []
 
 KernelClass = TypeVar("KernelClass", bound=type[Kernel])
 
@@ -269,9 +305,10 @@ def register(
     host_only: Sequence[DTypeLike] = (),
     tflite_micro_lacks: Sequence[DTypeLike] = (),
 ) -> Callable[[KernelClass], KernelClass]:
-    """The device runs `dtypes`. Only the toolkit runs `host_only`.
+    """onert-micro runs `dtypes`. Only the toolkit runs `host_only`.
 
-    TFLite Micro runs both kinds, except for those in `tflite_micro_lacks`.
+    TFLite Micro runs both kinds, except for those in `tflite_micro_lacks`. A later
+    registration replaces an earlier one, so a user's own kernel takes the place of ours.
     """
     lacking = {np.dtype(dtype).name for dtype in tflite_micro_lacks}
 
@@ -279,14 +316,18 @@ def register(
         types = REGISTRY.setdefault(opcode, {})
         for position, dtype in enumerate((*dtypes, *host_only)):
             name = np.dtype(dtype).name
-            if name in types:
-                raise ValueError(f"{opcode} is registered twice for {name}")
             types[name] = Registration(
                 kernel, on_device=position < len(dtypes), in_tflite_micro=name not in lacking
             )
+        _registered.append(kernel)
         return kernel
 
     return decorate
+
+
+def registry_version() -> int:
+    """It changes with every registration, so that no program outlives its kernels' classes."""
+    return len(_registered)
 
 
 def registration(node: Node) -> Registration | None:

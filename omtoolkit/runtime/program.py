@@ -1,40 +1,69 @@
-"""A model, compiled: its kernels, its schedules and a way to run them."""
+"""A model, compiled: a kernel for each operator, and the weights that can be trained."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache, cached_property, lru_cache, partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
+from omtoolkit.runtime import ops  # noqa: F401  (importing it fills the registry)
+from omtoolkit.runtime.kernel import (
+    REGISTRY,
+    Kernel,
+    Node,
+    Rank,
+    Trainable,
+    Unrunnable,
+    registration,
+    registry_version,
+)
+from omtoolkit.runtime.model import ABSENT, Model, Operator, Tensor
+from omtoolkit.runtime.model.integrity import missing_constants
+from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError, concerning
 
-from omtoolkit.runtime import device, ops, tflite_micro  # noqa: F401  (`ops` fills the registry)
-from omtoolkit.runtime.errors import ToolkitError, UnsupportedError, concerning
-from omtoolkit.runtime.execution import Frame, execute
-from omtoolkit.runtime.integrity import missing_constants
-from omtoolkit.runtime.kernel import REGISTRY, Kernel, Node, Unrunnable, registration
-from omtoolkit.runtime.model import ABSENT, Array, Model, Operator, Tensor
-from omtoolkit.runtime.network import Network, Selection
-from omtoolkit.runtime.plan import TrainPlan
-from omtoolkit.runtime.quant import Arithmetic, is_quantized
-from omtoolkit.runtime.schedule import Scheduler
+Derived = TypeVar("Derived")
 
-# Samples go through in chunks whose largest tensor has about this many elements, to stay in cache.
-_CHUNK_ELEMENTS = 2**18
-_MOST_SAMPLES_IN_CHUNK = 1024
-_RECYCLED_BYTES = 30 * 2**20
+
+class Parameter(NamedTuple):
+    """A constant that a plan trains, and the rows of its first axis that learn."""
+
+    kernel_index: int
+    slot: int
+    tensor: Tensor
+    rows: range
+
+    @property
+    def trained_bytes(self) -> int:
+        return self.tensor.size_bytes // row_count(self.tensor) * len(self.rows)
+
+
+class Selection(NamedTuple):
+    """What a plan trains in one program."""
+
+    first: int  # The first trained kernel, where the backward pass ends.
+    is_last_n: bool
+    ranks: dict[int, Rank]
+    parameters: dict[int, tuple[Parameter, ...]]  # By kernel index.
+
+    def all_parameters(self) -> list[Parameter]:
+        return [parameter for group in self.parameters.values() for parameter in group]
+
+
+def row_count(tensor: Tensor) -> int:
+    return max(tensor.shape[0], 1) if tensor.shape else 1
 
 
 def compile_model(model: Model, runtime: str | Arithmetic = "onert-micro") -> "Program":
     if not isinstance(model, Model):
         raise ToolkitError(f"expected a model from om.load, not a {type(model).__name__}")
-    return _compiled(model, Arithmetic.of(runtime))
+    return _compiled(model, Arithmetic.of(runtime), registry_version())
 
 
 @lru_cache(maxsize=8)
-def _compiled(model: Model, arithmetic: Arithmetic) -> "Program":
+def _compiled(model: Model, arithmetic: Arithmetic, _registry_version: int) -> "Program":
     return Program(model, arithmetic, (0,), {})
 
 
-class Program(Network):
+class Program:
     """One subgraph. `path` lists the subgraphs that call it, and ends with its own index."""
 
     def __init__(
@@ -47,13 +76,9 @@ class Program(Network):
         self.model, self.arithmetic = model, arithmetic
         self._path, self._subprograms = path, subprograms
         self.graph = model.graphs[path[-1]]
-        super().__init__(self.graph, [self._kernel(op) for op in self.graph.operators])
-        self.scheduler = Scheduler(self)
-        # A search meets each kernel in the same few roles again and again.
-        self._findings_in = cache(partial(device.backward_findings, self))
-        # Once glibc has seen a block this large freed, it recycles smaller ones instead of mapping
-        # and faulting in fresh pages for every activation.
-        np.empty(_RECYCLED_BYTES, np.uint8)
+        self.kernels = tuple(self._kernel(operator) for operator in self.graph.operators)
+        self._parameters: dict[tuple[int, Rank], tuple[Parameter, ...]] = {}
+        self._derived: dict[Any, Any] = {}
 
     def _kernel(self, operator: Operator) -> Kernel:
         tensors = self.graph.tensors
@@ -82,6 +107,12 @@ class Program(Network):
             self._subprograms[index] = program
         return self._subprograms[index]
 
+    def derived(self, make: Callable[["Program"], Derived]) -> Derived:
+        """`make(self)`, computed once. This is how later layers cache what they work out."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        return self._derived[make]
+
     @property
     def inputs(self) -> list[Tensor]:
         return [self.graph.tensors[index] for index in self.graph.inputs]
@@ -90,40 +121,25 @@ class Program(Network):
     def outputs(self) -> list[Tensor]:
         return [self.graph.tensors[index] for index in self.graph.outputs]
 
-    @property
-    def peak_bytes(self) -> int:
-        return self.scheduler.inference.peak_bytes
-
-    def faults(self) -> device.Faults:
-        return device.forward_faults(self)
-
     @cached_property
-    def findings(self) -> list[device.Finding]:
-        """What is wrong in inference, with the model and with its file. The gravest first."""
-        found = (*device.findings(self.faults()), *device.file_findings(self.model))
-        return list(device.by_severity(found))
-
-    @cached_property
-    def tflite_micro_refusals(self) -> list[str]:
-        return tflite_micro.refusals(self)
-
-    @cached_property
-    def _train_mode_findings(self) -> list[device.Finding]:
-        forward = device.findings(device.forward_faults(self, in_place=False))
-        return [*forward, *device.model_training_findings(self.model)]
-
-    def training_findings(self, selection: Selection) -> list[device.Finding]:
-        backward = (item for role in self.roles(selection) for item in self._findings_in(*role))
-        return [*self._train_mode_findings, *backward]
+    def activation_inputs(self) -> list[tuple[int, ...]]:
+        """For each kernel, its distinct inputs that are neither constants nor variables."""
+        activations = {*self.graph.inputs, *self.graph.producers}
+        return [
+            tuple(dict.fromkeys(index for index in op.inputs if index in activations))
+            for op in self.graph.operators
+        ]
 
     @cached_property
     def state_tensors(self) -> list[int]:
+        """The variables, which keep their values from one call to the next."""
         return [
             kernel.node.input(slot).index for kernel in self.kernels for slot in kernel.state_slots
         ]
 
     @cached_property
     def missing_data(self) -> str | None:
+        """What is wrong if the file lacks a constant's values."""
         # What only an unknown operator reads may well be its scratch, as an NPU's is.
         missing = [
             index
@@ -138,54 +154,50 @@ class Program(Network):
         if self.missing_data:
             raise ToolkitError(self.missing_data)
 
-    def select(self, plan: TrainPlan) -> Selection:
-        self.require_data()
-        return super().select(plan)
+    @cached_property
+    def trainable(self) -> dict[int, Trainable]:
+        """The kernels that have constant weights, with the slots that are filled."""
+        found = {}
+        for index, kernel in enumerate(self.kernels):
+            if kernel.trainable is None:
+                continue
+            inputs = kernel.node.inputs
+            constants = {slot for slot, item in enumerate(inputs) if item and item.is_constant}
+            slots = Trainable(*(tuple(sorted(constants & {*group})) for group in kernel.trainable))
+            if slots.weights:
+                found[index] = slots
+        return found
 
     @cached_property
-    def _resting_values(self) -> dict[int, Any]:
-        """Constants, and variables as they are after a reset."""
-        self.require_data()
-        values: dict[int, Any] = {ABSENT: None}
-        for tensor in self.graph.tensors:
-            data = tensor.data
-            if tensor.is_constant:
-                values[tensor.index] = None if data is None else data[None]
-            elif tensor.is_variable or not tensor.size:
-                rest = tensor.zero_point if is_quantized(tensor) and tensor.dtype == np.int8 else 0
-                values[tensor.index] = np.full((1, *tensor.shape), rest).astype(tensor.dtype)
-        return values
+    def differentiable(self) -> frozenset[int]:
+        """The kernels whose gradients the toolkit can compute."""
+        return frozenset(i for i, kernel in enumerate(self.kernels) if kernel.has_backward)
 
-    def frame(self, values: Mapping[int, Array]) -> Frame:
-        return Frame({**self._resting_values, **values})
+    def useful_ranks(self, index: int) -> list[Rank]:
+        """The ranks at which a kernel learns something that no other rank gives."""
+        slots = self.trainable[index]
+        ranks = [Rank.ALL, Rank.ONLY_BIAS] if slots.bias else [Rank.ALL]
+        weights = self.kernels[index].node.input(slots.weights[0])
+        if len(slots.weights) == 1 and row_count(weights) > 1:
+            ranks += [Rank.UP_HALF, Rank.LOWER_HALF]
+        return ranks
 
-    def state_of(self, frame: Frame) -> dict[int, Array]:
-        return {index: frame.values[index] for index in self.state_tensors}
+    def parameters(self, index: int, rank: Rank) -> tuple[Parameter, ...]:
+        if (index, rank) not in self._parameters:
+            self._parameters[index, rank] = tuple(self._list_parameters(index, rank))
+        return self._parameters[index, rank]
 
-    @cached_property
-    def chunk_samples(self) -> int:
-        computed = (*self.graph.inputs, *self.graph.producers)
-        largest = max((self.graph.tensors[index].size for index in computed), default=1)
-        return min(max(_CHUNK_ELEMENTS // max(largest, 1), 1), _MOST_SAMPLES_IN_CHUNK)
-
-    def chunks(self, count: int) -> list[slice]:
-        """Slices of nearly equal length that cover `count` samples."""
-        pieces = -(-count // self.chunk_samples)
-        return [slice(count * n // pieces, count * (n + 1) // pieces) for n in range(pieces)]
-
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Samples count as consecutive calls, starting from a reset."""
-        count = max(map(len, inputs), default=1)
-        outputs = [np.empty((count, *tensor.shape), tensor.dtype) for tensor in self.outputs]
-        state: dict[int, Array] = {}
-        for chunk in self.chunks(count):
-            given = (array if len(array) == 1 else array[chunk] for array in inputs)
-            frame = self.frame(state | dict(zip(self.graph.inputs, given, strict=True)))
-            execute(self, self.scheduler.inference.steps, frame)
-            state = self.state_of(frame)
-            for output, index in zip(outputs, self.graph.outputs, strict=True):
-                output[chunk] = frame.values[index]
-        return outputs
+    def _list_parameters(self, index: int, rank: Rank) -> Iterator[Parameter]:
+        slots = self.trainable[index]
+        if rank.is_half and len(slots.weights) > 1:
+            raise ToolkitError(f"{self.graph.operators[index]} has no halves; train all of it")
+        for slot in sorted((*slots.weights, *slots.bias, *slots.idle)):
+            tensor = self.kernels[index].node.input(slot)
+            if slot in slots.bias:
+                yield Parameter(index, slot, tensor, range(row_count(tensor)))
+            elif rank is not Rank.ONLY_BIAS:
+                rows = rank.rows(row_count(tensor)) if slot in slots.weights else range(0)
+                yield Parameter(index, slot, tensor, rows)
 
 
 def _construct(node: Node) -> Kernel:

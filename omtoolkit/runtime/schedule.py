@@ -1,188 +1,265 @@
-"""Steps with their allocations and frees, for one sample, as the device makes them.
+"""The work on one sample as steps that read and write buffers, and how long each buffer lives.
 
-The memory figures, the stepper and the trainer all follow these, so they cannot drift apart.
+All RAM is in a schedule: activations, gradients, their sum over a batch, and the optimizer's
+moments. The schedules built here hold only what the mathematics needs. A target changes the steps
+to what its device does, and the memory figures, the stepper and the host all follow the result.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from omtoolkit.runtime.network import Network, Selection
+from omtoolkit.runtime.kernel import Reads
+from omtoolkit.runtime.program import Parameter, Program, Selection
 
-Phase = Literal["forward", "loss", "backward"]
-Kind = Literal["activations", "gradients", "scratch"]
+Phase = Literal["forward", "loss", "backward", "update"]
+Kind = Literal["activations", "gradients", "optimizer", "scratch"]
+
+NO_OWNER = -1
 
 
 class Buffer(NamedTuple):
     kind: Kind
-    owner: int  # A tensor index; for scratch, a kernel index.
+    owner: int  # A tensor index; for scratch, a kernel index. NO_OWNER if it spans the plan.
     size_bytes: int
+    part: str = ""  # Tells apart the buffers of one owner.
+
+
+Buffers = tuple[Buffer, ...]
 
 
 class Step(NamedTuple):
     phase: Phase
-    kernel_index: int  # The number of kernels, for the loss.
-    allocates: tuple[Buffer, ...]
-    frees: tuple[Buffer, ...]
-    reuses: int | None = None  # The tensor that an in-place kernel overwrites.
+    kernel_index: int  # The number of kernels, for the loss and the update.
+    reads: Buffers
+    sets: Buffers  # It writes these without reading them.
+    adds: Buffers = ()  # It adds to what these hold.
     wanted: frozenset[int] = frozenset()  # The input slots whose gradients it computes.
+    # (old, new): it writes `new` over `old`, which is no larger and which no later step reads.
+    overwrites: tuple[tuple[Buffer, Buffer], ...] = ()
+    # Filled in by the schedule:
+    allocates: Buffers = ()
+    frees: Buffers = ()
+
+
+class Lifetime(NamedTuple):
+    """The positions of the first and the last step during which a buffer is live."""
+
+    first: int  # -1 if it is there before the first step.
+    last: int  # The number of steps if it is still there after the last.
 
 
 @dataclass(frozen=True)
 class Schedule:
-    inputs: tuple[Buffer, ...]
-    steps: tuple[Step, ...]
-    gradient_bytes: int = 0  # Of everything that is trained.
+    """`work` ends with the update, if there is one. That runs once for a batch of samples."""
+
+    inputs: Buffers
+    work: tuple[Step, ...]
+    # Buffers that stay up to the step at this position, even if nothing reads them that late.
+    stays_until: Mapping[Buffer, int] = field(default_factory=dict)
+
+    @cached_property
+    def lifetimes(self) -> dict[Buffer, Lifetime]:
+        """Each buffer lives from its first write to its last read.
+
+        One that is read before any step sets it carries over between samples, so it always lives.
+        """
+        first, last = dict.fromkeys(self.inputs, -1), dict.fromkeys(self.inputs, 0)
+        for position, step in enumerate(self.work):
+            for buffer in step.sets:
+                first.setdefault(buffer, position)
+                last[buffer] = position
+            for buffer in step.reads + step.adds:
+                last[buffer] = position
+        for buffer, position in self.stays_until.items():
+            if position > last[buffer]:
+                last[buffer] = position
+        always = Lifetime(-1, len(self.work))
+        return {b: Lifetime(first[b], end) if b in first else always for b, end in last.items()}
 
     @cached_property
     def step_bytes(self) -> list[int]:
-        """The bytes that are live during each step: after its allocations, before its frees."""
-        live_bytes = sum(buffer.size_bytes for buffer in self.inputs)
-        during = []
-        for step in self.steps:
-            for buffer in step.allocates:
-                live_bytes += buffer.size_bytes
-            during.append(live_bytes)
-            for buffer in step.frees:
-                live_bytes -= buffer.size_bytes
-        return during
+        """The bytes that are live during each step of `work`."""
+        return self.bytes_by_step(None)
+
+    def bytes_by_step(self, kind: Kind | None) -> list[int]:
+        """The same for one kind of buffer."""
+        changes = [0] * (len(self.work) + 2)
+        for buffer, (first, last) in self.lifetimes.items():
+            if kind is None or kind == buffer.kind:
+                changes[first if first > 0 else 0] += buffer.size_bytes
+                changes[last + 1] -= buffer.size_bytes
+        for position, step in enumerate(self.work):
+            for old, _ in step.overwrites:
+                if kind is None or kind == old.kind:
+                    changes[position] -= old.size_bytes
+                    changes[position + 1] += old.size_bytes
+        return list(accumulate(changes[:-2]))
 
     @property
     def peak_bytes(self) -> int:
         return max(self.step_bytes, default=sum(buffer.size_bytes for buffer in self.inputs))
 
-    def live_buffers(self, network: Network) -> Iterator[list[Buffer]]:
-        """The buffers that are live during each step."""
-        live = list(self.inputs)
-        for step in self.steps:
-            if step.reuses is not None:
-                output = network.graph.operators[step.kernel_index].outputs[0]
-                live = [
-                    buffer._replace(owner=output)
-                    if buffer[:2] == ("activations", step.reuses)
-                    else buffer
-                    for buffer in live
-                ]
-            live.extend(step.allocates)
-            yield list(live)
-            for buffer in step.frees:
-                live.remove(buffer)
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:
+        """The steps for one sample, each with what it allocates before it runs and frees after."""
+        frees: list[list[Buffer]] = [[] for _ in range(len(self.work) + 1)]
+        for buffer, lifetime in self.lifetimes.items():
+            frees[lifetime.last].append(buffer)
+        steps = []
+        for position, step in enumerate(self.work):
+            handed_on = {buffer for pair in step.overwrites for buffer in pair}
+            born = [b for b in step.sets if self.lifetimes[b].first == position]
+            allocates = tuple(buffer for buffer in born if buffer not in handed_on)
+            taken_over = {old for old, _ in step.overwrites}
+            freed = tuple(buffer for buffer in frees[position] if buffer not in taken_over)
+            if step.phase != "update":
+                steps.append(step._replace(allocates=allocates, frees=freed))
+        return tuple(steps)
+
+    def live_buffers(self, position: int) -> list[Buffer]:
+        """What is live during one step, the oldest first, and last what carries over."""
+        overwritten = {old for old, _ in self.work[position].overwrites}
+        live = [
+            buffer
+            for buffer, (first, last) in self.lifetimes.items()
+            if first <= position <= last and buffer not in overwritten
+        ]
+        return sorted(live, key=lambda buffer: buffer.owner == NO_OWNER)
+
+
+class Batching(NamedTuple):
+    """What the update needs."""
+
+    sums_samples: bool  # A batch has several samples.
+    moments: int  # The values that the optimizer keeps for each trained weight.
 
 
 class Scheduler:
-    """Holds what all of a network's schedules share, since a search compiles thousands."""
+    """Builds a program's schedules. It keeps what they share, since a sweep wants thousands."""
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
-        graph = network.graph
-        self._activation = [Buffer("activations", t.index, t.size_bytes) for t in graph.tensors]
-        self._gradient = [Buffer("gradients", t.index, t.size_bytes) for t in graph.tensors]
-        self._inputs = tuple(self._activation[index] for index in graph.inputs)
-        self._outputs = [tuple(self._activation[i] for i in op.outputs) for op in graph.operators]
-        self._scratch = [
-            _scratch(index, kernel.scratch_bytes) for index, kernel in enumerate(network.kernels)
-        ]
-        # The tensors that nobody needs after each kernel.
-        self._expiring: list[list[int]] = [[] for _ in graph.operators]
-        for tensor in sorted({*graph.inputs, *graph.producers} - {*graph.outputs}):
-            if graph.operators:
-                last_use = graph.readers.get(tensor, [graph.producers.get(tensor, 0)])[-1]
-                self._expiring[last_use].append(tensor)
-        # (slot, tensor, producer) for each computed input through which a gradient can flow.
-        self._differentiable = [
+    def __init__(self, program: Program) -> None:
+        self._program, graph = program, program.graph
+        self.activation = [Buffer("activations", t.index, t.size_bytes) for t in graph.tensors]
+        self.gradient = [Buffer("gradients", t.index, t.size_bytes) for t in graph.tensors]
+        self.inputs = self._activations(graph.inputs)
+        self.forward_steps = tuple(
+            Step("forward", op.index, self._activations(sources), self._activations(op.outputs))
+            for op, sources in zip(graph.operators, program.activation_inputs, strict=True)
+        )
+        self._outputs = self._activations(i for i in graph.outputs if self._is_activation(i))
+        # (slot, tensor) for each computed input through which a gradient can flow.
+        self._computed_floats = [
             [
-                (slot, tensor, graph.producers[tensor])
+                (slot, tensor)
                 for slot, tensor in enumerate(op.inputs)
                 if tensor in graph.producers and graph.tensors[tensor].dtype.kind == "f"
             ]
             for op in graph.operators
         ]
+        self._saved: dict[tuple[int, frozenset[int]], tuple[Buffers, Buffers]] = {}
+
+    def _is_activation(self, tensor: int) -> bool:
+        return tensor in self._program.graph.producers or tensor in self._program.graph.inputs
+
+    def _activations(self, tensors: Iterable[int]) -> Buffers:
+        return tuple(self.activation[index] for index in dict.fromkeys(tensors))
 
     @cached_property
     def inference(self) -> Schedule:
-        buffers = list(self._activation)
-        steps = []
-        for index, scratch in enumerate(self._scratch):
-            reused = self._network.reused_input(index)
-            outputs, expiring = self._outputs[index], self._expiring[index]
-            if reused is not None:
-                # The device frees no input of an in-place kernel, not even the second.
-                (output,) = outputs
-                buffers[output.owner] = buffers[reused]._replace(owner=output.owner)
-                inputs = self._network.activation_inputs[index]
-                outputs, expiring = (), [tensor for tensor in expiring if tensor not in inputs]
-            frees = scratch + tuple(buffers[tensor] for tensor in expiring)
-            steps.append(Step("forward", index, outputs + scratch, frees, reused))
-        return Schedule(self._inputs, tuple(steps))
+        outputs_stay = dict.fromkeys(self._outputs, len(self.forward_steps))
+        return Schedule(self.inputs, self.forward_steps, outputs_stay)
 
-    def training(self, selection: Selection) -> Schedule:
-        graph = self._network.graph
-        steps = self._forward_steps(selection)
-        seeds = tuple(self._gradient[index] for index in dict.fromkeys(graph.outputs))
-        steps.append(Step("loss", len(graph.operators), seeds, ()))
+    def learning(self, selection: Selection) -> set[int]:
+        """The tensors that depend on trained weights, so that their gradients are of use."""
+        found: set[int] = set()
+        for op in self._program.graph.operators[selection.first :]:
+            is_trained = any(item.rows for item in selection.parameters.get(op.index, ()))
+            if is_trained or found.intersection(op.inputs):
+                found.update(op.outputs)
+        return found
+
+    def training(self, selection: Selection, batching: Batching) -> Schedule:
+        sample = self.sample_steps(selection, self.learning(selection).__contains__)
+        trained = self.weight_gradients(selection).values()
+        return Schedule(self.inputs, (*sample, self.update_step(tuple(trained), batching)))
+
+    def weight_gradients(self, selection: Selection) -> dict[int, Buffer]:
+        """By tensor index. Where two kernels train one tensor, it has the rows of both."""
+        rows: dict[int, Parameter] = {}
+        for item in selection.all_parameters():
+            other = rows.get(item.tensor.index, item).rows
+            if item.rows:
+                both = range(min(item.rows.start, other.start), max(item.rows.stop, other.stop))
+                rows[item.tensor.index] = item if other == item.rows else item._replace(rows=both)
+        return {i: Buffer("gradients", i, item.trained_bytes) for i, item in rows.items()}
+
+    def update_step(self, gradients: Buffers, batching: Batching) -> Step:
+        size_bytes = sum(buffer.size_bytes for buffer in gradients)
+        carried = (
+            Buffer("gradients", NO_OWNER, size_bytes * batching.sums_samples, "the batch's sum"),
+            Buffer("optimizer", NO_OWNER, size_bytes * batching.moments, "Adam's two moments"),
+        )
+        adds = tuple(buffer for buffer in carried if buffer.size_bytes)
+        return Step("update", len(self.forward_steps), gradients, (), adds)
+
+    def sample_steps(
+        self,
+        selection: Selection,
+        needs_gradient: Callable[[int], bool],
+        weight_gradients: Mapping[int, Buffer] | None = None,
+    ) -> list[Step]:
+        """The forward pass, the loss, and the backward pass down to the first trained kernel."""
+        graph, steps = self._program.graph, list(self.forward_steps)
+        seeds = tuple(self.gradient[index] for index in dict.fromkeys(graph.outputs))
+        steps.append(Step("loss", len(steps), self._outputs, seeds))
+        if weight_gradients is None:
+            weight_gradients = self.weight_gradients(selection)
         has_gradient = set(graph.outputs)
-        gradient_bytes = 0
-        for index in reversed(range(selection.first, len(graph.operators))):
-            step, trained_bytes = self._backward_step(index, selection, has_gradient)
-            steps.append(step)
-            gradient_bytes += trained_bytes
-        return Schedule(self._inputs, tuple(steps), gradient_bytes)
-
-    def _forward_steps(self, selection: Selection) -> list[Step]:
-        steps = []
-        for index, kernel in enumerate(self._network.kernels):
-            frees = self._scratch[index]
-            allocates = self._outputs[index] + frees
-            # Under a plan of ranks the device takes every kernel for one that it will train.
-            if kernel.memo_bytes and (index >= selection.first or not selection.is_last_n):
-                allocates += _scratch(index, (kernel.memo_bytes,))
-            for tensor in self._expiring[index]:
-                if tensor not in selection.kept:
-                    frees += (self._activation[tensor],)
-            steps.append(Step("forward", index, allocates, frees))
+        for op in reversed(graph.operators[selection.first :]):
+            arriving = tuple([self.gradient[i] for i in op.outputs if i in has_gradient])
+            targets = [
+                (slot, self.gradient[tensor])
+                for slot, tensor in self._computed_floats[op.index]
+                if arriving and needs_gradient(tensor)
+            ]
+            wanted = [slot for slot, _ in targets]
+            for item in selection.parameters.get(op.index, ()):
+                if item.tensor.index in weight_gradients:
+                    targets.append((item.slot, weight_gradients[item.tensor.index]))
+                if item.rows and arriving:
+                    wanted.append(item.slot)
+            sets: list[Buffer] = []
+            adds: list[Buffer] = []
+            for _, buffer in targets:
+                (adds if buffer.owner in has_gradient else sets).append(buffer)
+                has_gradient.add(buffer.owner)
+            slots = frozenset(wanted)
+            saved, memo = self._saved_for(op.index, slots)
+            if memo:
+                steps[op.index] = steps[op.index]._replace(sets=steps[op.index].sets + memo)
+            steps.append(
+                Step("backward", op.index, arriving + saved + memo, (*sets,), (*adds,), slots)
+            )
         return steps
 
-    def _backward_step(
-        self, index: int, selection: Selection, has_gradient: set[int]
-    ) -> tuple[Step, int]:
-        """Adds to `has_gradient`. Also returns the bytes of weight gradients that it allocates."""
-        kernel = self._network.kernels[index]
-        is_first = index == selection.first
-        allocates, frees, wanted, trained_bytes = [], [], [], 0
-        is_reached = False
-        for output in self._outputs[index]:
-            if output.owner in has_gradient:
-                is_reached = True
-                frees.append(self._gradient[output.owner])
-            if output.owner in selection.kept:
-                frees.append(output)
-        for slot, tensor, producer in self._differentiable[index]:
-            if is_reached and producer >= selection.first:
-                wanted.append(slot)
-                if tensor not in has_gradient:
-                    has_gradient.add(tensor)
-                    allocates.append(self._gradient[tensor])
-        for parameter in selection.parameters.get(index, ()):
-            if is_reached and parameter.rows:
-                wanted.append(parameter.slot)
-            if parameter.tensor.index not in has_gradient:
-                has_gradient.add(parameter.tensor.index)
-                size_bytes = parameter.gradient_bytes
-                allocates.append(Buffer("gradients", parameter.tensor.index, size_bytes))
-                trained_bytes += size_bytes
-        if kernel.backward_scratch_bytes and wanted:
-            scratch = _scratch(index, kernel.backward_scratch_bytes)
-            allocates += scratch
-            frees += scratch
-        if kernel.memo_bytes:
-            frees += _scratch(index, (kernel.memo_bytes,))
-        if is_first:
-            inputs = self._network.activation_inputs[index]
-            frees += [self._activation[tensor] for tensor in inputs if tensor in selection.kept]
-        step = Step("backward", index, tuple(allocates), tuple(frees), None, frozenset(wanted))
-        return step, trained_bytes
+    def _saved_for(self, index: int, wanted: frozenset[int]) -> tuple[Buffers, Buffers]:
+        """The activations and the memo that a kernel declares its backward step to read."""
+        if (index, wanted) not in self._saved:
+            kernel = self._program.kernels[index]
+            operator = kernel.node.operator
+            reads = kernel.backward_reads(wanted) if wanted else Reads()
+            tensors = [operator.inputs[slot] for slot in (*reads.inputs, *reads.input_signs)]
+            tensors += operator.outputs if reads.output or reads.output_clamp else ()
+            memo = (Buffer("scratch", index, reads.memo_bytes, "memo"),) if reads.memo_bytes else ()
+            self._saved[index, wanted] = (
+                self._activations(filter(self._is_activation, tensors)),
+                memo,
+            )
+        return self._saved[index, wanted]
 
 
-def _scratch(kernel_index: int, sizes_bytes: tuple[int, ...]) -> tuple[Buffer, ...]:
-    return tuple(Buffer("scratch", kernel_index, size_bytes) for size_bytes in sizes_bytes)
+def scheduler(program: Program) -> Scheduler:
+    return program.derived(Scheduler)

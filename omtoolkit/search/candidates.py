@@ -5,15 +5,16 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from omtoolkit.reports import MemoryReport, training_findings
-from omtoolkit.runtime.errors import ToolkitError
-from omtoolkit.runtime.kernel import Verdict
-from omtoolkit.runtime.network import Selection
-from omtoolkit.runtime.plan import Rank, TrainPlan
-from omtoolkit.runtime.program import Program
-from omtoolkit.runtime.training import readiness
+from omtoolkit.runtime.kernel import Rank, Verdict
+from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.selection import backward_macs, select
 from omtoolkit.search.trials import Trial
+from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.verdicts import by_severity
 
 
 @dataclass(frozen=True)
@@ -21,21 +22,24 @@ class Space:
     program: Program
     config: TrainConfig
     budget: int | None
-    target: str
+    target: Target
     metric: str
 
     def assess(self, plan: TrainPlan) -> Trial:
         """A row that is "pending" if the plan may be trained, and else says why not."""
-        program = self.program
-        selection = program.select(plan)
-        schedule = program.scheduler.training(selection)
-        peak_bytes = MemoryReport(program.model, plan, self.config, schedule).peak_bytes
-        if readiness.integer_obstacle(program, selection):
-            peak_bytes = 0
-        found = training_findings(program, selection, self.config)
+        program, target = self.program, self.target
+        selection = select(program, plan)
+        job = Job(program, selection, self.config)
+        peak_bytes = 0
+        if not preconditions.integer_obstacle(program, selection):
+            peak_bytes = target.training_schedule(job).peak_bytes
+        found = by_severity(target.device.training_findings(job))
+        objections = (
+            found if target is target.device else by_severity(target.training_findings(job))
+        )
         reason = found[0].reason if found else ""
-        if found and self.target != "any":
-            state = "rejected"
+        if objections:
+            state, reason = "rejected", objections[0].reason
         elif problem := self._obstacle(selection):
             state, reason = "rejected", problem
         elif self.budget is not None and peak_bytes > self.budget:
@@ -48,7 +52,7 @@ class Space:
             found[0].verdict if found else Verdict.OK,
             state,
             reason,
-            program.backward_macs(selection),
+            backward_macs(program, selection),
             self._last_n(selection),
             self.metric,
         )
@@ -56,7 +60,7 @@ class Space:
     def _obstacle(self, selection: Selection) -> str | None:
         if not selection.ranks:
             return "it trains no weights"
-        return readiness.obstacle(self.program, selection)
+        return preconditions.obstacle(self.program, selection)
 
     def _last_n(self, selection: Selection) -> int | None:
         trains_all = all(

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from omtoolkit.data import load_data
-from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import ToolkitError
-from omtoolkit.runtime.plan import require_plan_path
-from omtoolkit.runtime.storage import load
+from omtoolkit.model_files import load
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.plan import require_plan_path
 from omtoolkit.search.results import SweepResult
 from omtoolkit.search.sweeping import sweep
 

@@ -13,18 +13,20 @@ from typing import TypeVar
 
 import numpy as np
 
-from omtoolkit.runtime.plan import Rank, TrainPlan
-from omtoolkit.runtime.threads import single_blas_thread
-from omtoolkit.runtime.training.front import FrozenFront
-from omtoolkit.runtime.training.trainer import Trainer
-from omtoolkit.search.arena import Arena
+from omtoolkit.runtime.kernel import Rank
+from omtoolkit.runtime.support.threads import single_blas_thread
+from omtoolkit.runtime.training.cached_data import CachedData
+from omtoolkit.runtime.training.epochs import EpochLoop
+from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search.candidates import Space
+from omtoolkit.search.trial_table import TrialTable
 from omtoolkit.search.trials import Trial, by_score, by_size, pareto_front, smallest_near_best
 
 Choice = tuple[int, Rank]
 Item = TypeVar("Item")
 
-_BEAM_WIDTH = 192
+_WIDEST_BEAM = 192
+_MOST_EXTENSIONS = 3072  # Plans that the beam assesses in all.
 _FEWEST_FINALISTS, _MOST_FINALISTS = 8, 17
 _POOL_PER_FINALIST = 3
 _RATING_BATCHES = 16
@@ -36,29 +38,29 @@ def opening_plans(space: Space) -> Iterator[TrainPlan]:
     yield from space.single_plans()
 
 
-def search(arena: Arena, front: FrozenFront) -> Iterator[Trial]:
-    epochs = arena.space.config.epochs
-    opening = arena.pending()
+def search(table: TrialTable, cached: CachedData) -> Iterator[Trial]:
+    epochs = table.space.config.epochs
+    opening = table.pending()
     choices = [next(iter(t.plan.ranks.items())) for t in opening if len(t.plan.ranks) == 1]
     last_n = [trial for trial in opening if trial.last_n]
-    gains = _rate(arena, front, choices)
-    proposals, fitting = _propose(arena, gains)
+    gains = _rate(table, cached, choices)
+    proposals, fitting = _propose(table, gains)
     # A tenth of the plans that are known to fit. The last-n plans are trained whatever it says.
     quota = max(_FEWEST_FINALISTS, min(fitting // 10, len(last_n) + _MOST_FINALISTS))
     places = max(quota - len(last_n), 0)
     pool = [proposal.trial for proposal in proposals if not proposal.trial.last_n]
     if len(pool) <= places:
-        yield from arena.train([*last_n, *arena.list_plans(t.plan for t in pool)], epochs)
+        yield from table.train([*last_n, *table.list_plans(t.plan for t in pool)], epochs)
         return
     refinements = places // 3
     rungs = _rungs(epochs, places - refinements)
-    pool = arena.list_plans(trial.plan for trial in pool[: rungs[0][1]])
-    arena.expect_epochs((len(last_n) + refinements) * epochs + sum(e * n for e, n in rungs))
-    yield from arena.train(last_n, epochs)
+    pool = table.list_plans(trial.plan for trial in pool[: rungs[0][1]])
+    table.expect_epochs((len(last_n) + refinements) * epochs + sum(e * n for e, n in rungs))
+    yield from table.train(last_n, epochs)
     for rung_epochs, count in rungs:
-        pool = _promote(arena, [arena.trials[trial.plan] for trial in pool], count)
-        yield from arena.train(pool, rung_epochs)
-    yield from _refine(arena, choices, refinements)
+        pool = _promote(table, [table.trials[trial.plan] for trial in pool], count)
+        yield from table.train(pool, rung_epochs)
+    yield from _refine(table, choices, refinements)
 
 
 def _rungs(epochs: int, finalists: int) -> list[tuple[int, int]]:
@@ -70,23 +72,23 @@ def _rungs(epochs: int, finalists: int) -> list[tuple[int, int]]:
     return [*((e, n) for e, n in rounds.items() if e < epochs), (epochs, finalists)]
 
 
-def _rate(arena: Arena, front: FrozenFront, choices: list[Choice]) -> dict[Choice, float]:
+def _rate(table: TrialTable, cached: CachedData, choices: list[Choice]) -> dict[Choice, float]:
     """How fast each choice lowers the loss at the start, to first order, under this optimizer."""
-    config, program = arena.space.config, arena.space.program
-    trainer = Trainer(front, TrainPlan({index: Rank.ALL for index, _ in choices}), config)
-    count = len(front.data)
+    config, program = table.space.config, table.space.program
+    loop = EpochLoop(cached, TrainPlan({index: Rank.ALL for index, _ in choices}), config)
+    count = len(cached.data)
     order = np.random.default_rng(config.seed).permutation(count)
     starts = range(0, count, config.batch_size)[:_RATING_BATCHES]
-    total, squares = np.zeros((2, len(trainer.gradient)))
+    total, squares = np.zeros((2, len(loop.gradient)))
     with single_blas_thread(), np.errstate(all="ignore"):
         for start in starts:
-            trainer.accumulate(start, min(start + config.batch_size, count), order)
-            total += trainer.gradient
-            squares += np.square(trainer.gradient, dtype=float)
+            loop.accumulate(start, min(start + config.batch_size, count), order)
+            total += loop.gradient
+            squares += np.square(loop.gradient, dtype=float)
         descent = np.square(total / len(starts))
         if config.optimizer == "adam":
             descent /= np.sqrt(squares / len(starts) + config.epsilon)
-    per_tensor = trainer.by_tensor(np.nan_to_num(descent, posinf=0))
+    per_tensor = loop.by_tensor(np.nan_to_num(descent, posinf=0))
     return {
         choice: sum(
             float(np.atleast_1d(per_tensor[item.tensor.index])[item.rows].sum())
@@ -103,26 +105,28 @@ class _Proposal:
     gain: float
 
 
-def _propose(arena: Arena, gains: Mapping[Choice, float]) -> tuple[list[_Proposal], int]:
+def _propose(table: TrialTable, gains: Mapping[Choice, float]) -> tuple[list[_Proposal], int]:
     """Plans that fit, the most promising first, and how many fitting plans were seen.
 
     Layers are added from the output backwards. RAM is not additive, but adding a layer never
     lowers it, so a plan that is over the budget needs no extending.
     """
+    # Each plan in the beam is extended by every choice, so more choices get a narrower beam.
+    beam_width = min(_WIDEST_BEAM, _MOST_EXTENSIONS // max(len(gains) - len(gains) % 2, 1))
     seen: list[_Proposal] = []
     beam: list[_Proposal] = []
     for layer in sorted({index for index, _ in gains}, reverse=True):
-        arena.stop.check()
+        table.stop.check()
         bases = [({}, 0.0), *((item.trial.plan.ranks, item.gain) for item in beam)]
         grown = [
-            _Proposal(arena.space.assess(TrainPlan({layer: rank, **ranks})), gain + extra**0.5)
+            _Proposal(table.space.assess(TrainPlan({layer: rank, **ranks})), gain + extra**0.5)
             for (index, rank), extra in gains.items()
             if index == layer
             for ranks, gain in bases
         ]
         grown = [item for item in grown if item.trial.state == "pending"]
         seen += grown
-        beam = _varied([*beam, *grown])[: _BEAM_WIDTH * 8 // max(len(gains) // 2, 8)]
+        beam = _varied([*beam, *grown])[:beam_width]
     return _varied(seen), len(seen)
 
 
@@ -140,18 +144,18 @@ def _varied(proposals: list[_Proposal]) -> list[_Proposal]:
     return _distinct_first(_interleave(by_gain, spread, [*openers.values()]), lambda p: p.trial)
 
 
-def _promote(arena: Arena, trials: list[Trial], count: int) -> list[Trial]:
+def _promote(table: TrialTable, trials: list[Trial], count: int) -> list[Trial]:
     """The best scores and, where RAM matters too, the best for their size."""
     alive = [trial for trial in trials if trial.state != "diverged"]
     if not any(trial.epochs for trial in alive):
         return alive[:count]
     front = pareto_front(alive)
     # A knee gains much on the next smaller plan. Without a budget the smallest plan counts as one.
-    first_gain = math.inf if arena.space.budget is None else 0
+    first_gain = math.inf if table.space.budget is None else 0
     gains = [first_gain, *(smaller.cost - larger.cost for smaller, larger in pairwise(front))]
     knees = [front[position] for position in np.argsort(np.negative(gains), kind="stable")]
     leaders = _distinct_first(by_score(alive), lambda trial: trial)
-    if arena.space.budget is None:
+    if table.space.budget is None:
         spread = _spread(front, lambda trial: trial.peak_bytes)
         ranking = _interleave(leaders, knees, spread)
     else:
@@ -171,23 +175,23 @@ def _distinct_first(items: list[Item], trial_of: Callable[[Item], Trial]) -> lis
     return [items[position] for position in np.argsort(turns, kind="stable")]
 
 
-def _refine(arena: Arena, choices: list[Choice], places: int) -> Iterator[Trial]:
+def _refine(table: TrialTable, choices: list[Choice], places: int) -> Iterator[Trial]:
     """Try the plans that differ from the leader in one layer."""
-    epochs = arena.space.config.epochs
-    trained = [trial for trial in arena.trials.values() if trial.state == "trained"]
+    epochs = table.space.config.epochs
+    trained = [trial for trial in table.trials.values() if trial.state == "trained"]
     if not trained or not places:
         return
-    ranks = smallest_near_best(trained, arena.acceptable_diff).plan.ranks
+    ranks = smallest_near_best(trained, table.acceptable_diff).plan.ranks
     changed = [{i: rank for i, rank in ranks.items() if i != index} for index in ranks]
     changed += [ranks | {index: rank} for index, rank in choices]
     plans = dict.fromkeys(TrainPlan(item) for item in changed if item)
-    fresh = [arena.trials.get(plan) or arena.space.assess(plan) for plan in plans]
+    fresh = [table.trials.get(plan) or table.space.assess(plan) for plan in plans]
     fresh = [trial for trial in fresh if trial.state in ("pending", "pruned")]
     pool = _spread(by_size(fresh), lambda trial: trial.peak_bytes)[: places * _POOL_PER_FINALIST]
-    pool = arena.list_plans(trial.plan for trial in pool)
+    pool = table.list_plans(trial.plan for trial in pool)
     if epochs // 3 and len(pool) > places:
-        yield from arena.train(pool, epochs // 3)
-    yield from arena.train(_promote(arena, [arena.trials[t.plan] for t in pool], places), epochs)
+        yield from table.train(pool, epochs // 3)
+    yield from table.train(_promote(table, [table.trials[t.plan] for t in pool], places), epochs)
 
 
 def _spread(items: list[Item], size_bytes: Callable[[Item], int]) -> list[Item]:

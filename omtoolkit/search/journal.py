@@ -5,10 +5,10 @@ import warnings
 from dataclasses import asdict
 from typing import Any
 
-from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.formats import framing
-from omtoolkit.runtime.plan import TrainPlan
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search import journal_v1
 from omtoolkit.search.digests import data_digest, model_digest
 from omtoolkit.search.workers import Outcome, Request, Workbench

@@ -8,12 +8,14 @@ from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.kernel import Verdict
-from omtoolkit.runtime.markup import captioned
-from omtoolkit.runtime.network import COMPUTED_WEIGHTS
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.support.markup import captioned
 from omtoolkit.runtime.training.metrics import higher_is_better, score_text, scores_text
+from omtoolkit.runtime.training.selection import COMPUTED_WEIGHTS
 from omtoolkit.search.trials import Trial, by_score, by_size, pareto_front, smallest_near_best
+from omtoolkit.targets import target_named
+from omtoolkit.targets.protocol import Target
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +36,7 @@ def checked_diff(acceptable_diff: Any) -> float:
     return float(acceptable_diff)
 
 
-def nothing_fits(trials: list[Trial], budget: int | None, target: str) -> ToolkitError:
+def nothing_fits(trials: list[Trial], budget: int | None, target: Target) -> ToolkitError:
     too_large = [trial for trial in trials if trial.state != "rejected"]
     if too_large:
         least = min(too_large, key=lambda trial: trial.peak_bytes)
@@ -46,7 +48,7 @@ def nothing_fits(trials: list[Trial], budget: int | None, target: str) -> Toolki
     if not with_weights:
         return ToolkitError(f"the model has no weights to train; {COMPUTED_WEIGHTS}")
     nearest = max(with_weights, key=lambda trial: min(trial.plan.ranks))
-    advice = "" if target == "any" else "; target='any' lifts the device's limits"
+    advice = f"; {target.way_out}" if target.way_out else ""
     return ToolkitError(f"no plan can be trained: {nearest.reason}{advice}")
 
 
@@ -151,7 +153,7 @@ class SweepResult:
         return pd.DataFrame(columns)
 
     def _is_modelled(self, trial: Trial) -> bool:
-        return self.target == "any" or trial.verdict in (Verdict.UNSUPPORTED, Verdict.UNVERIFIED)
+        return target_named(self.target).is_modelled(trial.verdict)
 
     def summary(self) -> str:
         counts = {s: sum(trial.state == s for trial in self.trials) for s in _STATE_ORDER}

@@ -10,22 +10,21 @@ import numpy as np
 
 from omtoolkit.data import load_labelled
 from omtoolkit.runs import prepared
-from omtoolkit.runtime import files
-from omtoolkit.runtime.device import TARGETS
-from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.metrics import METRICS
 from omtoolkit.runtime.training.stopping import Stopped
 from omtoolkit.search import guided
-from omtoolkit.search.arena import Arena
 from omtoolkit.search.candidates import Space
 from omtoolkit.search.journal import Journal
 from omtoolkit.search.results import SweepResult, checked_budget, checked_diff, nothing_fits
+from omtoolkit.search.trial_table import TrialTable
 from omtoolkit.search.trials import Trial
 from omtoolkit.search.workers import Task, Workbench, WorkerLostError
+from omtoolkit.targets import DEFAULT_TARGET, target_named
 
 SEARCHES = ("guided", "last", "exhaustive")
 _ROWS_BETWEEN_TRIALS = 64
@@ -49,16 +48,16 @@ class Sweep:
         search: str = "guided",
         metric: str | None = None,
         acceptable_diff: float = 0.02,
-        target: str = "onert-micro",
+        target: str = DEFAULT_TARGET,
         n_jobs: int = 1,
         holdout: Any = None,
         repeats: int = 1,
         journal: files.PathLike | None = None,
         max_plans: int = 100_000,
     ) -> None:
-        program = compile_model(model)
+        chosen = target_named(target)
+        program = chosen.program(model)
         require_choice("search", search, SEARCHES)
-        require_choice("target", target, TARGETS)
         if require_int("n_jobs", n_jobs, -1) == 0:
             raise ToolkitError("n_jobs must be at least 1, or -1 for all cores")
         train, config = prepared(model, train, config)
@@ -71,12 +70,12 @@ class Sweep:
         require_choice("metric", metric, METRICS)
         require_choice("for this model and these targets, metric", metric, scorer.possible_metrics)
         self._metrics = list(dict.fromkeys((*scorer.usual_metrics, metric)))
-        space = Space(program, config, checked_budget(budget), target, metric)
+        space = Space(program, config, checked_budget(budget), chosen, metric)
         if search == "exhaustive":
             space.require_few_plans(require_int("max_plans", max_plans, 1))
         self._search = search
         log = None if journal is None else Journal(journal, self._bench)
-        self._arena = Arena(
+        self._table = TrialTable(
             space, self._bench, log, self._metrics, checked_diff(acceptable_diff), n_jobs, repeats
         )
         self._untrained: dict[str, float] = {}
@@ -84,19 +83,19 @@ class Sweep:
         self._failure = ""
 
     def __iter__(self) -> Iterator[Trial]:
-        arena, space = self._arena, self._arena.space
+        table, space = self._table, self._table.space
         opening = {
             "guided": lambda: guided.opening_plans(space),
             "last": space.last_plans,
             "exhaustive": lambda: chain(space.all_plans(likely=True), guided.opening_plans(space)),
         }
         try:
-            arena.list_plans(opening[self._search]())
-            if not arena.fits_any():
-                raise nothing_fits([*arena.trials.values()], space.budget, space.target)
-            self._untrained = arena.untrained_scores()
+            table.list_plans(opening[self._search]())
+            if not table.fits_any():
+                raise nothing_fits([*table.trials.values()], space.budget, space.target)
+            self._untrained = table.untrained_scores()
             if self._search == "guided":
-                yield from guided.search(arena, self._bench.train_front)
+                yield from guided.search(table, self._bench.train_data)
             else:
                 yield from self._train_all()
         except Stopped:
@@ -108,42 +107,42 @@ class Sweep:
 
     def _train_all(self) -> Iterator[Trial]:
         """Most mixes are rejected, and their rows can be filled in while the workers train."""
-        arena, epochs = self._arena, self._arena.space.config.epochs
-        others = arena.space.all_plans() if self._search == "exhaustive" else iter(())
-        for trial in arena.train(arena.pending(), epochs):
-            arena.list_plans(islice(others, _ROWS_BETWEEN_TRIALS))
+        table, epochs = self._table, self._table.space.config.epochs
+        others = table.space.all_plans() if self._search == "exhaustive" else iter(())
+        for trial in table.train(table.pending(), epochs):
+            table.list_plans(islice(others, _ROWS_BETWEEN_TRIALS))
             yield trial
-        arena.list_plans(others)
-        yield from arena.train(arena.pending(), epochs)  # Choices that pass only together.
+        table.list_plans(others)
+        yield from table.train(table.pending(), epochs)  # Choices that pass only together.
 
     def stop(self) -> None:
         """From any thread. With one job the current trial is dropped at once."""
-        self._arena.stop.set()
+        self._table.stop.set()
 
     @property
     def fraction_done(self) -> float:
         """Of the epochs that the sweep expects to train."""
-        arena = self._arena
-        return 1.0 if self._is_complete else arena.done_epochs / max(arena.expected_epochs, 1)
+        table = self._table
+        return 1.0 if self._is_complete else table.done_epochs / max(table.expected_epochs, 1)
 
     @property
     def result(self) -> SweepResult:
         """A snapshot of what has finished."""
-        arena, space = self._arena, self._arena.space
+        table, space = self._table, self._table.space
         # A plan that the guided search only considered is no unfinished work.
         trials = tuple(
             replace(trial, state="pruned", reason="the guided search did not propose it")
             if self._is_complete and trial.state == "pending"
             else trial
-            for trial in list(arena.trials.values())
+            for trial in list(table.trials.values())
         )
         return SweepResult(
             trials,
             tuple(self._metrics),
             space.metric,
             space.budget,
-            arena.acceptable_diff,
-            space.target,
+            table.acceptable_diff,
+            space.target.name,
             self._untrained,
             self._is_complete,
             self._bench.task.train.class_order(),

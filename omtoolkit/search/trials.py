@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from omtoolkit.runtime.kernel import Verdict
-from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.training.metrics import higher_is_better
+from omtoolkit.runtime.training.plan import TrainPlan
 
 
 @dataclass(frozen=True)

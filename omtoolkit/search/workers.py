@@ -12,17 +12,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.threads import single_blas_thread
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.threads import single_blas_thread
+from omtoolkit.runtime.training.cached_data import CachedData
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.runtime.training.front import FrozenFront
+from omtoolkit.runtime.training.epochs import DivergedError, EpochLoop
+from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.scoring import Scorer
 from omtoolkit.runtime.training.stopping import StopSignal
-from omtoolkit.runtime.training.trainer import DivergedError, Trainer
 
 
 class Request(NamedTuple):
@@ -48,32 +48,32 @@ class Task:
 
 
 class Workbench:
-    """A task with its frozen fronts, which all its trials share."""
+    """A task with its cached data, which all its trials share."""
 
     def __init__(self, task: Task) -> None:
         self.task, self.stop = task, StopSignal()
         program = compile_model(task.model)
-        self.train_front = FrozenFront(program, task.train, self.stop)
-        self._scored = {"": FrozenFront(program, task.test, self.stop)}
+        self.train_data = CachedData(program, task.train, self.stop)
+        self._scored = {"": CachedData(program, task.test, self.stop)}
         if task.holdout:
-            self._scored["holdout_"] = FrozenFront(program, task.holdout, self.stop)
+            self._scored["holdout_"] = CachedData(program, task.holdout, self.stop)
         self.scorer = Scorer(self._scored[""], task.config, like=task.train)
         self._metrics = self.scorer.possible_metrics
 
     def run(self, request: Request) -> Outcome:
         config = replace(self.task.config, seed=request.seed)
-        trainer = Trainer(self.train_front, request.plan, config)
+        loop = EpochLoop(self.train_data, request.plan, config)
         with single_blas_thread():
             try:
-                for _ in trainer.batches(request.epochs):
+                for _ in loop.batches(request.epochs):
                     pass
             except DivergedError as error:
                 return Outcome(request, {}, str(error))
             # Every metric that has a value, so that a journal can serve a sweep by another one.
             scores = {
                 prefix + name: value
-                for prefix, front in self._scored.items()
-                for name, value in trainer.score(front, self._metrics).items()
+                for prefix, cached in self._scored.items()
+                for name, value in loop.score(cached, self._metrics).items()
                 if math.isfinite(value)
             }
         return Outcome(

@@ -8,10 +8,10 @@ import traitlets
 
 from omtoolkit import plots
 from omtoolkit.data import load_or_invent
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.quant import RUNTIMES
-from omtoolkit.validation.comparison import Comparison, compare, open_other
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.validation.compare.comparison import Comparison, compare, open_other
 from omtoolkit.widgets.parts import Notes, Panel, checkbox, control, hint, row
 from omtoolkit.widgets.views import PlotView, TableView
 

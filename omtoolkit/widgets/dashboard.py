@@ -8,12 +8,12 @@ import ipywidgets
 import traitlets
 
 from omtoolkit.data import load_or_invent
+from omtoolkit.model_files import load
 from omtoolkit.reports import check, memory
-from omtoolkit.runtime import files
-from omtoolkit.runtime.dequantizing import dequantize, dequantize_data
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.quant import is_quantized
-from omtoolkit.runtime.storage import load
+from omtoolkit.runtime.rewrites.dequantizing import dequantize, dequantize_data
+from omtoolkit.runtime.support import files
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.widgets.comparer import Comparer
 from omtoolkit.widgets.inspector import Inspector

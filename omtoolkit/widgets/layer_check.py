@@ -6,11 +6,11 @@ import ipywidgets
 import traitlets
 
 from omtoolkit import plots
-from omtoolkit.runtime.errors import ToolkitError
-from omtoolkit.runtime.storage import save
-from omtoolkit.validation.layers import ACTIVATIONS, LAYOUTS, OPCODES, PADDING_MODES, TYPES
-from omtoolkit.validation.options import arm_options, layer_from_options
-from omtoolkit.validation.single import LayerReport, validate_layer
+from omtoolkit.model_files import save
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.validation.layer.checking import LayerReport, validate_layer
+from omtoolkit.validation.layer.layers import ACTIVATIONS, LAYOUTS, OPCODES, PADDING_MODES, TYPES
+from omtoolkit.validation.layer.options import arm_options, layer_from_options
 from omtoolkit.widgets.parts import Notes, Panel, control, hint, row
 from omtoolkit.widgets.views import PlotView
 

@@ -8,10 +8,10 @@ from typing import Any
 import ipywidgets
 
 from omtoolkit.data import load_data
-from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.model_files import load
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.storage import load
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.widgets.parts import Panel, column, hint, row
 

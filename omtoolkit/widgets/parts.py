@@ -9,8 +9,8 @@ from typing import Any
 
 import ipywidgets
 
-from omtoolkit.runtime import files
-from omtoolkit.runtime.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 
 
 def _box(kind: type[ipywidgets.Box], style: str, children: Any, **layout: Any) -> ipywidgets.Box:

@@ -10,11 +10,11 @@ import traitlets
 from omtoolkit import plots, tables
 from omtoolkit.data import load_or_invent
 from omtoolkit.reports import check, memory
-from omtoolkit.runtime.errors import ToolkitError
-from omtoolkit.runtime.interpreter import Interpreter, describe_step
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.quant import is_quantized, real_values
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.stepping.interpreter import Interpreter, describe_step
 from omtoolkit.widgets.parts import (
     Notes,
     Panel,

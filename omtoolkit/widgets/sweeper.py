@@ -8,15 +8,15 @@ import ipywidgets
 import traitlets
 
 from omtoolkit import plots, tables
-from omtoolkit.runtime.device import TARGETS
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.plan import TrainPlan
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.metrics import METRICS
+from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search.results import SweepResult
 from omtoolkit.search.sweeping import SEARCHES, Sweep
+from omtoolkit.targets import TARGETS
 from omtoolkit.widgets.parts import Notes, WorkingPanel, checkbox, control, hint, paragraph, row
 from omtoolkit.widgets.settings import ConfigForm
 from omtoolkit.widgets.views import PlotView, TableView, clipped

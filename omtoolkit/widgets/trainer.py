@@ -7,14 +7,15 @@ import ipywidgets
 import traitlets
 
 from omtoolkit import plots
+from omtoolkit.model_files import save
 from omtoolkit.reports import check, memory
 from omtoolkit.runs import Run, Training
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.plan import TrainPlan
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.storage import save
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.selection import select
 from omtoolkit.widgets.parts import Notes, WorkingPanel, column, control, hint, paragraph, row
 from omtoolkit.widgets.settings import ConfigForm
 from omtoolkit.widgets.views import PlotView, clipped
@@ -89,7 +90,7 @@ class Trainer(WorkingPanel):
         self.observe(self._enable_buttons, "state")
         self._is_syncing = False
         if plan is not None:
-            compile_model(model).select(plan)
+            select(compile_model(model), plan)
         self.plan = plan or (TrainPlan({max(self.ranks): "all"}) if self.ranks else None)
         self._enable_buttons()
 
@@ -113,7 +114,7 @@ class Trainer(WorkingPanel):
     def _chosen_plan(self) -> TrainPlan:
         if self.plan is None:
             raise ToolkitError("every layer is frozen; give one a rank")
-        return self.plan.with_ranks(compile_model(self.model).select(self.plan).ranks)
+        return self.plan.with_ranks(select(compile_model(self.model), self.plan).ranks)
 
     def _assess(self, _change: object = None) -> None:
         self.cost.value = ""

@@ -17,8 +17,8 @@ import traitlets
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.support.markup import shape_text
 
 STATIC = Path(__file__).parent / "static"
 

@@ -5,6 +5,7 @@ import numpy as np
 import omtoolkit as om
 from omtoolkit.runtime.formats.circle_reader import parse_model
 from omtoolkit.runtime.formats.wof import merge_weights
+from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.program import compile_model
 from tests.support import RECORDINGS, assert_agrees
 
@@ -39,7 +40,7 @@ def device_behaviour(model, case):
         for op in model.operators
     )
     program = compile_model(model, "tflite-micro" if is_imitated else "onert-micro")
-    outputs = program.run([case[f"input{i}"] for i in range(len(model.inputs))])
+    outputs = infer(program, [case[f"input{i}"] for i in range(len(model.inputs))])
     try:
         for position, output in enumerate(outputs):
             assert_agrees(output, case[f"output{position}"])

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, given, settings, strategies as st
 import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder
 from omtoolkit.runtime.formats.circle_writer import serialize_model
-from omtoolkit.runtime.samples import random_sample
+from omtoolkit.runtime.host.samples import random_sample
 from tests.runtime.ops.cases.control import counting_loop
 from tests.runtime.ops.harness import recipes
 from tests.support import RECORDINGS

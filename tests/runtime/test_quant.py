@@ -5,7 +5,7 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.quant import INT32_MAX, INT32_MIN, Arithmetic
+from omtoolkit.runtime.quant import INT32_MAX, INT32_MIN, Arithmetic, fixed_point
 
 INT8 = np.dtype(np.int8)
 
@@ -81,8 +81,8 @@ def test_truncating_cuts_after_the_offset():
 
 
 def test_input_scaling():
-    assert quant.input_scaling(1 / 8, integer_bits=5) == (2**30, 24, 124)
-    assert quant.input_scaling(1000.0, integer_bits=5) == (INT32_MAX, 31, 0)
+    assert fixed_point.input_scaling(1 / 8, integer_bits=5) == (2**30, 24, 124)
+    assert fixed_point.input_scaling(1000.0, integer_bits=5) == (INT32_MAX, 31, 0)
 
 
 def fixed(real, integer_bits):
@@ -91,31 +91,31 @@ def fixed(real, integer_bits):
 
 def test_exponential():
     x = np.arange(-31 * 64, 1) / 64
-    assert quant.fixed_exp(fixed(x, 5), 5) / 2**31 == pytest.approx(np.exp(x), abs=3e-7)
+    assert fixed_point.fixed_exp(fixed(x, 5), 5) / 2**31 == pytest.approx(np.exp(x), abs=3e-7)
 
 
 def test_logistic_and_tanh():
     x = np.arange(-15 * 64, 15 * 64) / 64
     logistic = 1 / (1 + np.exp(-x))
-    assert quant.fixed_logistic(fixed(x, 4)) / 2**31 == pytest.approx(logistic, abs=3e-7)
-    assert quant.fixed_tanh(fixed(x, 4)) / 2**31 == pytest.approx(np.tanh(x), abs=3e-7)
+    assert fixed_point.fixed_logistic(fixed(x, 4)) / 2**31 == pytest.approx(logistic, abs=3e-7)
+    assert fixed_point.fixed_tanh(fixed(x, 4)) / 2**31 == pytest.approx(np.tanh(x), abs=3e-7)
 
 
 def test_logarithm_and_reciprocal():
     raw = fixed(np.geomspace(1, 4095, 999), 12)
     x = raw / 2**19
-    assert quant.fixed_log(raw) / 2**26 == pytest.approx(np.log(x), abs=1e-7)
-    reciprocal, shift = quant.fixed_reciprocal(raw, 12)
+    assert fixed_point.fixed_log(raw) / 2**26 == pytest.approx(np.log(x), abs=1e-7)
+    reciprocal, shift = fixed_point.fixed_reciprocal(raw, 12)
     assert np.ldexp(reciprocal, -31 - shift) == pytest.approx(1 / x, rel=1e-7)
 
 
 def test_inverse_square_root():
     n = np.geomspace(1, INT32_MAX, 999).astype(np.int64)
-    multiplier, shift = quant.inverse_sqrt_multiplier(n)
+    multiplier, shift = fixed_point.inverse_sqrt_multiplier(n)
     assert np.ldexp(multiplier, shift - 31) == pytest.approx(n**-0.5, rel=1e-5)
 
 
 def test_interpolation():
     stored = np.arange(-(2**15), 2**15)
-    curve = quant.interpolate(quant.interpolation_table(np.exp, -10, 0), stored)
+    curve = fixed_point.interpolate(fixed_point.interpolation_table(np.exp, -10, 0), stored)
     assert curve / 2**15 == pytest.approx(np.exp(10 * (stored / 2**16 - 0.5)), abs=1e-4)

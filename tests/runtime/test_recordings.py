@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import omtoolkit as om
-from omtoolkit.runtime.program import compile_model
 from tests.support import RECORDINGS, assert_agrees
 
 FOLDER = RECORDINGS / "training"
@@ -51,8 +50,7 @@ def test_training_equals_the_devices(case):
     assert om.check(model, plan, config).verdict == case["verdict"]
     if "peak_bytes" in case:
         assert om.memory(model, plan, config).peak_bytes == case["peak_bytes"]
-        program = compile_model(model)
-        ours = runs(trace(program.scheduler.training(program.select(plan))))[:-1]
+        ours = runs(trace(om.memory(model, plan, config)._schedule))[:-1]
         assert ours == runs(case["heap_trace"])[: len(ours)]
     prefix = case["id"].split("/")[1] + "/"
     changed = {int(key[len(prefix) :]): data[key] for key in data if key.startswith(prefix)}
@@ -71,5 +69,5 @@ def test_training_equals_the_devices(case):
 def test_inference_equals_the_devices(case):
     model, data = model_and_data(case["model"])
     assert om.memory(model).peak_bytes == case["peak_bytes"]
-    assert runs(trace(compile_model(model).scheduler.inference)) == runs(case["heap_trace"])
+    assert runs(trace(om.memory(model)._schedule)) == runs(case["heap_trace"])
     assert_agrees(om.predict(model, data["x"][0]), data["output_of_first_sample"])

@@ -1,5 +1,5 @@
 import omtoolkit as om
-from omtoolkit.validation.layers import ACTIVATIONS, LAYOUTS, PADDING_MODES
+from omtoolkit.validation.layer.layers import ACTIVATIONS, LAYOUTS, PADDING_MODES
 
 RANGES = {"F32": (-2, 2), "F16": (-2, 2), "QASYMM8": (0, 255), "QASYMM8_SIGNED": (-127, 127)}
 

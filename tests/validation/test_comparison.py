@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder, quantization
+from omtoolkit.runtime.host.loop import new_frame
 from omtoolkit.runtime.program import compile_model
 from tests.support import corpus, needs
 
@@ -17,7 +18,7 @@ DEPTHWISE = 2
 def board(model, x, plant=None, at=DEPTHWISE):
     """What a board would dump if kernel `at` computed `plant(its input, its true output)`."""
     program = compile_model(model)
-    values = program.frame({model.inputs[0]: x[:, None]}).values
+    values = new_frame(program, {model.inputs[0]: x[:, None]}).values
     for op, kernel in zip(model.operators, program.kernels, strict=True):
         y = kernel.forward(*map(values.get, op.inputs)).reshape(len(x), *kernel.node.output.shape)
         planted = plant and op.index == at

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import omtoolkit as om
-from omtoolkit.runtime.ops.windows import Window
-from omtoolkit.validation.layers import OPCODES, TYPES
-from omtoolkit.validation.options import layer_from_options
-from omtoolkit.validation.single import Tolerance
+from omtoolkit.runtime.ops.base.windows import Window
+from omtoolkit.validation.layer.layers import OPCODES, TYPES
+from omtoolkit.validation.layer.options import layer_from_options
+from omtoolkit.validation.tolerance import Tolerance
 from tests.support import assert_agrees, tflite_micro_outputs
 from tests.validation.random_layers import random_layer
 

@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from omtoolkit.runtime.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError
 
 SUFFIXES = frozenset({".h", ".hh", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".inc"})
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.formats import framing
 from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.support.errors import ToolkitError
 
 _COUNT_OFFSET = 16
 _TABLE_OFFSET = 20

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.formats import framing, schema
-from omtoolkit.runtime.integrity import verify
-from omtoolkit.runtime.limits import Limits
 from omtoolkit.runtime.model import Graph, Model, Operator, Quantization, Tensor
+from omtoolkit.runtime.model.integrity import verify
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.limits import Limits
 
 _DAMAGE = (struct.error, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 

@@ -7,9 +7,9 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.formats import schema
 from omtoolkit.runtime.model import Graph, Model, Operator, Tensor
+from omtoolkit.runtime.support.errors import ToolkitError
 
 _ALIGNMENT_BYTES = 16
 _LARGEST_DEPRECATED_CODE = 127

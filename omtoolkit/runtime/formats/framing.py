@@ -2,15 +2,25 @@
 
 import struct
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from typing import Any
 
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.formats import schema
 from omtoolkit.runtime.model import Tensor
+from omtoolkit.runtime.support.errors import ToolkitError
 
-TRAIN_CONFIG = "a train config file"
-WEIGHTS = "a weight-only file"
-CHECKPOINT = "a checkpoint"
+
+class FileKind(Enum):
+    """Each with its name in a message."""
+
+    MODEL = "a model"
+    TRAIN_CONFIG = "a train config file"
+    WEIGHTS = "a weight-only file"
+    CHECKPOINT = "a checkpoint"
+    OTHER = "a file of another kind"
+
+
+TRAIN_CONFIG, WEIGHTS, CHECKPOINT = FileKind.TRAIN_CONFIG, FileKind.WEIGHTS, FileKind.CHECKPOINT
 
 _MAGIC = {TRAIN_CONFIG: 29, WEIGHTS: 429, CHECKPOINT: 429}
 _VERSION = 1
@@ -18,40 +28,43 @@ _HEADER = "<HBx"
 HEADER_BYTES = struct.calcsize(_HEADER)
 
 
-def header(kind: str) -> bytes:
+def header(kind: FileKind) -> bytes:
     return struct.pack(_HEADER, _MAGIC[kind], _VERSION)
 
 
 def holds_weights(content: bytes) -> bool:
-    is_model = content[4:8] in (schema.CIRCLE_ID, schema.TFLITE_ID)
-    return is_model or content.startswith(header(WEIGHTS))
+    return _possible_kinds(content) == [FileKind.MODEL] or content.startswith(header(WEIGHTS))
 
 
 def identify(content: bytes) -> str:
     """What a file looks like, in words for an error message."""
+    return " or ".join(kind.value for kind in _possible_kinds(content))
+
+
+def _possible_kinds(content: bytes) -> list[FileKind]:
     if content[4:8] in (schema.CIRCLE_ID, schema.TFLITE_ID):
-        return "a model"
+        return [FileKind.MODEL]
     magic = int.from_bytes(content[:2], "little")
     if magic == _MAGIC[TRAIN_CONFIG]:
-        return TRAIN_CONFIG
+        return [TRAIN_CONFIG]
     if magic != _MAGIC[WEIGHTS]:
-        return "a file of another kind"
+        return [FileKind.OTHER]
     # A checkpoint says where its closing eight bytes begin. In a weight-only file those four
     # bytes are a tensor's offset, and the first one that is set follows the table directly.
     words = struct.unpack_from(f"<{(len(content) - 4) // 4}I", content, 4) if content[4:] else ()
     count = words[0] if words else 0
     if min(filter(None, words[1 : 1 + count]), default=0) in range(8 + 4 * count, 24 + 4 * count):
-        return WEIGHTS
+        return [WEIGHTS]
     if len(words) > 3 and words[2] + 8 == len(content):
-        return CHECKPOINT
-    return "a weight-only file or a checkpoint"
+        return [CHECKPOINT]
+    return [WEIGHTS, CHECKPOINT]
 
 
-def expect(kind: str, content: bytes) -> None:
-    found = identify(content)
+def expect(kind: FileKind, content: bytes) -> None:
+    found = _possible_kinds(content)
     if kind not in found:
-        shared = " (the two share a magic number)" if _MAGIC.get(found) == _MAGIC[kind] else ""
-        raise ToolkitError(f"this is {found}, not {kind}{shared}")
+        shared = " (the two share a magic number)" if _MAGIC.get(found[0]) == _MAGIC[kind] else ""
+        raise ToolkitError(f"this is {identify(content)}, not {kind.value}{shared}")
     _, version = unpack(_HEADER, content, 0)
     if version != _VERSION:
         raise ToolkitError(f"the format version is {version}, and only {_VERSION} is known")

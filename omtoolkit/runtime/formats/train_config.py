@@ -3,8 +3,8 @@
 import struct
 from collections.abc import Mapping
 
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.formats import framing
+from omtoolkit.runtime.support.errors import ToolkitError
 
 _LIST_OFFSET = 8
 

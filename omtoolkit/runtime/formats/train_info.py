@@ -9,7 +9,7 @@ import numpy as np
 from flatbuffers import number_types as types
 from flatbuffers.table import Table
 
-from omtoolkit.runtime.errors import ToolkitError, require_choice
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice
 
 METADATA_NAME = "CIRCLE_TRAINING"
 

@@ -3,9 +3,9 @@
 import struct
 from dataclasses import replace
 
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.formats import framing
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.support.errors import ToolkitError
 
 _TABLE_OFFSET = 8
 _ALIGNMENT_BYTES = 4  # A Cortex-M faults on an unaligned float.

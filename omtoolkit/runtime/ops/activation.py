@@ -7,11 +7,19 @@ from typing import ClassVar
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import UnsupportedError
-from omtoolkit.runtime.kernel import Fault, Gradients, Node, Saved, Verdict, explained, register
+from omtoolkit.runtime.kernel import (
+    Fault,
+    Gradients,
+    Node,
+    Reads,
+    Saved,
+    Verdict,
+    explained,
+    register,
+)
 from omtoolkit.runtime.model import Array, Tensor
-from omtoolkit.runtime.ops import demands, fused
-from omtoolkit.runtime.ops.elementwise import (
+from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base.unary import (
     Curve,
     CurveParams,
     Rescale,
@@ -19,8 +27,9 @@ from omtoolkit.runtime.ops.elementwise import (
     Unary,
     every_value,
 )
+from omtoolkit.runtime.quant import fixed_point
+from omtoolkit.runtime.support.errors import UnsupportedError
 
-_BOUNDS = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
 _IGNORES_QUANTIZATION = "applies it to the stored integers, ignoring scales and zero points"
 
 
@@ -32,25 +41,25 @@ class ReluParams:
 
 @register("RELU_N1_TO_1", host_only=(np.float32,), tflite_micro_lacks=(np.float32,))
 class Clamp(Unary):
-    keeps_output = True
-
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        low, high = _BOUNDS[node.operator.opcode]
+        self.bounds = low, high = fused.BOUNDS[node.operator.opcode]
         self.params = ReluParams(float_activation_min=low, float_activation_max=high)
 
     def forward(self, x: Array) -> Array:
         return x.clip(self.params.float_activation_min, self.params.float_activation_max)
 
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(output_clamp=True)
+
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        low, high = self.params.float_activation_min, self.params.float_activation_max
-        yield 0, fused.clamp_gradient(dy, saved.output, low, high)
+        yield 0, fused.clamp_gradient(dy, saved.output, *self.bounds)
 
 
 @register("RELU", np.float32)
 @register("RELU6", np.float32)
 class Relu(Clamp):
-    in_place = True
+    onert_in_place = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +75,7 @@ class QuantizedClamp(Rescale):
 
     def params_for(self, target: Tensor) -> QuantizedReluParams:
         fields = self.rescale_fields(target)
-        low, high = fused.quantized_bounds(_BOUNDS[self.node.operator.opcode], target)
+        low, high = fused.quantized_bounds(fused.BOUNDS[self.node.operator.opcode], target)
         return QuantizedReluParams(
             **fields, quantized_activation_min=low, quantized_activation_max=high
         )
@@ -78,10 +87,10 @@ class QuantizedClamp(Rescale):
 
 @register("RELU", np.int8, host_only=(np.int16,))
 class QuantizedRelu(QuantizedClamp):
-    in_place = True
+    onert_in_place = True
 
-    def faults(self) -> Iterator[Fault]:
-        on_device = every_value(self.input).clip(*_BOUNDS[self.node.operator.opcode])
+    def onert_faults(self) -> Iterator[Fault]:
+        on_device = every_value(self.input).clip(*fused.BOUNDS[self.node.operator.opcode])
         if (on_device != self.table).any():
             yield Fault(Verdict.WRONG_RESULT, _IGNORES_QUANTIZATION)
 
@@ -110,8 +119,7 @@ class LeakyReluParams:
 
 @register("LEAKY_RELU", np.float32)
 class LeakyRelu(Unary):
-    in_place = True
-    keeps_input = True  # With a negative slope, the output does not tell the two sides apart.
+    onert_in_place = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -119,6 +127,9 @@ class LeakyRelu(Unary):
 
     def forward(self, x: Array) -> Array:
         return np.where(x > 0, x, x * self.params.alpha)
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(input_signs=(0,))  # With a negative slope, the output does not tell.
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         yield 0, np.where(saved.inputs[0] > 0, dy, dy * self.params.alpha)
@@ -132,7 +143,7 @@ class QuantizedLeakyReluParams(LeakyReluParams, RescaleParams):
 
 @register("LEAKY_RELU", np.int8, host_only=(np.int16,))
 class QuantizedLeakyRelu(Rescale):
-    in_place = True
+    onert_in_place = True
     runtime_difference = (
         "onert-micro cuts alpha * x toward zero, and TFLite Micro rounds it. onert-micro is right "
         "only for int8 with equal scales and zero points of 0; elsewhere both presets round."
@@ -163,18 +174,20 @@ class QuantizedLeakyRelu(Rescale):
             leaked = np.sign(multiplier) * size
         return np.where(steps < 0, leaked + params.output_offset, self.rescaled(steps))
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if cause := self._device_mistake(self.params.alpha):
             yield Fault(Verdict.WRONG_RESULT, cause)
 
 
 @register("ELU", np.float32)
 class Elu(Unary):
-    in_place = True
-    keeps_output = True
+    onert_in_place = True
 
     def forward(self, x: Array) -> Array:
         return np.where(x < 0, np.exp(np.minimum(x, 0)) - 1, x)
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(output=True)
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         yield 0, dy * (np.minimum(saved.output, 0) + 1)
@@ -182,7 +195,7 @@ class Elu(Unary):
 
 @register("ELU", host_only=(np.int8,))
 class QuantizedElu(Curve):
-    in_place = True
+    onert_in_place = True
 
     def compute(self, stored: Array) -> Array:
         x = self.real(stored)
@@ -194,13 +207,15 @@ class QuantizedElu(Curve):
 
 @register("LOGISTIC", np.float32)
 class Logistic(Unary):
-    in_place = True
+    onert_in_place = True
     gives_probabilities = True
     probabilities_compete = False
-    keeps_output = True
 
     def forward(self, x: Array) -> Array:
         return 1 / (1 + np.exp(-x))
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(output=True)
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         yield 0, dy * saved.output * (1 - saved.output)
@@ -208,11 +223,13 @@ class Logistic(Unary):
 
 @register("TANH", np.float32)
 class Tanh(Unary):
-    in_place = True
-    keeps_output = True
+    onert_in_place = True
 
     def forward(self, x: Array) -> Array:
         return np.tanh(x)
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(output=True)
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         yield 0, dy * (1 - np.square(saved.output))
@@ -221,13 +238,13 @@ class Tanh(Unary):
 class Sigmoid(Curve):
     """An S-shaped curve. TFLite Micro spreads it over all of int8, whatever the output declares."""
 
-    in_place = True
+    onert_in_place = True
     fixed_zero_point: ClassVar[int]
 
     def derive_params(self) -> CurveParams:
         if not self.node.arithmetic.is_tflite_micro:
             return super().derive_params()
-        multiplier, shift, radius = quant.input_scaling(self.input.scale, integer_bits=4)
+        multiplier, shift, radius = fixed_point.input_scaling(self.input.scale, integer_bits=4)
         return CurveParams(
             input_zero_point=self.input.zero_point,
             output_zero_point=self.fixed_zero_point,
@@ -241,7 +258,9 @@ class Sigmoid(Curve):
     ) -> Array:
         params = self.params
         steps, radius = stored - params.input_zero_point, params.input_range_radius
-        curve = function(quant.to_fixed(steps, params.input_multiplier, params.input_left_shift))
+        curve = function(
+            fixed_point.to_fixed(steps, params.input_multiplier, params.input_left_shift)
+        )
         inside = quant.rounding_right_shift(curve, 31 - fraction_bits) + params.output_zero_point
         return np.select([steps <= -radius, steps >= radius], [-128, 127], inside)
 
@@ -263,7 +282,7 @@ class QuantizedLogistic(Sigmoid):
 
     def compute(self, stored: Array) -> Array:
         if self.node.arithmetic.is_tflite_micro:
-            return self.in_fixed_point(stored, quant.fixed_logistic, fraction_bits=8)
+            return self.in_fixed_point(stored, fixed_point.fixed_logistic, fraction_bits=8)
         x = self.real(stored)
         # Far to the left the device uses exp(x), which the curve approaches.
         tail, decay = quant.in_float32(np.exp, x), quant.in_float32(np.exp, -x)
@@ -271,7 +290,7 @@ class QuantizedLogistic(Sigmoid):
         scale, zero_point = self.params.output_scale, self.params.output_zero_point
         return quant.to_stored(real, scale, zero_point, np.dtype(np.int32))
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         source, output = self.input, self.output
         with np.errstate(all="ignore"):
             overflows = (self.compute(every_value(source)) != self.table).any()
@@ -293,5 +312,5 @@ class QuantizedTanh(Sigmoid):
 
     def compute(self, stored: Array) -> Array:
         if self.node.arithmetic.is_tflite_micro:
-            return self.in_fixed_point(stored, quant.fixed_tanh, fraction_bits=7)
+            return self.in_fixed_point(stored, fixed_point.fixed_tanh, fraction_bits=7)
         return self.truncated(quant.in_float32(np.tanh, self.real(stored)))

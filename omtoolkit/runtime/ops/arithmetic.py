@@ -8,21 +8,27 @@ from typing import Any, ClassVar
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
     Kernel,
     Node,
+    Reads,
     Saved,
     Verdict,
     explained,
     register,
 )
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import demands, fused
-from omtoolkit.runtime.ops.broadcast import Binary, QuantizedBinary
-from omtoolkit.runtime.ops.elementwise import device_shape, expect_one_scale
+from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base.broadcast import (
+    Binary,
+    QuantizedBinary,
+    multiplier_fields,
+    on_common_scale,
+)
+from omtoolkit.runtime.ops.base.unary import device_shape, expect_one_scale
+from omtoolkit.runtime.support.errors import ToolkitError
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -63,7 +69,7 @@ class Unclamped(Binary):
     def compute(self, a: Array, b: Array) -> Array:
         return _FUNCTIONS[self.node.operator.opcode](a, b)
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if device_shape(self.first) != device_shape(self.second):
             yield from self.nested_loop_faults()
 
@@ -90,8 +96,9 @@ class Clamped(Binary):
         if self.dtype.kind != "f":
             kind, (least, most) = self.dtype.name, quant.integer_range(self.dtype)
             low, high = max(int(low), least), min(int(high), most)
-        self._bound_names = f"{kind}_activation_min", f"{kind}_activation_max"
-        fields: dict[str, Any] = dict(zip(self._bound_names, (low, high), strict=True))
+        self.bounds = low, high
+        names = f"{kind}_activation_min", f"{kind}_activation_max"
+        fields: dict[str, Any] = dict(zip(names, self.bounds, strict=True))
         self.params = ArithmeticParams(**fields)
 
     def activation_bounds(self) -> tuple[float, float]:
@@ -99,10 +106,9 @@ class Clamped(Binary):
 
     def compute(self, a: Array, b: Array) -> Array:
         result = _FUNCTIONS[self.node.operator.opcode](a, b)
-        low, high = (getattr(self.params, name) for name in self._bound_names)
-        return result.clip(low, high, out=result)
+        return result.clip(*self.bounds, out=result)
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if self.stretches:
             yield from self.nested_loop_faults()
 
@@ -119,17 +125,15 @@ class Clamped(Binary):
 @register("SUB", np.float32, np.int32, np.int64, tflite_micro_lacks=(np.int64,))
 @register("MUL", np.float32, np.int32, np.int64, tflite_micro_lacks=(np.int64,))
 class Differentiable(Clamped):
-    in_place = True
+    onert_in_place = True
 
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        has_constant = self.first.is_constant or self.second.is_constant
-        self.keeps_input = node.operator.opcode == "MUL" and not has_constant
-        self.keeps_output = fused.activation_name(node) != "NONE"
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        is_product = self.node.operator.opcode == "MUL"
+        others = tuple(1 - slot for slot in sorted(wanted) if is_product)
+        return Reads(others, output_clamp=fused.is_fused(self.node))
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        low, high = self.params.float_activation_min, self.params.float_activation_max
-        dy = fused.clamp_gradient(dy, saved.output, low, high).reshape(len(dy), *self.shape)
+        dy = fused.clamp_gradient(dy, saved.output, *self.bounds).reshape(len(dy), *self.shape)
         opcode = self.node.operator.opcode
         for slot in sorted(wanted):
             if opcode == "MUL":
@@ -167,25 +171,6 @@ class ArithmeticQuantParams:
     input1_scale: float | None = explained("A step of the first input, where floats are used")
     input2_scale: float | None = explained("A step of the second input, where floats are used")
     output_scale: float | None = explained("A step of the output, where floats are used")
-
-
-def multiplier_fields(**reals: float) -> dict[str, Any]:
-    """`name=real` gives the fields `name_multiplier` and `name_shift`."""
-    fields = {}
-    for name, real in reals.items():
-        fields[f"{name}_multiplier"], fields[f"{name}_shift"] = quant.quantize_multiplier(real)
-    return fields
-
-
-def on_common_scale(
-    arithmetic: quant.Arithmetic, params: Any, a: Array, b: Array
-) -> tuple[Array, Array]:
-    """Two stored inputs, centred and rescaled so that their steps are equal."""
-    a, b = a + params.input1_offset, b + params.input2_offset
-    return (
-        arithmetic.rescale(a << params.left_shift, params.input1_multiplier, params.input1_shift),
-        arithmetic.rescale(b << params.left_shift, params.input2_multiplier, params.input2_shift),
-    )
 
 
 class QuantizedArithmetic(QuantizedBinary):
@@ -241,9 +226,9 @@ class QuantizedArithmetic(QuantizedBinary):
 @register("ADD", np.int8, host_only=(np.int16,))
 @register("SUB", np.int8, host_only=(np.int16,))
 class QuantizedSum(QuantizedArithmetic):
-    in_place = True
+    onert_in_place = True
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if self.params.output_shift > 0:
             cause = "shifts by a negative count for an output scale this far below the inputs'"
             yield Fault(Verdict.WRONG_RESULT, cause)
@@ -256,7 +241,7 @@ class QuantizedSum(QuantizedArithmetic):
 
 @register("MUL", np.int8, host_only=(np.int16,))
 class QuantizedMul(QuantizedArithmetic):
-    in_place = True
+    onert_in_place = True
 
     def scaling_fields(self) -> dict[str, Any]:
         scales = self.first.scale, self.second.scale, self.node.output.scale
@@ -265,7 +250,7 @@ class QuantizedMul(QuantizedArithmetic):
     def combine(self, a: Array, b: Array) -> Array:
         return (a + self.params.input1_offset) * (b + self.params.input2_offset)
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if self.first.zero_point or self.second.zero_point:
             cause = "adds the inputs' zero points where it should subtract them"
             yield Fault(Verdict.WRONG_RESULT, cause)
@@ -309,7 +294,7 @@ class QuantizedSquaredDifference(QuantizedArithmetic):
             np.square(first - second), params.output_scale, params.output_offset, self.dtype
         )
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if self.stretches:
             yield from self.nested_loop_faults()
 
@@ -331,7 +316,7 @@ class AddN(Kernel):
     def forward(self, *inputs: Array) -> Array:
         return reduce(np.add, (x.reshape(len(x), self.node.output.size) for x in inputs))
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         if len({device_shape(tensor) for tensor in self.terms}) > 1:
             yield "inputs that differ in their axes of length 1"
 

@@ -7,10 +7,15 @@ import numpy as np
 
 from omtoolkit.runtime.kernel import Fault, Node, Verdict, expect_type, explained, register
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import demands
-from omtoolkit.runtime.ops.arithmetic import multiplier_fields, on_common_scale
-from omtoolkit.runtime.ops.broadcast import Binary, Broadcasting, QuantizedBinary
-from omtoolkit.runtime.ops.elementwise import device_shape
+from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.broadcast import (
+    Binary,
+    Broadcasting,
+    QuantizedBinary,
+    multiplier_fields,
+    on_common_scale,
+)
+from omtoolkit.runtime.ops.base.unary import device_shape
 
 _NUMBERS = (np.float32, np.int32, np.int64)
 _PREDICATES: dict[str, np.ufunc] = {
@@ -38,7 +43,7 @@ class Comparison(Binary):
     def compute(self, a: Array, b: Array) -> Array:
         return _PREDICATES[self.node.operator.opcode](a, b)
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         # The device goes by the sizes, so it does not broadcast a row against a column.
         if self.first.size == self.second.size:
             return self.flat_loop_faults()
@@ -77,8 +82,8 @@ class QuantizedComparison(Comparison, QuantizedBinary):
     def compute(self, a: Array, b: Array) -> Array:
         return super().compute(*on_common_scale(self.node.arithmetic, self.params, a, b))
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         if max(self.params.input1_shift, self.params.input2_shift) > 0:
             yield Fault(Verdict.WRONG_RESULT, "shifts by a negative count for a scale of 1 or more")
 
@@ -91,10 +96,10 @@ class QuantizedComparison(Comparison, QuantizedBinary):
 @register("LOGICAL_AND", bool)
 @register("LOGICAL_OR", bool)
 class Logical(Comparison):
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         return self.flat_loop_faults()
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         if len({(item.size, len(device_shape(item))) for item in self.operands}) > 1:
             yield "inputs of different shapes"
 
@@ -117,7 +122,7 @@ class Select(Broadcasting):
         condition, chosen, otherwise = self.aligned(*inputs)
         return np.where(condition, chosen, otherwise)
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         return self.flat_loop_faults()
 
     def tflite_micro_refusals(self) -> Iterator[str]:

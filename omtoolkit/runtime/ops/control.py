@@ -3,21 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import (
     Fault,
     Kernel,
     Node,
-    Subprogram,
     Verdict,
     explained,
     register,
     same_samples,
 )
 from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.support.errors import ToolkitError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,36 +48,26 @@ class While(Kernel):
             raise ToolkitError("its inputs, its outputs and its subgraphs do not match")
         if _layout(self.condition.outputs) != [("bool", 1)]:
             raise ToolkitError("its condition does not give one bool")
-        # The device runs one subgraph at a time, and clears it before the next. A loop that
-        # never enters its body may need less.
-        self.scratch_bytes = (max(self.condition.peak_bytes, self.body.peak_bytes),)
+        self.subprograms = {"condition": self.condition, "body": self.body}
 
-    def forward(self, *inputs: Array) -> list[Array]:
+    def forward(self, *inputs: Array, infer: Any = None) -> list[Array]:
         values = [array.reshape(len(array), -1).copy() for array in same_samples(inputs)]
         active = np.arange(len(values[0]))
         for iteration in count(1):
-            (goes_on,) = self.condition.run(_rows(values, active, self.condition.inputs))
+            (goes_on,) = infer(self.condition, _rows(values, active, self.condition.inputs))
             active = active[goes_on.reshape(-1)]
             if not len(active):
                 break
             self.node.enforce_limit("while_iterations", iteration, "iterations")
-            results = self.body.run(_rows(values, active, self.body.inputs))
+            results = infer(self.body, _rows(values, active, self.body.inputs))
             for array, result in zip(values, results, strict=True):
                 array[active] = result.reshape(len(active), -1)
         return values
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         for width in {tensor.dtype.itemsize for tensor in self.carried} - {4}:
             verdict = Verdict.UNSAFE if width < 4 else Verdict.WRONG_RESULT
             yield Fault(verdict, f"copies 4 bytes for each element of {width}")
-        for part, subprogram in (("condition", self.condition), ("body", self.body)):
-            if any(tensor.is_constant for tensor in subprogram.outputs):
-                yield Fault(Verdict.UNSUPPORTED, f"crashes where its {part} returns a constant")
-            for operator, fault in subprogram.faults():
-                yield Fault(fault.verdict, f"{fault.cause} ({operator} of its {part})")
-
-    def subprograms(self) -> dict[str, Subprogram]:
-        return {"condition": self.condition, "body": self.body}
 
 
 def _rows(values: list[Array], active: Array, tensors: Sequence[Tensor]) -> list[Array]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import (
     Fault,
     Node,
+    Rank,
     Role,
     Saved,
     Verdict,
@@ -16,10 +16,10 @@ from omtoolkit.runtime.kernel import (
     register,
 )
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops import demands, fused
-from omtoolkit.runtime.ops.linear import INPUT, Linear, LinearParams, TrainableLinear
-from omtoolkit.runtime.ops.windows import PaddingType, Pair, Window, fit, padding_type
-from omtoolkit.runtime.plan import Rank
+from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base.linear import INPUT, Linear, LinearParams, TrainableLinear
+from omtoolkit.runtime.ops.base.windows import PaddingType, Pair, Window, fit, padding_type
+from omtoolkit.runtime.support.errors import ToolkitError
 
 _HOST_ONLY = (np.uint8, np.float16)
 
@@ -92,13 +92,13 @@ class Convolution(Linear):
         node.expect_output(self.output_shape)
         self.macs = node.output.size * self.weights.size // self.channels
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         if self.input.dtype == np.int8 and not self.per_channel:
             yield "a single weight scale"
         if self.is_hybrid:
             yield "float input with int8 weights"
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         yield from self.hybrid_faults()
         if not self.is_quantized:
             return
@@ -118,7 +118,7 @@ class Convolution(Linear):
 class Conv2D(Convolution, TrainableLinear):
     """Weights are (outputs, height, width, inputs of one group)."""
 
-    device_trains = True
+    onert_trains = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -130,20 +130,24 @@ class Conv2D(Convolution, TrainableLinear):
             )
         self.prepare_forward()
 
-    def accumulate(self, x: Array, weights: Array) -> tuple[Array, Array]:
-        patches = self.window.unfold(self.window.images(x), self.padding_value)
+    def _patches(self, x: Array) -> Array:
+        """What each window sees, as a row; with groups, as (groups, windows, values)."""
+        patches = self.window.unfold(self.window.images(x))
         if self.groups == 1:
-            patches = patches.reshape(len(patches), -1)
-            return patches.dot(weights.reshape(self.channels, -1).T), patches
+            return patches.reshape(len(patches), -1)
         patches = patches.reshape(len(patches), self.window.area, self.groups, -1)
-        patches = patches.transpose(2, 0, 1, 3).reshape(self.groups, len(patches), -1)
+        return patches.transpose(2, 0, 1, 3).reshape(self.groups, len(patches), -1)
+
+    def accumulate(self, x: Array, weights: Array) -> tuple[Array, Array]:
+        patches = self._patches(x)
+        if self.groups == 1:
+            return patches.dot(weights.reshape(self.channels, -1).T), patches
         sums = patches @ weights.reshape(self.groups, -1, patches.shape[2]).mT
         return np.ascontiguousarray(sums.transpose(1, 0, 2)).reshape(-1, self.channels), patches
 
     def weights_gradient(self, dy: Array, saved: Saved) -> Array:
-        if self.groups == 1:
-            return dy.T.dot(saved.memo)
-        return self._by_group(dy).mT @ saved.memo
+        patches = self._patches(saved.inputs[INPUT]) if saved.memo is None else saved.memo
+        return dy.T.dot(patches) if self.groups == 1 else self._by_group(dy).mT @ patches
 
     def input_gradient(self, dy: Array, weights: Array) -> Array:
         by_group = self._by_group(dy)
@@ -154,13 +158,13 @@ class Conv2D(Convolution, TrainableLinear):
     def _by_group(self, dy: Array) -> Array:
         return dy.reshape(len(dy), self.groups, -1).transpose(1, 0, 2)
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         if self.groups > 1 and not self.is_quantized:
             yield Fault(Verdict.WRONG_RESULT, "has no groups in float, and reads past the weights")
 
-    def training_faults(self, role: Role) -> Iterator[Fault]:
-        yield from fused.training_faults(self.node)
+    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
+        yield from fused.onert_training_faults(self.node)
         causes = []
         if role.follows_trained:
             causes.append("gets its input gradient wrong, so the kernels before it learn wrongly")
@@ -202,7 +206,7 @@ class DepthwiseConv2D(Convolution, TrainableLinear):
 
     def accumulate(self, x: Array, weights: Array) -> tuple[Array, None]:
         taps = weights.reshape(-1, self.channels)
-        sums = self.window.weigh(self._images(x), taps, self.padding_value)
+        sums = self.window.weigh(self._images(x), taps)
         return sums.reshape(-1, self.channels), None
 
     def weights_gradient(self, dy: Array, saved: Saved) -> Array:
@@ -215,8 +219,8 @@ class DepthwiseConv2D(Convolution, TrainableLinear):
         multiplier = self.params.depth_multiplier
         return dx if multiplier == 1 else dx.reshape(-1, multiplier).sum(axis=1)
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         stated = self.node.option("depth_multiplier")
         if stated != self.params.depth_multiplier:
             cause = f"trusts the depth_multiplier of {stated}, which the shapes contradict"
@@ -266,7 +270,7 @@ class TransposeConv(Convolution):
         sums = self.window.fold(spread.reshape(-1, self.window.area, self.channels))
         return sums.reshape(-1, self.channels), None
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         yield from self.hybrid_faults()
         window, padding = self.window, self.params.padding_type
         from_input = tuple(

@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import Fault, Node, Verdict, expect_type, explained, register
 from omtoolkit.runtime.model import Array, Tensor
-from omtoolkit.runtime.ops import demands
-from omtoolkit.runtime.ops.elementwise import Rescale, RescaleParams, Unary, expect_one_scale
+from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.unary import Rescale, RescaleParams, Unary, expect_one_scale
 
 _QUANTIZED = (np.int8, np.uint8, np.int16, np.int32)
 _CASTABLE = (*_QUANTIZED, np.uint32, np.int64, bool)
@@ -41,7 +41,7 @@ class Cast(Conversion):
             x = np.where(np.abs(x) < -lowest, x, lowest).astype(register_type)
         return x.astype(target)
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         return self.output_type_faults(np.int8, np.int16, np.int32)
 
     def tflite_micro_refusals(self) -> Iterator[str]:
@@ -73,7 +73,7 @@ class Quantize(Conversion):
     def forward(self, x: Array) -> Array:
         return quant.to_stored(x, self.params.scale, self.params.zero_point, self.output.dtype)
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         return self.output_type_faults(np.int8)
 
     def tflite_micro_refusals(self) -> Iterator[str]:
@@ -118,7 +118,7 @@ class Dequantize(Conversion):
         scale = np.reshape(self.params.scale, self._channel_shape)
         return quant.to_real(x, scale, np.reshape(self.params.zero_point, self._channel_shape))
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if np.ptp(self.params.scale) or np.ptp(self.params.zero_point):
             yield Fault(Verdict.WRONG_RESULT, "uses only the first scale of a per-channel input")
 

@@ -6,20 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.kernel import (
     Fault,
     Node,
+    Rank,
     Role,
     Saved,
     Verdict,
     register,
 )
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import demands, fused
-from omtoolkit.runtime.ops.linear import INPUT, LinearParams, TrainableLinear
-from omtoolkit.runtime.plan import Rank
+from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base.linear import INPUT, LinearParams, TrainableLinear
+from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.support.markup import shape_text
 
 _BIAS_SCALE_TOLERANCE = 0.02  # TFLite Micro's, in steps of the output.
 
@@ -40,7 +40,7 @@ class FullyConnectedParams(LinearParams):
 class FullyConnected(TrainableLinear):
     """y = activation(x @ weights.T + bias)."""
 
-    device_trains = True
+    onert_trains = True
     runtime_difference = (
         "The multiplier differs as for CONV_2D. For int16 without a bias, TFLite Micro accumulates "
         "in 64 bits and cuts the multiplier to 16 bits; onert-micro accumulates in 32 bits. "
@@ -96,7 +96,7 @@ class FullyConnected(TrainableLinear):
     def input_gradient(self, dy: Array, weights: Array) -> Array:
         return dy.dot(weights)
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         if self.input.dtype == np.int16 and self.weights.dtype == np.int8:
             yield "int16 input with int8 weights"
         if self.is_quantized and self.per_channel:
@@ -104,7 +104,7 @@ class FullyConnected(TrainableLinear):
         if self.weights.dtype == np.int16 and self.bias and self.bias.dtype == np.int64:
             yield "int16 weights with an int64 bias"
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if not self.is_quantized:
             return
         if self.per_channel:
@@ -114,10 +114,10 @@ class FullyConnected(TrainableLinear):
         if self.bias and self.bias.dtype == np.int64:
             yield Fault(Verdict.WRONG_RESULT, "reads an int64 bias as pairs of int32")
 
-    def training_faults(self, role: Role) -> Iterator[Fault]:
+    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
         if self.is_hybrid:
             yield Fault(Verdict.UNSUPPORTED, "trains only float32 weights")
-        yield from fused.training_faults(self.node)
+        yield from fused.onert_training_faults(self.node)
         if role.rank and role.rank.is_half:
             yield Fault(Verdict.UNSAFE, "writes past its gradient buffer for a half rank")
         is_matrix = len(self.node.output.shape) == 2

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
@@ -20,12 +19,11 @@ from omtoolkit.runtime.kernel import (
     explained,
     register,
 )
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops import demands
-from omtoolkit.runtime.ops.configured import (
-    Configured,
+from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.settings import (
     Setting,
+    TakesSettings,
     expect_count,
     five_axes_faults,
     int64_faults,
@@ -33,6 +31,8 @@ from omtoolkit.runtime.ops.configured import (
     resolve_axis,
     with_length,
 )
+from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.support.markup import shape_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class SliceParams:
     host_only=(np.int8, np.int16, bool, np.uint8, np.float16),
     tflite_micro_lacks=(np.int64, np.uint8, np.float16),
 )
-class Slice(Configured):
+class Slice(TakesSettings):
     params_type = SliceParams
     setting_count = 2
 
@@ -71,13 +71,13 @@ class Slice(Configured):
         spans = zip(params.begin, params.size, strict=True)
         return x[:, *(slice(start, start + count) for start, count in spans)]
 
-    def import_objections(self) -> Iterator[str]:
-        yield from super().import_objections()
+    def onert_import_objections(self) -> Iterator[str]:
+        yield from super().onert_import_objections()
         if len(self.input.shape) > 5:
             yield "more than 5 axes"
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         yield from five_axes_faults(self.input)
 
     def tflite_micro_refusals(self) -> Iterator[str]:
@@ -105,10 +105,10 @@ def _slices(params: StridedSliceParams) -> tuple[slice, ...]:
 
 
 @register("STRIDED_SLICE", np.float32, np.int8, np.int32, host_only=(np.int16, bool))
-class StridedSlice(Configured):
+class StridedSlice(TakesSettings):
     params_type = StridedSliceParams
     setting_count = 3
-    device_trains = True
+    onert_trains = True
 
     def derive(self, begin: Setting, end: Setting, strides: Setting) -> StridedSliceParams:
         expect_count(end, len(begin), "end")
@@ -167,8 +167,8 @@ class StridedSlice(Configured):
         dx[:, *_slices(self.params)] = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
         yield 0, dx
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         yield from five_axes_faults(self.input)
         shape = self.input.shape
         ignored = ("ellipsis_mask", "new_axis_mask", "offset")
@@ -186,7 +186,7 @@ class StridedSlice(Configured):
             elif spans != _ranges(self.params):
                 yield Fault(Verdict.WRONG_RESULT, f"ignores its {used}")
 
-    def training_faults(self, role: Role) -> Iterator[Fault]:
+    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
         cause = "has not been recorded training through STRIDED_SLICE"
         takes_all = self.is_static and _ranges(self.params) == list(map(range, self.input.shape))
         if takes_all:
@@ -232,10 +232,10 @@ class Gathering(Kernel):
         expect_type(self.indices, np.int32, np.int64)
         expect_type(node.output, self.input.dtype)
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         return int64_objections([self.indices])
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         return int64_faults([self.indices])
 
 
@@ -286,8 +286,8 @@ class Gather(Gathering):
         grid = np.indices((*leading, 1), sparse=True)[:-1]
         return rows[*grid, picks]
 
-    def import_objections(self) -> Iterator[str]:
-        yield from super().import_objections()
+    def onert_import_objections(self) -> Iterator[str]:
+        yield from super().onert_import_objections()
         source, output = self.input, self.node.output
         if source.dtype == np.int8 and source.quantization != output.quantization:
             yield "an output quantized unlike its input"
@@ -323,13 +323,13 @@ class GatherND(Gathering):
         _expect_within(picks, self.input.shape[:depth])
         return x[np.arange(len(x))[:, None], *np.moveaxis(picks, -1, 0)]
 
-    def import_objections(self) -> Iterator[str]:
-        yield from super().import_objections()
+    def onert_import_objections(self) -> Iterator[str]:
+        yield from super().onert_import_objections()
         if self.params.indices_nd > 5:
             yield "indices into more than 5 axes"
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         if self.params.indices_nd > 5:
             yield Fault(Verdict.UNSAFE, "has room for indices into only 5 axes")
 

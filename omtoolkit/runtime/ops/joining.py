@@ -8,7 +8,6 @@ from itertools import accumulate
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
@@ -21,18 +20,19 @@ from omtoolkit.runtime.kernel import (
     register,
     same_samples,
 )
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops import demands
-from omtoolkit.runtime.ops.configured import (
-    Configured,
+from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.settings import (
     Setting,
+    TakesSettings,
     declared_shape_faults,
     expect_count,
     resolve_axis,
     scale_and_zero_point,
     with_length,
 )
+from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.support.markup import shape_text
 
 
 def _pieces(x: Array, axis: int, lengths: Sequence[int]) -> list[Array]:
@@ -111,13 +111,13 @@ class Concatenation(Joining):
         pieces = _pieces(dy.reshape(len(dy), *self.shape), self.params.axis, self.lengths)
         return ((slot, pieces[slot]) for slot in wanted)
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         if self.rescaled:
             yield "inputs quantized unlike its output"
         if self.parts[0].dtype == np.int8 and not all(map(quant.is_quantized, self.parts)):
             yield "int8 without a scale"
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         yield from declared_shape_faults(self.shape, self.node.output)
         if self.rescaled:
             yield Fault(Verdict.WRONG_RESULT, "copies inputs of another scale without rescaling")
@@ -162,11 +162,11 @@ class Pack(Joining):
         arrays = [x.reshape(len(x), *self.each) for x in inputs]
         return np.stack(same_samples(arrays), self.params.axis + 1)
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         if self.each and self.node.option("axis", 0) == -len(self.shape):
             yield "its first axis counted from the end"
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         packs_scalars = self.each == (1,) and self.node.option("axis", 0) == 0
         if not (packs_scalars and len(self.node.output.shape) == 1):
             yield from declared_shape_faults(self.shape, self.node.output)
@@ -181,7 +181,7 @@ class SplitParams:
     size_splits: tuple[int, ...] = explained("How much of it each output takes")
 
 
-class Cutting(Configured):
+class Cutting(TakesSettings):
     params_type = SplitParams
 
     def axis_of(self, values: Setting) -> int:
@@ -212,7 +212,7 @@ class Unpack(Cutting):
         axis = self.axis_of([self.node.option("axis", 0)])
         return self.cut(axis, [1] * len(self.node.outputs), "num")
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         if self.node.option("axis", 0) < 0:
             yield "a negative axis"
 
@@ -226,13 +226,13 @@ class Splitting(Cutting):
 
     walks_output_shape = True
 
-    def import_objections(self) -> Iterator[str]:
-        yield from super().import_objections()
+    def onert_import_objections(self) -> Iterator[str]:
+        yield from super().onert_import_objections()
         if not self.settings[-1].is_constant:
             yield "an axis that is not a constant"
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         if not self.settings[-1].is_constant:
             yield Fault(Verdict.UNVERIFIED, "mishandles a negative axis, and this one is computed")
         elif min(self.stored[-1], default=0) < 0:
@@ -277,8 +277,8 @@ class SplitV(Splitting):
             lengths[lengths.index(-1)] = self.input.shape[axis] - sum(lengths) - 1
         return self.cut(axis, lengths, "num_splits")
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         sizes = [tensor.size for tensor in self.node.outputs]
         cause = "gives every output the size of the first"
         if min(sizes) < sizes[0]:

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import Fault, Gradients, Node, Saved, Verdict, explained, register
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops import demands
-from omtoolkit.runtime.ops.configured import (
-    Configured,
+from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.settings import (
     Setting,
+    TakesSettings,
     expect_count,
     five_axes_faults,
     resolve_axis,
     scale_and_zero_point,
     stored_zero,
 )
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import shape_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class TransposeParams:
 @register(
     "TRANSPOSE", np.float32, np.int8, host_only=(np.int16, np.int32), tflite_micro_lacks=(np.int32,)
 )
-class Transpose(Configured):
+class Transpose(TakesSettings):
     params_type = TransposeParams
     only_permutes = True
     walks_output_shape = True
@@ -53,8 +53,8 @@ class Transpose(Configured):
         dy = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
         yield 0, dy.transpose(0, *(np.argsort(self.params.perm) + 1))
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         yield from five_axes_faults(self.input)
         if min(self.stored[0], default=0) < 0:
             yield Fault(Verdict.WRONG_RESULT, "does not count negative axes from the end")
@@ -100,7 +100,7 @@ class PadParams:
     host_only=(np.int16, np.int32, np.uint8, np.float16),
     tflite_micro_lacks=(np.uint8, np.float16),
 )
-class Pad(Configured):
+class Pad(TakesSettings):
     params_type = PadParams
     fills_with_zero_point = True
     walks_output_shape = True
@@ -144,8 +144,8 @@ class Pad(Configured):
         dy = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
         yield 0, dy[:, *_interior(self.params.left_padding, self.input.shape)]
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         if len(self.input.shape) > 5:
             yield Fault(Verdict.UNSUPPORTED, "pads at most 5 axes")
         if self.input.dtype == np.int8 and not self.has_scales:
@@ -178,7 +178,7 @@ class SpaceToDepthParams:
 
 
 @register("SPACE_TO_DEPTH", np.float32, np.int8)
-class SpaceToDepth(Configured):
+class SpaceToDepth(TakesSettings):
     params_type = SpaceToDepthParams
     setting_count = 0
     walks_output_shape = True
@@ -211,7 +211,7 @@ class SpaceBatchParams:
     pad_value: int | None = explained("What the padding stores: 0, or the output's zero point")
 
 
-class SpaceBatch(Configured):
+class SpaceBatch(TakesSettings):
     """The input's axes are the batch, one for each length of the block, and then the rest."""
 
     params_type = SpaceBatchParams
@@ -235,13 +235,13 @@ class SpaceBatch(Configured):
         end = len(params.block_shape) + 1
         return self.input.shape[0], self.input.shape[1:end], self.input.shape[end:]
 
-    def import_objections(self) -> Iterator[str]:
-        yield from super().import_objections()
+    def onert_import_objections(self) -> Iterator[str]:
+        yield from super().onert_import_objections()
         if len(self.input.shape) not in (3, 4):
             yield "neither 3 nor 4 axes"
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         if (len(self.input.shape), self.settings[0].size) not in ((3, 1), (4, 2)):
             cause = "takes the input for a batch, one or two spatial axes, and channels"
             lacks_block_size = len(self.input.shape) == 4 and self.settings[0].size < 2

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type, explained, register
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops import demands
-from omtoolkit.runtime.ops.configured import five_axes_faults, scale_and_zero_point
+from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.settings import five_axes_faults, scale_and_zero_point
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import shape_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +98,7 @@ class BatchMatMul(Kernel):
             sums, *scaling, params.output_offset, bounds, lhs.dtype
         )
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         yield from five_axes_faults(self.node.input(0), self.node.input(1))
         lhs, rhs = self.lhs_shape, self.rhs_shape
         if lhs[:-2] != rhs[:-2]:

@@ -1,4 +1,4 @@
-"""L2_NORMALIZATION, and the base of all kernels that normalize the last axis."""
+"""L2_NORMALIZATION."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,29 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import UnsupportedError
 from omtoolkit.runtime.kernel import Node, explained, register
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import demands, fused
-from omtoolkit.runtime.ops.elementwise import Unary, device_shape, expect_one_scale
-
-
-@dataclass(frozen=True, kw_only=True)
-class RowParams:
-    num_rows: int = explained("How many rows are normalized")
-    row_size: int = explained("Values in each row")
-
-
-class Rowwise(Unary):
-    def row_fields(self) -> dict[str, int]:
-        row_size = max(device_shape(self.input)[-1], 1)
-        return {"num_rows": self.input.size // row_size, "row_size": row_size}
-
-    def rows(self, x: Array) -> Array:
-        return x.reshape(len(x), self.params.num_rows, self.params.row_size)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.leading_axes(self.output, self.input.shape)
+from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base.rows import RowParams, Rowwise
+from omtoolkit.runtime.ops.base.unary import expect_one_scale
+from omtoolkit.runtime.quant import fixed_point
+from omtoolkit.runtime.support.errors import UnsupportedError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,5 +64,5 @@ class QuantizedL2Normalization(L2Rows):
     def forward(self, x: Array) -> Array:
         steps = self.rows(x).astype(np.int64) - self.params.input_zero_point
         squares = np.square(steps).sum(axis=-1, keepdims=True)
-        multiplier, shift = quant.inverse_sqrt_multiplier(squares)
+        multiplier, shift = fixed_point.inverse_sqrt_multiplier(squares)
         return quant.saturate(self.node.arithmetic.rescale(steps, multiplier, shift + 7), x.dtype)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import ToolkitError
 from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
     Kernel,
     Node,
+    Reads,
     Role,
     Saved,
     Verdict,
@@ -21,8 +21,9 @@ from omtoolkit.runtime.kernel import (
     register,
 )
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import demands, fused, window_loops
-from omtoolkit.runtime.ops.windows import Window, fit, padding_type
+from omtoolkit.runtime.ops.base import demands, fused, window_loops
+from omtoolkit.runtime.ops.base.windows import Window, fit, padding_type
+from omtoolkit.runtime.support.errors import ToolkitError
 
 _HOST_ONLY = (np.uint8, np.float16)
 
@@ -59,7 +60,7 @@ class Pool(Kernel):
         columns, beside = fit(padding_type(node), width, size[1], stride[1], 1)
         node.expect_output((batch, rows, columns, channels), source.dtype)
         self.is_quantized = source.dtype.kind != "f"
-        self.bounds: tuple[Any, Any] = fused.float_bounds(node)
+        self.bounds = fused.float_bounds(node)
         if self.is_quantized:
             self.bounds = fused.quantized_bounds(self.bounds, node.output)
         prefix = "quantized_activation" if self.is_quantized else "activation"
@@ -108,8 +109,7 @@ class Pool(Kernel):
 
 @register("MAX_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY, tflite_micro_lacks=_HOST_ONLY)
 class MaxPool2D(Pool):
-    device_trains = True
-    keeps_input = True
+    onert_trains = True
 
     def pool(self, images: Array) -> Array:
         return images.take(self._taps, axis=1, mode="clip").max(axis=1)
@@ -126,15 +126,19 @@ class MaxPool2D(Pool):
         output = self.forward(x)
         return output, output
 
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(inputs=(0,))
+
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         images = self.window.images(saved.inputs[0])
-        largest = self.window.per_window(saved.memo, images.shape[2])
+        output = self.forward(saved.inputs[0]) if saved.memo is None else saved.memo
+        largest = self.window.per_window(output, images.shape[2])
         dy = fused.clamp_gradient(dy.reshape(largest.shape), largest, *self.bounds).copy()
         dx = self.window.blank_images(images)
         window_loops.route(images, self.window.sources, largest, dy, dx)
         yield 0, dx
 
-    def training_faults(self, role: Role) -> Iterator[Fault]:
+    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
         name = fused.activation_name(self.node)
         if name != "NONE" and not role.is_first:
             yield Fault(Verdict.UNSUPPORTED, f"has no gradient for a pool with a fused {name}")
@@ -151,15 +155,14 @@ class MaxPool2D(Pool):
     "AVERAGE_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY, tflite_micro_lacks=_HOST_ONLY
 )
 class AveragePool2D(Pool):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self.keeps_output = fused.activation_name(node) != "NONE"
-
     def pool(self, images: Array) -> Array:
         sums = self.window_sums(images)
         if self.is_quantized:
             return quant.rounding_divide(sums.astype(np.int64), self.window.coverage)
         return sums / self.window.coverage.astype(sums.dtype)
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(output_clamp=fused.is_fused(self.node))
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         dy = fused.clamp_gradient(dy, saved.output, *self.bounds)

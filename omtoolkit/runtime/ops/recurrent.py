@@ -8,12 +8,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
     Kernel,
     Node,
+    Rank,
+    Reads,
     Role,
     Saved,
     Trainable,
@@ -23,11 +24,11 @@ from omtoolkit.runtime.kernel import (
     register,
     same_samples,
 )
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array, Shape, Tensor
-from omtoolkit.runtime.ops import demands, fused
-from omtoolkit.runtime.ops.configured import scale_and_zero_point
-from omtoolkit.runtime.plan import Rank
+from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base.settings import scale_and_zero_point
+from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.support.markup import shape_text
 
 # The device's source calls slot 1 "hidden_hidden" and slot 3 "hidden_input", against their use.
 INPUT, INPUT_WEIGHTS, INPUT_BIAS, STATE_WEIGHTS, STATE_BIAS, INITIAL_STATE = range(6)
@@ -78,7 +79,7 @@ class GRU(Kernel):
     trainable = Trainable(
         weights=(INPUT_WEIGHTS, STATE_WEIGHTS), bias=(INPUT_BIAS, STATE_BIAS), idle=(INITIAL_STATE,)
     )
-    device_trains = True
+    onert_trains = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -102,9 +103,9 @@ class GRU(Kernel):
         self.params = GRUParams(time=time, input_size=features, output_size=units)
         self.macs = time * 3 * units * (features + units)
         # It needs a vector for each product, but allocates the size of each matrix.
-        self.scratch_bytes = (node.input(INPUT_WEIGHTS).size_bytes, recurrent.size_bytes)
-        self.memo_bytes = source.shape[0] * _VECTORS_KEPT_PER_STEP * units * _FLOAT_BYTES
-        self.backward_scratch_bytes = (3 * units * _FLOAT_BYTES,) * 2
+        self.onert_scratch_bytes = (node.input(INPUT_WEIGHTS).size_bytes, recurrent.size_bytes)
+        self.onert_memo_bytes = source.shape[0] * _VECTORS_KEPT_PER_STEP * units * _FLOAT_BYTES
+        self.onert_backward_scratch_bytes = (3 * units * _FLOAT_BYTES,) * 2
 
     def forward(self, *inputs: Any) -> Array:
         return self._run(inputs, None)
@@ -129,6 +130,12 @@ class GRU(Kernel):
                 steps.append(_Step(state, update, reset, recalled, candidate))
             state = update * state + (1 - update) * candidate
         return state
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        inputs = (STATE_WEIGHTS, *[INPUT_WEIGHTS] * (INPUT in wanted))
+        values = self.params.time * len(_Step._fields) * self.params.output_size
+        inputs += (INPUT,) * (INPUT_WEIGHTS in wanted)
+        return Reads(inputs, memo_bytes=values * _FLOAT_BYTES)
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         time, units = self.params.time, self.params.output_size
@@ -159,7 +166,7 @@ class GRU(Kernel):
         if INITIAL_STATE in wanted:
             yield INITIAL_STATE, d_state
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if self.node.input().shape[0] != self.params.time:
             cause = "takes the first axis for time, and so reads only the first step"
             yield Fault(Verdict.WRONG_RESULT, cause)
@@ -167,7 +174,7 @@ class GRU(Kernel):
         if state.is_variable and not state.is_constant:
             yield Fault(Verdict.UNSUPPORTED, "crashes on an initial state without data")
 
-    def training_faults(self, role: Role) -> Iterator[Fault]:
+    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
         if role.rank in (None, Rank.ONLY_BIAS):
             yield Fault(Verdict.UNSUPPORTED, "crashes at a GRU whose weights the plan leaves out")
         yield Fault(
@@ -241,9 +248,9 @@ class SVDF(Kernel):
         )
         self.macs = batch * filters * (depth + memory)
         # The device sizes its memory at 4 bytes an element, whatever the type.
-        self.scratch_bytes = (state.size * _FLOAT_BYTES,)
+        self.onert_scratch_bytes = (state.size * _FLOAT_BYTES,)
         if not self.is_quantized:
-            self.scratch_bytes += (batch * filters * _FLOAT_BYTES,)
+            self.onert_scratch_bytes += (batch * filters * _FLOAT_BYTES,)
 
     def _float_fields(self) -> dict[str, Any]:
         name = self.node.option("fused_activation_function", "NONE")
@@ -312,7 +319,7 @@ class SVDF(Kernel):
             return (sums < 0).astype(sums.dtype)
         return fused.clamp(sums, *fused.float_bounds(self.node))
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if self.params.memory_size > 1:
             cause = "empties the memory at every call, so only the first call is right"
             yield Fault(Verdict.WRONG_RESULT, cause)

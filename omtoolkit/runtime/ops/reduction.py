@@ -8,7 +8,6 @@ from typing import ClassVar
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import UnsupportedError
 from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
@@ -20,16 +19,17 @@ from omtoolkit.runtime.kernel import (
     register,
 )
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops import demands
-from omtoolkit.runtime.ops.configured import (
-    Configured,
+from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.settings import (
     Setting,
+    TakesSettings,
     expect_count,
     int64_objections,
     resolve_axis,
     scale_and_zero_point,
     with_length,
 )
+from omtoolkit.runtime.support.errors import UnsupportedError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +44,7 @@ class ReduceParams:
     output_shift: int | None = explained("The power of two that goes with it; negative is right")
 
 
-class Reduction(Configured):
+class Reduction(TakesSettings):
     """onert-micro reduces int8 in float32, one real value after another."""
 
     params_type = ReduceParams
@@ -97,11 +97,11 @@ class Reduction(Configured):
         bounded = np.clip(np.nan_to_num(steps), *quant.integer_range(rows.dtype))
         return quant.round_half_away(bounded).astype(rows.dtype)
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         return iter(())  # The device tests the type of the axes, but drops the result.
 
-    def faults(self) -> Iterator[Fault]:
-        yield from super().faults()
+    def onert_faults(self) -> Iterator[Fault]:
+        yield from super().onert_faults()
         if not self.input.shape:
             yield Fault(Verdict.UNSUPPORTED, "cannot reduce a scalar")
         elif not self.is_static:
@@ -252,7 +252,7 @@ class ArgParams:
 
 @register("ARG_MAX", np.float32, host_only=(np.int8,))
 @register("ARG_MIN", np.float32, host_only=(np.int8,))
-class ArgExtreme(Configured):
+class ArgExtreme(TakesSettings):
     params_type = ArgParams
     keeps_type = False
 
@@ -276,10 +276,10 @@ class ArgExtreme(Configured):
         find = np.argmax if self.node.operator.opcode == "ARG_MAX" else np.argmin
         return np.asarray(find(rows, axis=-1), self.node.output.dtype)
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         return int64_objections([*self.settings, self.node.output])
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if self.node.output.dtype == np.int64:
             yield Fault(Verdict.WRONG_RESULT, "writes int32 values into the int64 output")
 

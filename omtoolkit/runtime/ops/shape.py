@@ -4,7 +4,6 @@ from collections.abc import Iterator, Set
 
 import numpy as np
 
-from omtoolkit.runtime.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
@@ -15,10 +14,11 @@ from omtoolkit.runtime.kernel import (
     expect_type,
     register,
 )
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops import demands
-from omtoolkit.runtime.ops.configured import resolve_axis, whole_numbers
+from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.settings import resolve_axis, whole_numbers
+from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.support.markup import shape_text
 
 # The device copies bytes, so it takes every type whose size it knows.
 _SIZED_TYPES = (np.float32, np.int8, np.uint8, np.int16, np.int32, np.int64, bool, np.float16)
@@ -42,8 +42,8 @@ class Reshaping(Kernel):
 
 @register("RESHAPE", *_SIZED_TYPES)
 class Reshape(Reshaping):
-    in_place = True
-    device_trains = True
+    onert_in_place = True
+    onert_trains = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -58,7 +58,7 @@ class Reshape(Reshaping):
             f"it cannot make {shape_text(node.output.shape)} of {shape_text(source.shape)}"
         )
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         shape = self.node.optional_input(1)
         if shape is None or not shape.is_constant:
             yield "no constant input for its shape"
@@ -70,7 +70,7 @@ class Reshape(Reshaping):
     tflite_micro_lacks=(np.uint8, np.int32, np.int64, bool, np.float16),
 )
 class ExpandDims(Reshaping):
-    in_place = True
+    onert_in_place = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -83,7 +83,7 @@ class ExpandDims(Reshaping):
         for axis in whole_numbers(self.axis.data):
             resolve_axis(axis, len(node.input().shape) + 1)
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         if not self.axis.is_constant:
             yield "an axis that is not a constant"
 
@@ -135,11 +135,11 @@ class ShapeOf(Kernel):
     def forward(self, x: Array) -> Array:
         return np.tile(np.array(self.node.input().shape, self.node.output.dtype), (len(x), 1))
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         if self.node.output.dtype == np.int64:
             yield "an int64 output"
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if self.node.output.dtype == np.int64:
             yield Fault(Verdict.WRONG_RESULT, "writes int32 values into the int64 output")
 
@@ -182,7 +182,7 @@ class Fill(Kernel):
 class ZerosLike(Kernel):
     """Both runtimes store 0, whatever the zero point."""
 
-    in_place = True
+    onert_in_place = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -192,7 +192,7 @@ class ZerosLike(Kernel):
     def forward(self, x: Array) -> Array:
         return np.zeros(x.shape, x.dtype)
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         source, output = self.node.input(), self.node.output
         if (source.shape or (1,)) != (output.shape or (1,)):
             yield "an output shaped unlike its input"

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.errors import UnsupportedError
 from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
     Node,
+    Reads,
     Role,
     Saved,
     Verdict,
@@ -21,9 +21,11 @@ from omtoolkit.runtime.kernel import (
     register,
 )
 from omtoolkit.runtime.model import Array, Tensor
-from omtoolkit.runtime.ops import demands
-from omtoolkit.runtime.ops.elementwise import device_shape, expect_one_scale
-from omtoolkit.runtime.ops.normalization import RowParams, Rowwise
+from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.rows import RowParams, Rowwise
+from omtoolkit.runtime.ops.base.unary import device_shape, expect_one_scale
+from omtoolkit.runtime.quant import fixed_point
+from omtoolkit.runtime.support.errors import UnsupportedError
 
 # The integer bits that TFLite Micro gives a distance from the row's maximum, and a row's sum.
 _DISTANCE_BITS, _SUM_BITS = 5, 12
@@ -68,11 +70,11 @@ class SoftmaxRows(Rowwise):
         super().__init__(node)
         self.params = SoftmaxParams(**self.row_fields(), beta=node.option("beta"))
 
-    def import_objections(self) -> Iterator[str]:
+    def onert_import_objections(self) -> Iterator[str]:
         if len(device_shape(self.input)) != len(device_shape(self.output)):
             yield "an input and an output of different ranks"
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         source, output = device_shape(self.input), device_shape(self.output)
         if len(output) < len(source):
             yield Fault(Verdict.UNSUPPORTED, "fails on an output with fewer axes than the input")
@@ -89,15 +91,17 @@ class SoftmaxRows(Rowwise):
 
 @register("SOFTMAX", np.float32)
 class Softmax(SoftmaxRows):
-    device_trains = True
-    keeps_output = True
+    onert_trains = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.backward_scratch_bytes = (node.output.size_bytes,)
+        self.onert_backward_scratch_bytes = (node.output.size_bytes,)
 
     def forward(self, x: Array) -> Array:
         return softmax(self.rows(x), self.params.beta)
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(output=True)
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         y = saved.output.reshape(-1, self.params.row_size)
@@ -105,12 +109,12 @@ class Softmax(SoftmaxRows):
         dx = y * (dy - np.vecdot(y, dy)[:, None])
         yield 0, dx if self.params.beta == 1 else dx * self.params.beta
 
-    def training_faults(self, role: Role) -> Iterator[Fault]:
+    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
         if role.is_first:
             return
         if self.node.output.shape != (1, self.params.row_size):
             yield Fault(Verdict.UNSUPPORTED, "has its gradient only for an output of 1xN")
-        if not role.is_output_held:
+        if not role.is_output_read_later:
             yield Fault(
                 Verdict.UNSUPPORTED, "frees its output too early under this plan, and crashes"
             )
@@ -127,7 +131,7 @@ def _expect_quantization(output: Tensor, scale: float, zero_point: int) -> None:
 def _distance_fields(step: float) -> dict[str, int]:
     if not step * 2 ** (31 - _DISTANCE_BITS) > 1:
         raise UnsupportedError(f"its input steps of {step:g} are too small for fixed point")
-    multiplier, shift, radius = quant.input_scaling(step, _DISTANCE_BITS)
+    multiplier, shift, radius = fixed_point.input_scaling(step, _DISTANCE_BITS)
     return {"input_multiplier": multiplier, "input_left_shift": shift, "diff_min": -radius}
 
 
@@ -137,10 +141,10 @@ class FixedExponentials:
     def __init__(self, params: SoftmaxParams | LogSoftmaxParams) -> None:
         assert params.input_multiplier and params.input_left_shift and params.diff_min is not None
         differences = -np.arange(256)
-        self.exponents = quant.to_fixed(
+        self.exponents = fixed_point.to_fixed(
             differences, params.input_multiplier, params.input_left_shift
         )
-        powers = quant.fixed_exp(self.exponents, _DISTANCE_BITS)
+        powers = fixed_point.fixed_exp(self.exponents, _DISTANCE_BITS)
         self.powers = np.where(differences >= params.diff_min, powers, 0)
         self._terms = quant.rounding_right_shift(self.powers, _SUM_BITS)
 
@@ -182,7 +186,7 @@ class Int8Softmax(SoftmaxRows):
         if self._exponentials is None:
             return self._in_float(self.rows(x))
         distances, sums = self._exponentials.distances_and_sums(self.rows(x))
-        reciprocal, shift = quant.fixed_reciprocal(sums, _SUM_BITS)
+        reciprocal, shift = fixed_point.fixed_reciprocal(sums, _SUM_BITS)
         shares = quant.doubling_high_mul(reciprocal, self._exponentials.powers.take(distances))
         steps = quant.rounding_right_shift(shares, shift + 31 - 8 * self.output.dtype.itemsize)
         return quant.saturate(steps + self.params.output_zp, self.output.dtype)
@@ -196,10 +200,10 @@ class Int8Softmax(SoftmaxRows):
         shares = powers / powers.cumsum(axis=-1)[..., -1:]
         return quant.to_stored(shares, params.output_scale, params.output_zp, self.output.dtype)
 
-    def faults(self) -> Iterator[Fault]:
+    def onert_faults(self) -> Iterator[Fault]:
         if self.output.dtype == np.int16:
             yield Fault(Verdict.UNSUPPORTED, "lacks this operator for an output of int16")
-        yield from super().faults()
+        yield from super().onert_faults()
 
 
 @register("SOFTMAX", host_only=(np.int16,))
@@ -219,20 +223,22 @@ class Int16Softmax(SoftmaxRows):
     @cached_property
     def _tables(self) -> tuple[Array, Array]:
         return (
-            quant.interpolation_table(np.exp, -self._REACH, 0),
-            quant.interpolation_table(lambda x: 1 / (1 + x), 0, 1),
+            fixed_point.interpolation_table(np.exp, -self._REACH, 0),
+            fixed_point.interpolation_table(lambda x: 1 / (1 + x), 0, 1),
         )
 
     def forward(self, x: Array) -> Array:
         params, (exponentials, reciprocals) = self.params, self._tables
         rows = self.rows(x).astype(np.int64)
         differences = rows - rows.max(axis=-1, keepdims=True)
-        exponents = quant.to_fixed(differences, params.input_multiplier, params.input_left_shift)
-        powers = quant.interpolate(exponentials, exponents + 2**15 - 1)
+        exponents = fixed_point.to_fixed(
+            differences, params.input_multiplier, params.input_left_shift
+        )
+        powers = fixed_point.interpolate(exponentials, exponents + 2**15 - 1)
         sums = np.minimum(powers.sum(axis=-1, keepdims=True), quant.INT32_MAX)
-        zeros = quant.leading_zeros(sums)
+        zeros = fixed_point.leading_zeros(sums)
         mantissas = quant.rounding_right_shift(sums << (zeros - 1), 14)  # In [1, 2), times 2**16.
-        reciprocal = quant.interpolate(reciprocals, mantissas - 2**16 - 2**15)
+        reciprocal = fixed_point.interpolate(reciprocals, mantissas - 2**16 - 2**15)
         return quant.saturate(quant.rounding_right_shift(powers * reciprocal, 31 - zeros), x.dtype)
 
 
@@ -273,9 +279,9 @@ class QuantizedLogSoftmax(Rowwise):
     def forward(self, x: Array) -> Array:
         params = self.params
         distances, sums = self._exponentials.distances_and_sums(self.rows(x))
-        logarithm = quant.fixed_log(sums)
+        logarithm = fixed_point.fixed_log(sums)
         # From this difference down, subtracting the logarithm would overflow an int32.
-        overflowing = quant.to_fixed(
+        overflowing = fixed_point.to_fixed(
             logarithm + quant.INT32_MIN,
             params.reverse_scaling_divisor,
             -params.reverse_scaling_right_shift,

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from numbers import Real
 
-from omtoolkit.runtime.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.schedule import Batching
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.training.heads import LOGISTIC, heads
 from omtoolkit.runtime.training.losses import LOSSES
 
@@ -47,6 +48,10 @@ class TrainConfig:
             object.__setattr__(self, name, bool(getattr(self, name)))
         if self.from_logits and LOSSES[self.loss].link is None:
             raise ToolkitError(f"from_logits is for the cross-entropies, not for {self.loss}")
+
+
+def batching(config: TrainConfig) -> Batching:
+    return Batching(config.batch_size > 1, moments=2 if config.optimizer == "adam" else 0)
 
 
 def config_or_default(program: Program, config: TrainConfig | None) -> TrainConfig:

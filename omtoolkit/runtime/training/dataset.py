@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from omtoolkit.runtime.errors import ToolkitError
-from omtoolkit.runtime.markup import shape_text
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.runtime.training.heads import SOFTMAX, Head
 
 
@@ -29,6 +29,14 @@ class Dataset:
             self,
             inputs=tuple(array[rows] for array in self.inputs),
             targets=tuple(array[rows] for array in self.targets),
+        )
+
+    @property
+    def is_classification(self) -> bool:
+        """Whether each sample has one class of several. Sigmoids and cells do not count."""
+        return bool(self.targets) and all(
+            rows.shape[1] > 1 and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=1e-3)
+            for rows in self.targets
         )
 
     def class_order(self) -> str:

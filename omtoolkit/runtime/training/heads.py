@@ -40,6 +40,10 @@ class Head:
 
 def heads(program: Program) -> list[Head]:
     """One for each of the model's outputs."""
+    return program.derived(_heads)
+
+
+def _heads(program: Program) -> list[Head]:
     return [_head(program, index) for index in program.graph.outputs]
 
 

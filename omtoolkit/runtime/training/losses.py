@@ -20,18 +20,15 @@ def _binary_gradient(y: Array, t: Array) -> Array:
 class Loss(NamedTuple):
     metric: str  # The one that gives its value.
     gradient: Formula
-    on_device: bool
     link: str | None = None  # If it takes probabilities: the function that makes them of logits.
 
 
 LOSSES = {
-    "mse": Loss("mse", lambda y, t: 2 * (y - t) / y.shape[1], True),
-    "cross_entropy": Loss("cross_entropy", lambda y, t: t / (-TINY - y), True, SOFTMAX),
-    "sparse_cross_entropy": Loss(
-        "cross_entropy", lambda y, t: t / (-TINY_SPARSE - y), True, SOFTMAX
-    ),
-    "mae": Loss("mae", lambda y, t: np.sign(y - t) / y.shape[1], False),
-    "binary_cross_entropy": Loss("binary_cross_entropy", _binary_gradient, False, LOGISTIC),
+    "mse": Loss("mse", lambda y, t: 2 * (y - t) / y.shape[1]),
+    "cross_entropy": Loss("cross_entropy", lambda y, t: t / (-TINY - y), SOFTMAX),
+    "sparse_cross_entropy": Loss("cross_entropy", lambda y, t: t / (-TINY_SPARSE - y), SOFTMAX),
+    "mae": Loss("mae", lambda y, t: np.sign(y - t) / y.shape[1]),
+    "binary_cross_entropy": Loss("binary_cross_entropy", _binary_gradient, LOGISTIC),
 }
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from omtoolkit.runtime.jit import compiled
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.support.jit import compiled
 from omtoolkit.runtime.training.config import TrainConfig
 
 
@@ -38,7 +38,7 @@ class Optimizer:
         )
 
 
-@compiled
+@compiled(outputs=3)
 def _adam(
     gradient: Array,
     beta_1: float,

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from omtoolkit.runtime.errors import ToolkitError
-from omtoolkit.runtime.execution import execute
+from omtoolkit.runtime.host.loop import execute, new_frame
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.schedule import scheduler
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.cached_data import CachedData
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.runtime.training.front import FrozenFront
 from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, heads
 from omtoolkit.runtime.training.losses import LOSSES, Objective
 from omtoolkit.runtime.training.metrics import ACCURACIES, DISTANCES, METRICS, Classifier
@@ -18,17 +19,17 @@ Weights = Mapping[int, Array]  # By tensor index, in place of the model's own.
 
 
 class Scorer:
-    """Scores on `front`'s data. `like` is the training data, which says what the targets are."""
+    """Scores on `cached`'s data. `like` is the training data, which says what the targets are."""
 
-    def __init__(self, front: FrozenFront, config: TrainConfig, like: Dataset) -> None:
-        self._front, self._config = front, config
+    def __init__(self, cached: CachedData, config: TrainConfig, like: Dataset) -> None:
+        self._cached, self._config = cached, config
         self._objectives = [
-            Objective(config.loss, config.from_logits, head) for head in heads(front.program)
+            Objective(config.loss, config.from_logits, head) for head in heads(cached.program)
         ]
         self.classifiers = [
             Classifier(objective.head, targets)
             for objective, *targets in zip(
-                self._objectives, like.targets, front.data.targets, strict=True
+                self._objectives, like.targets, cached.data.targets, strict=True
             )
         ]
 
@@ -66,12 +67,12 @@ class Scorer:
 
     def _predictions(self, weights: Weights, first: int) -> Iterator[list[tuple[Array, Array]]]:
         """For each chunk of samples, every output's predictions and targets."""
-        front, program = self._front, self._front.program
-        cut, values = front.before(first), {index: array[None] for index, array in weights.items()}
-        for chunk in front.chunks(len(front.data)):
-            frame = program.frame(values | cut.rows(chunk))
-            execute(program, program.scheduler.inference.steps[cut.start :], frame)
-            outputs = zip(self._objectives, program.graph.outputs, front.data.targets, strict=True)
+        cached, program = self._cached, self._cached.program
+        cut, values = cached.before(first), {index: array[None] for index, array in weights.items()}
+        for chunk in cached.chunks(len(cached.data)):
+            frame = new_frame(program, values | cut.rows(chunk))
+            execute(program, scheduler(program).inference.steps[cut.start :], frame)
+            outputs = zip(self._objectives, program.graph.outputs, cached.data.targets, strict=True)
             yield [(item.predictions(frame.values[i]), t[chunk]) for item, i, t in outputs]
 
     def scores(self, metrics: Sequence[str], weights: Weights, first: int) -> dict[str, float]:

@@ -5,9 +5,10 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder, quantization
-from omtoolkit.runtime.errors import UnsupportedError
+from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.support.errors import UnsupportedError
 from tests.runtime.ops.cases.arithmetic import binary
 from tests.runtime.ops.cases.elementwise import unary
 from tests.support import random_inputs, tflite_micro_outputs
@@ -21,7 +22,7 @@ def run(model, *inputs, runtime="onert-micro"):
     program = compile_model(model, runtime)
     pairs = zip(inputs, program.inputs, strict=True)
     arrays = [np.array(values, item.dtype).reshape(1, *item.shape) for values, item in pairs]
-    return program.run(arrays)[0].ravel().tolist()
+    return infer(program, arrays)[0].ravel().tolist()
 
 
 def int8(opcode, source, result, size=4, **options):
@@ -87,7 +88,7 @@ def test_float_and_fixed_point_probabilities_are_within_a_step(opcode):
     options = {"beta": 1.0} if opcode == "SOFTMAX" else {}
     model = int8(opcode, quantization(0.07, 9), PROBABILITY, 8, **options)
     inputs = random_inputs(np.random.default_rng(0), model, 500)
-    (ours,), (theirs,) = compile_model(model).run(inputs), tflite_micro_outputs(model, inputs)
+    (ours,), (theirs,) = infer(compile_model(model), inputs), tflite_micro_outputs(model, inputs)
     assert np.abs(ours.astype(int) - theirs).max() <= 1
 
 
@@ -97,7 +98,7 @@ def test_every_int16_input_shows_that_scales_are_divided_in_double(opcode):
     model = unary(opcode, (2**16,), np.int16, quantization(0.031), quantization(0.047), **options)
     inputs = [np.arange(2**16).astype(np.int16)[None]]
     np.testing.assert_array_equal(
-        compile_model(model).run(inputs), tflite_micro_outputs(model, inputs)
+        infer(compile_model(model), inputs), tflite_micro_outputs(model, inputs)
     )
 
 
@@ -154,7 +155,7 @@ def test_a_malformed_kernel_is_refused(model, message):
 def test_an_unsupported_kernel_opens_but_does_not_run(model, runtime, message):
     program = compile_model(model, runtime)
     with pytest.raises(UnsupportedError, match=message):
-        program.run(random_inputs(np.random.default_rng(0), model))
+        infer(program, random_inputs(np.random.default_rng(0), model))
 
 
 @pytest.mark.parametrize(("opcode", "dtype"), [("DIV", np.int32), ("FLOOR_DIV", np.float32)])

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.kernel import REGISTRY, Saved, Unrunnable, registration
 from omtoolkit.runtime.program import compile_model
+from omtoolkit.targets.tflite_micro import refusals
 from tests.runtime.ops.harness import recipes
 from tests.support import assert_agrees, random_inputs, tflite_micro_outputs
 
@@ -47,8 +49,10 @@ def test_outputs_equal_the_oracles(recipe):
         assert not isinstance(kernel, Unrunnable), kernel.reason
         assert registration(kernel.node) is REGISTRY[recipe.opcode][recipe.dtype.name]
         program = compile_model(case.model, "tflite-micro")
-        assert case.reference or not program.tflite_micro_refusals, "it runs as the oracle below"
-        for actual, expected in zip(program.run(case.inputs), expected_outputs(case), strict=True):
+        assert case.reference or not refusals(program), "it runs as the oracle below"
+        for actual, expected in zip(
+            infer(program, case.inputs), expected_outputs(case), strict=True
+        ):
             assert_agrees(actual, expected, case.tolerance)
             distinct.add(actual.tobytes())
     assert len(distinct) > 1, "outputs that never vary prove nothing"
@@ -62,31 +66,53 @@ def has_backward(recipe):
 
 
 @pytest.mark.parametrize("recipe", [item for item in RECIPES if has_backward(item)], ids=str)
-def test_gradients_equal_finite_differences(recipe):
+def test_gradients_from_declared_reads_alone_equal_finite_differences(recipe):
     for rng, case in seeded_cases(recipe):
         kernel = subject(recipe, case.model)
         inputs, slots = differentiable_inputs(kernel, case)
-        shape = (-1, *kernel.node.output.shape)
-        output, memo = kernel.record(*inputs)
-        dy = rng.normal(size=output.reshape(shape).shape)
+        results, memo = kernel.record(*inputs)
+        outputs = shaped(kernel, results)
+        dy = [rng.normal(size=output.shape) for output in outputs]
         for slot in slots:
-            # Only what the kernel asks the schedule to keep is there to be read.
-            trains_weights = kernel.trainable is not None and slot in kernel.trainable.weights
-            kept = [
-                array
-                if tensor and (tensor.is_constant or kernel.keeps_input or trains_weights)
-                else None
-                for array, tensor in zip(inputs, kernel.node.inputs, strict=True)
-            ]
-            saved = Saved(kept, output.reshape(shape) if kernel.keeps_output else None, memo)
-            gradient = dict(kernel.backward(dy, saved, {slot}))[slot].reshape(inputs[slot].shape)
+            saved = declared_part(rng, kernel, slot, Saved(inputs, outputs[0], memo))
+            found = dict(kernel.backward(dy if len(dy) > 1 else dy[0], saved, {slot}))
+            gradient = found[slot].reshape(inputs[slot].shape)
             nudge = 1e-7 * rng.normal(size=inputs[slot].shape)
             above, below = (
-                kernel.forward(*inputs[:slot], inputs[slot] + step, *inputs[slot + 1 :])
+                shaped(
+                    kernel, kernel.forward(*inputs[:slot], inputs[slot] + step, *inputs[slot + 1 :])
+                )
                 for step in (nudge, -nudge)
             )
-            measured = np.sum((above - below).reshape(shape) * dy) / 2e-7
+            measured = (
+                sum(np.sum((a - b) * d) for a, b, d in zip(above, below, dy, strict=True)) / 2e-7
+            )
             assert np.sum(gradient * nudge) / 1e-7 == pytest.approx(measured, rel=1e-5, abs=1e-6)
+
+
+def shaped(kernel, results):
+    arrays = [results] if isinstance(results, np.ndarray) else results
+    pairs = zip(arrays, kernel.node.outputs, strict=True)
+    return [array.reshape(-1, *tensor.shape) for array, tensor in pairs]
+
+
+def declared_part(rng, kernel, slot, whole):
+    """Only what the kernel declares. Of a sign or a clamp, other values that agree in just that."""
+    reads = kernel.backward_reads({slot})
+    inputs = [
+        array if tensor and (tensor.is_constant or position in reads.inputs) else None
+        for position, (array, tensor) in enumerate(
+            zip(whole.inputs, kernel.node.inputs, strict=True)
+        )
+    ]
+    for position in set(reads.input_signs) - set(reads.inputs):
+        inputs[position] = np.where(whole.inputs[position] > 0, 7.0, -7.0)
+    output = whole.output if reads.output else None
+    if reads.output_clamp and not reads.output:
+        low, high = kernel.bounds
+        is_open = (whole.output > low) & (whole.output < high)
+        output = np.where(is_open, low + rng.uniform(0.1, 0.9, is_open.shape), low)
+    return Saved(inputs, output, whole.memo if reads.memo_bytes else None)
 
 
 def differentiable_inputs(kernel, case):

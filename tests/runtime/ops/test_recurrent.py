@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import omtoolkit as om
-from omtoolkit.runtime import device
 from omtoolkit.runtime.builder import GraphBuilder, quantization
+from omtoolkit.runtime.host.chunks import chunk_samples
+from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.model import ABSENT
 from omtoolkit.runtime.program import compile_model
 from tests.runtime.ops.cases.recurrent import add_gru, gru_constants, svdf
@@ -18,7 +19,7 @@ def test_int8_svdf_which_the_device_lacks_remembers_by_default():
     rng = np.random.default_rng(1)
     model = svdf(rng, np.int8, np.int8, memory=4)
     inputs = random_inputs(rng, model, 5)
-    assert_agrees(compile_model(model).run(inputs), tflite_micro_outputs(model, inputs))
+    assert_agrees(infer(compile_model(model), inputs), tflite_micro_outputs(model, inputs))
 
 
 def test_under_onert_micro_every_svdf_call_is_a_first_call():
@@ -26,8 +27,8 @@ def test_under_onert_micro_every_svdf_call_is_a_first_call():
     model = svdf(rng, np.float32, np.float32, memory=4)
     (x,) = random_inputs(rng, model, 5)
     first_calls = [tflite_micro_outputs(model, [sample[None]])[0][0] for sample in x]
-    assert_agrees(compile_model(model).run([x])[0], first_calls)
-    assert compile_model(model).findings
+    assert_agrees(infer(compile_model(model), [x])[0], first_calls)
+    assert om.check(model).findings
 
 
 def test_an_svdf_without_a_bias_has_a_bias_of_zero():
@@ -41,7 +42,7 @@ def test_an_svdf_without_a_bias_has_a_bias_of_zero():
     without = replace(model, graphs=(replace(graph, operators=(kernel,)),))
     inputs = random_inputs(rng, model, 5)
     expected = tflite_micro_outputs(zeroed, inputs)
-    assert_agrees(compile_model(without, "tflite-micro").run(inputs), expected)
+    assert_agrees(infer(compile_model(without, "tflite-micro"), inputs), expected)
 
 
 def test_svdf_forms_its_multiplier_in_double():
@@ -61,15 +62,17 @@ def test_svdf_forms_its_multiplier_in_double():
     model = graph.build(
         graph.add("SVDF", inputs, graph.tensor((1, filters), np.int8, state), rank=1)
     )
-    assert_agrees(compile_model(model, "tflite-micro").run([x]), tflite_micro_outputs(model, [x]))
+    assert_agrees(
+        infer(compile_model(model, "tflite-micro"), [x]), tflite_micro_outputs(model, [x])
+    )
 
 
 def test_svdf_memory_lasts_across_chunks():
     rng = np.random.default_rng(2)
     model = svdf(rng, np.int8, np.int16, memory=6)
     program = compile_model(model, "tflite-micro")
-    inputs = random_inputs(rng, model, program.chunk_samples + 9)
-    assert_agrees(program.run(inputs)[0], tflite_micro_outputs(model, inputs)[0])
+    inputs = random_inputs(rng, model, chunk_samples(program) + 9)
+    assert_agrees(infer(program, inputs)[0], tflite_micro_outputs(model, inputs)[0])
 
 
 def test_the_keyword_model_follows_tflite_micro_from_call_to_call():
@@ -78,7 +81,7 @@ def test_the_keyword_model_follows_tflite_micro_from_call_to_call():
     filtered = [op.outputs[0] for op in model.operators if op.opcode == "SVDF"]
     model = replace(model, graphs=(replace(model.graphs[0], outputs=(*model.outputs, *filtered)),))
     inputs = random_inputs(np.random.default_rng(3), model, 100)
-    outputs = compile_model(model, "tflite-micro").run(inputs)
+    outputs = infer(compile_model(model, "tflite-micro"), inputs)
     for actual, expected in zip(outputs, tflite_micro_outputs(model, inputs), strict=True):
         assert_agrees(actual, expected)
 
@@ -104,13 +107,10 @@ def gru_classifier():
     ids=str,
 )
 def test_gru_training_peaks_and_verdicts(plan, recorded_bytes, verdict):
-    program = compile_model(gru_classifier())
-    selection = program.select(plan)
-    assert program.scheduler.training(selection).peak_bytes == recorded_bytes
-    assert om.check(program.model, plan).verdict == (verdict or "ok")
+    one_sample = om.TrainConfig(optimizer="sgd", batch_size=1)
+    assert om.memory(gru_classifier(), plan, one_sample).peak_bytes == recorded_bytes
+    assert om.check(gru_classifier(), plan).verdict == (verdict or "ok")
 
 
 def test_the_device_crashes_at_a_gru_whose_weights_are_not_trained():
-    program = compile_model(gru_classifier())
-    found = program.training_findings(program.select(om.TrainPlan({0: "only_bias"})))
-    assert device.by_severity(found)[0].verdict == "unsupported"
+    assert om.check(gru_classifier(), om.TrainPlan({0: "only_bias"})).verdict == "unsupported"

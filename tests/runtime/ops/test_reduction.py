@@ -5,7 +5,6 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.runtime.builder import quantization
-from omtoolkit.runtime.program import compile_model
 from tests.runtime.ops.cases.reduction import reduction
 
 SCALE = quantization(0.5, 3)
@@ -17,7 +16,7 @@ def model_of(opcode, shape, axes, source=None, result=None):
 
 
 def reasons(model):
-    return " ".join(finding.reason for finding in compile_model(model).findings)
+    return " ".join(finding.reason for finding in om.check(model).findings)
 
 
 def test_the_device_cuts_off_the_fraction_of_an_images_mean():

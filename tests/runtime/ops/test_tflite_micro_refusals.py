@@ -10,6 +10,7 @@ import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder, as_saved, quantization
 from omtoolkit.runtime.formats import schema
 from omtoolkit.runtime.formats.circle_writer import serialize_model
+from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.model import Tensor
 from omtoolkit.runtime.program import compile_model
 from tests.isolated_tflite_micro import isolated_outputs
@@ -24,7 +25,7 @@ def real_runtime_agrees(model, inputs):
     outputs = isolated_outputs(serialize_model(model, schema.TFLITE_ID), inputs, len(model.outputs))
     if outputs is None:
         return False
-    expected = compile_model(model, "tflite-micro").run(inputs)
+    expected = infer(compile_model(model, "tflite-micro"), inputs)
     try:
         for pair in zip(expected, outputs, strict=True):
             assert_agrees(*pair)
@@ -60,7 +61,7 @@ def test_whole_models(folder):
     for model in models:
         inputs = random_inputs(np.random.default_rng(0), model, 1)
         try:
-            compile_model(model, "tflite-micro").run(inputs)
+            infer(compile_model(model, "tflite-micro"), inputs)
         except om.ToolkitError:
             continue  # An error is no silent answer.
         assert_warns_exactly_if_refused(model, inputs)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from omtoolkit.runtime.builder import GraphBuilder
-from omtoolkit.validation import building, reference
-from omtoolkit.validation.layers import OPCODES
+from omtoolkit.validation.layer import building, reference
+from omtoolkit.validation.layer.layers import OPCODES
 from tests.runtime.ops.harness import Case, case, random_quantization
 from tests.validation.random_layers import random_layer
 

@@ -1,0 +1,83 @@
+"""Opening and saving models."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from omtoolkit.runtime.formats import c_array, schema, wof as weight_files
+from omtoolkit.runtime.formats.circle_reader import is_model, parse_model
+from omtoolkit.runtime.formats.circle_writer import serialize_model
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.limits import Limits
+
+_IDENTIFIERS = {".circle": schema.CIRCLE_ID, ".tflite": schema.TFLITE_ID}
+
+
+def load(
+    path: files.PathLike, wof: files.PathLike | None = None, *, limits: Limits | None = None
+) -> Model:
+    """Open a Circle or TFLite model, as a binary file or a C array, with its weight-only file."""
+    if not isinstance(limits, Limits | None):
+        raise ToolkitError(f"limits must be an om.Limits, not a {type(limits).__name__}")
+    with files.reading(path, limits) as content:
+        if Path(path).suffix.lower() in c_array.SUFFIXES and not is_model(content):
+            content = _model_in_source(content)
+        model = parse_model(content, Path(path).name, limits)
+        compile_model(model)  # The kernels check their options and shapes.
+    if wof is not None:
+        with files.reading(wof, limits) as content:
+            model = weight_files.merge_weights(model, content)
+            compile_model(model)
+    return model
+
+
+def _model_in_source(source: bytes) -> bytes:
+    arrays = c_array.parse_arrays(source)
+    models = [array for array in arrays if is_model(array)]
+    if len(models) > 1:
+        raise ToolkitError(f"this source holds {len(models)} models; keep one to a file")
+    return (models or arrays)[0]
+
+
+def save(model: Model, path: files.PathLike, wof: files.PathLike | None = None) -> None:
+    """Write Circle or TFLite, as the suffix says. With `wof`, the weights go there instead."""
+    content = model_file(model, path, without_weights=wof is not None)
+    files.require_writable(path)
+    if wof is not None:
+        files.require_writable(wof, path)
+        save_weights(model, wof)  # First, so that a failure leaves no model without its weights.
+    files.write_atomically(path, content)
+
+
+def model_file(model: Model, path: files.PathLike, *, without_weights: bool = False) -> bytes:
+    """What `save` would write under this name."""
+    compile_model(model)
+    with files.opened(path) as file:
+        if file.suffix.lower() not in _IDENTIFIERS:
+            raise ToolkitError("a model's name must end in .circle or .tflite")
+        moved = _weight_tensors(model) if without_weights else []
+        emptied = {index: replace(model.tensors[index], buffer=None) for index in moved}
+        return serialize_model(model.with_tensors(emptied), _IDENTIFIERS[file.suffix.lower()])
+
+
+def save_weights(model: Model, path: files.PathLike) -> None:
+    """Write a weight-only file for the model, and leave the model's own file alone."""
+    files.write_atomically(path, weight_file(model))
+
+
+def weight_file(model: Model) -> bytes:
+    return weight_files.serialize_weights(model, _weight_tensors(model))
+
+
+def _weight_tensors(model: Model) -> list[int]:
+    """Shapes and other constants stay in the model, where the device's planner looks for them."""
+    program = compile_model(model)
+    program.require_data()
+    weights = {
+        model.operators[index].inputs[slot]
+        for index, slots in program.trainable.items()
+        for slot in (*slots.weights, *slots.bias)
+    }
+    return sorted(weights.union(model.weight_file_constants))

@@ -1,0 +1,1 @@
+"""Carrying out a schedule on this computer, many samples at a time."""

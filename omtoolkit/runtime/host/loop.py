@@ -1,0 +1,128 @@
+"""The one loop that carries out a schedule's steps, on many samples at once."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.runtime.host.chunks import chunks
+from omtoolkit.runtime.kernel import Kernel, Saved
+from omtoolkit.runtime.model import ABSENT, Array
+from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.quant import is_quantized
+from omtoolkit.runtime.schedule import Step, scheduler
+from omtoolkit.runtime.support.errors import ToolkitError
+
+# From the graph's outputs to their gradients.
+LossGradient = Callable[[Sequence[Array]], Iterable[Array]]
+
+
+@dataclass(slots=True)
+class Frame:
+    """What is live, by tensor index. Every array has a leading axis of samples."""
+
+    values: dict[int, Any]
+    loss_gradient: LossGradient | None = None
+    first_trained: int | None = None
+    gradients: dict[int, Array] = field(default_factory=dict)
+    memos: dict[int, Any] = field(default_factory=dict)
+
+
+def new_frame(program: Program, values: Mapping[int, Array]) -> Frame:
+    return Frame({**program.derived(_resting_values), **values})
+
+
+def _resting_values(program: Program) -> dict[int, Any]:
+    """Constants, and variables as they are after a reset."""
+    program.require_data()
+    values: dict[int, Any] = {ABSENT: None}
+    for tensor in program.graph.tensors:
+        data = tensor.data
+        if tensor.is_constant:
+            values[tensor.index] = None if data is None else data[None]
+        elif tensor.is_variable or not tensor.size:
+            rest = tensor.zero_point if is_quantized(tensor) and tensor.dtype == np.int8 else 0
+            values[tensor.index] = np.full((1, *tensor.shape), rest).astype(tensor.dtype)
+    return values
+
+
+def infer(program: Program, inputs: Sequence[Array]) -> list[Array]:
+    """The outputs for these samples, which count as consecutive calls after a reset."""
+    graph, count = program.graph, max(map(len, inputs), default=1)
+    outputs = [np.empty((count, *tensor.shape), tensor.dtype) for tensor in program.outputs]
+    state: dict[int, Array] = {}
+    for chunk in chunks(program, count):
+        given = (array if len(array) == 1 else array[chunk] for array in inputs)
+        frame = new_frame(program, state | dict(zip(graph.inputs, given, strict=True)))
+        execute(program, scheduler(program).inference.steps, frame)
+        state = {index: frame.values[index] for index in program.state_tensors}
+        for output, index in zip(outputs, graph.outputs, strict=True):
+            output[chunk] = frame.values[index]
+    return outputs
+
+
+def execute(program: Program, steps: Iterable[Step], frame: Frame, *, free: bool = True) -> None:
+    # The device overflows in silence too. Training looks for NaN itself.
+    with np.errstate(all="ignore"):
+        for step in steps:
+            if step.phase == "forward":
+                forward(program.kernels[step.kernel_index], frame)
+            elif step.phase == "loss":
+                _seed_gradients(program, frame)
+            elif step.wanted and step.kernel_index in program.differentiable:
+                _backward(program.kernels[step.kernel_index], step, frame)
+            if free:
+                release(step, frame)
+
+
+def release(step: Step, frame: Frame) -> None:
+    for kind, owner, _, _ in step.frees:
+        if kind == "activations":
+            frame.values.pop(owner, None)
+        elif kind == "gradients":
+            frame.gradients.pop(owner, None)
+    for old, _ in step.overwrites:
+        del frame.values[old.owner]
+
+
+def forward(kernel: Kernel, frame: Frame) -> None:
+    values, node = frame.values, kernel.node
+    operator = node.operator
+    inputs = map(values.get, operator.inputs)
+    try:
+        if kernel.subprograms:
+            results = kernel.forward(*inputs, infer=infer)
+        elif frame.first_trained is not None and operator.index >= frame.first_trained:
+            results, frame.memos[operator.index] = kernel.record(*inputs)
+        else:
+            results = kernel.forward(*inputs)
+    except ToolkitError as error:
+        raise type(error)(f"{operator}: {error}") from error
+    if isinstance(results, np.ndarray):
+        values[operator.outputs[0]] = results.reshape(len(results), *node.outputs[0].shape)
+        return
+    written = (*node.outputs, *map(node.input, kernel.state_slots))
+    for tensor, result in zip(written, results, strict=True):
+        values[tensor.index] = result.reshape(len(result), *tensor.shape)
+
+
+def _seed_gradients(program: Program, frame: Frame) -> None:
+    assert frame.loss_gradient is not None
+    outputs = program.graph.outputs
+    seeds = frame.loss_gradient([frame.values[index] for index in outputs])
+    frame.gradients.update(zip(outputs, seeds, strict=True))
+
+
+def _backward(kernel: Kernel, step: Step, frame: Frame) -> None:
+    values, gradients, node = frame.values, frame.gradients, kernel.node
+    indexes, outputs = node.operator.inputs, node.operator.outputs
+    if gradients.keys().isdisjoint(outputs):  # Only kernels without a gradient read them.
+        return
+    dy: Any = gradients[outputs[0]] if len(outputs) == 1 else [*map(gradients.get, outputs)]
+    memo = frame.memos.pop(step.kernel_index, None)
+    saved = Saved([*map(values.get, indexes)], values.get(outputs[0]), memo)
+    for slot, gradient in kernel.backward(dy, saved, step.wanted):
+        index, gradient = indexes[slot], gradient.reshape(node.sample_shapes[slot])
+        # Another reader of the same tensor may have been here.
+        gradients[index] = gradients[index] + gradient if index in gradients else gradient

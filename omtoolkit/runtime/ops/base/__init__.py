@@ -1,0 +1,1 @@
+"""What the operators share. Nothing here is registered."""

@@ -1,0 +1,1 @@
+"""What everything uses: errors, limits, files, markup, compiled loops and threads."""

@@ -1,0 +1,93 @@
+"""A data set, with what the frozen first kernels make of it, computed once for all epochs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from omtoolkit.runtime.host.chunks import chunks
+from omtoolkit.runtime.host.loop import execute, new_frame
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.schedule import scheduler
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.stopping import StopSignal
+
+CACHE_BYTES = 128 * 2**20  # For each data set.
+
+
+class Cut(NamedTuple):
+    """All that the kernels from `start` on need, for every sample."""
+
+    start: int
+    varying: dict[int, Array]
+    fixed: dict[int, Array]  # Computed from constants alone.
+
+    def rows(self, rows: slice | Array) -> dict[int, Array]:
+        return self.fixed | {index: array[rows] for index, array in self.varying.items()}
+
+
+class CachedData:
+    """Work on it raises `Stopped` between two chunks once `stop` is set."""
+
+    def __init__(
+        self,
+        program: Program,
+        data: Dataset,
+        stop: StopSignal | None = None,
+        cache_bytes: int = CACHE_BYTES,
+    ) -> None:
+        self._stop = stop or StopSignal()
+        self.program, self.data, self._cache_bytes = program, data, cache_bytes
+        graph = program.graph
+        self._inputs = Cut(0, dict(zip(graph.inputs, data.inputs, strict=True)), {})
+        self._cuts: dict[int, Cut] = {}  # Oldest first.
+
+    def chunks(self, count: int) -> Iterator[slice]:
+        for chunk in chunks(self.program, count):
+            self._stop.check()
+            yield chunk
+
+    def before(self, first: int) -> Cut:
+        """The latest cut, at or before kernel `first`, that fits the cache."""
+        start = next(
+            (i for i in range(first, 0, -1) if self._size_bytes(i) <= self._cache_bytes), 0
+        )
+        if not start:
+            return self._inputs
+        if start not in self._cuts:
+            earlier = max((index for index in self._cuts if index < start), default=0)
+            source = self._cuts.get(earlier, self._inputs)
+            while sum(map(self._size_bytes, (start, *self._cuts))) > self._cache_bytes:
+                del self._cuts[next(iter(self._cuts))]
+            self._cuts[start] = self._compute(source, start)
+        return self._cuts[start]
+
+    def _crossing(self, start: int) -> list[int]:
+        graph = self.program.graph
+        return [
+            index
+            for index in (*graph.inputs, *graph.producers)
+            if graph.producers.get(index, -1) < start
+            and (index in graph.outputs or graph.readers.get(index, [-1])[-1] >= start)
+        ]
+
+    def _size_bytes(self, start: int) -> int:
+        tensors = self.program.graph.tensors
+        return len(self.data) * sum(tensors[index].size_bytes for index in self._crossing(start))
+
+    def _compute(self, source: Cut, start: int) -> Cut:
+        program, count = self.program, len(self.data)
+        tensors = [program.graph.tensors[index] for index in self._crossing(start)]
+        varying = {
+            tensor.index: np.empty((count, *tensor.shape), tensor.dtype)
+            for tensor in tensors
+            if tensor.index in program.graph.varying
+        }
+        for chunk in self.chunks(count):
+            frame = new_frame(program, source.rows(chunk))
+            execute(program, scheduler(program).inference.steps[source.start : start], frame)
+            for index, array in varying.items():
+                array[chunk] = frame.values[index]
+        fixed = {t.index: frame.values[t.index] for t in tensors if t.index not in varying}
+        return Cut(start, varying, fixed)

@@ -1,0 +1,223 @@
+"""The epoch loop."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from omtoolkit.runtime.formats.checkpoint import Checkpoint
+from omtoolkit.runtime.host.loop import execute, new_frame
+from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.schedule import scheduler
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training import preconditions
+from omtoolkit.runtime.training.cached_data import CachedData, Cut
+from omtoolkit.runtime.training.config import TrainConfig, batching
+from omtoolkit.runtime.training.heads import heads
+from omtoolkit.runtime.training.losses import LOSSES, Objective
+from omtoolkit.runtime.training.optimizers import Optimizer
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.scoring import Scorer
+from omtoolkit.runtime.training.selection import select
+
+# Weights this many times their first size have diverged, unless the loss fell as they grew.
+_SUSPECT_GROWTH = 1e4
+_HOPELESS_GROWTH = 1e12  # Whatever the loss did.
+
+
+class DivergedError(ToolkitError):
+    """Training had diverged by `step`, counted from 1."""
+
+    def __init__(self, step: int) -> None:
+        super().__init__(step)
+        self.step = step
+
+    def __str__(self) -> str:
+        return (
+            f"training diverged: it reached huge weights, NaN or infinity at step {self.step}; "
+            "lower the learning rate"
+        )
+
+
+class Progress(NamedTuple):
+    step: int  # Weight updates so far, those of a resumed checkpoint included.
+    epoch: int  # From 1.
+    loss: float  # The mean over this epoch's samples so far.
+    ends_epoch: bool
+
+
+class EpochLoop:
+    """Trains one plan on `cached`'s data. It can stop after any batch and go on later."""
+
+    def __init__(self, cached: CachedData, plan: TrainPlan, config: TrainConfig) -> None:
+        self.cached, self.config = cached, config
+        self.program = program = cached.program
+        self.selection = selection = select(program, plan)
+        if problem := preconditions.obstacle(program, selection):
+            raise ToolkitError(problem)
+        # Weightless kernels at the start of a last-n plan need no backward step.
+        if selection.ranks:
+            selection = select(program, TrainPlan(selection.ranks))
+        self.first = selection.first
+        self._steps = scheduler(program).training(selection, batching(config)).steps
+        self.objectives = [Objective(config.loss, config.from_logits, h) for h in heads(program)]
+        self._lay_out()
+        self._first_size = max(self._largest_weight(), 1.0)
+        self._first_loss = math.inf  # The mean over the first batch.
+        self._first_rows: slice | Array = slice(0)
+        self._grown_at_step = 0
+        self.epoch = 0  # Finished epochs.
+        self._next_sample = 0
+        self._epoch_loss = 0.0
+
+    def _lay_out(self) -> None:
+        """Put the trained tensors side by side, so that one call updates them all."""
+        parameters = self.selection.all_parameters()
+        tensors = {item.tensor.index: item.tensor for item in parameters if item.rows}
+        self._spans, size = {}, 0
+        for index, tensor in tensors.items():
+            self._spans[index] = slice(size, size + tensor.size)
+            size += tensor.size
+        self.optimizer = Optimizer(self.config, np.empty(size, np.float32))
+        self.gradient = np.zeros(size, np.float32)
+        self.weights = self.by_tensor(self.optimizer.weights)
+        for index, tensor in tensors.items():
+            self.weights[index][...] = tensor.data
+        self._values = {index: array[None] for index, array in self.weights.items()}
+        # The other half of a half rank keeps a zero gradient, which neither optimizer acts on.
+        sums = self.by_tensor(self.gradient)
+        self._sums = {}
+        for _, _, tensor, rows in parameters:
+            if rows:
+                where = (slice(rows.start, rows.stop),) if tensor.shape else (...,)
+                self._sums[tensor.index] = sums[tensor.index][where], (0, *where)
+
+    @cached_property
+    def _cut(self) -> Cut:
+        return self.cached.before(self.first)
+
+    def by_tensor(self, flat: Array) -> dict[int, Array]:
+        """Views of an array that is laid out like the weights."""
+        tensors = self.program.graph.tensors
+        return {i: flat[span].reshape(tensors[i].shape) for i, span in self._spans.items()}
+
+    def batches(self, epochs: int) -> Iterator[Progress]:
+        """Train until `epochs` are finished, and yield after each weight update."""
+        count, batch_size = len(self.cached.data), self.config.batch_size
+        while self.epoch < epochs:
+            order = self._order(count)
+            for start in range(self._next_sample, count, batch_size):
+                stop = min(start + batch_size, count)
+                loss = self.accumulate(start, stop, order)
+                if not math.isfinite(loss):
+                    self._watch_weights()
+                    raise DivergedError(self.optimizer.step + 1)
+                if not self.epoch and not start:
+                    self._first_loss = loss / stop
+                    self._first_rows = slice(stop) if order is None else order[:stop]
+                self.optimizer.update(self.gradient, stop - start)
+                self._epoch_loss += loss
+                progress = Progress(
+                    self.optimizer.step, self.epoch + 1, self._epoch_loss / stop, stop == count
+                )
+                self._next_sample = stop
+                if progress.ends_epoch:
+                    self._watch_weights()
+                    if self.epoch + 1 == epochs and self.has_diverged():
+                        raise DivergedError(self._grown_at_step)
+                    self.epoch, self._next_sample, self._epoch_loss = self.epoch + 1, 0, 0.0
+                yield progress
+
+    def _order(self, count: int) -> Array | None:
+        if not self.config.shuffle:
+            return None
+        # Seeded by the step, which a checkpoint keeps, so that a resumed run sees the same batches.
+        first_step = self.optimizer.step - self._next_sample // self.config.batch_size
+        return np.random.default_rng([self.config.seed, first_step]).permutation(count)
+
+    def _largest_weight(self) -> float:
+        return float(np.abs(self.optimizer.weights).max(initial=0))
+
+    def _watch_weights(self) -> None:
+        largest = self._largest_weight()
+        if self.optimizer.step and not math.isfinite(largest):
+            raise DivergedError(self.optimizer.step)
+        if largest > _SUSPECT_GROWTH * self._first_size:
+            self._grown_at_step = self._grown_at_step or self.optimizer.step
+
+    def has_diverged(self) -> bool:
+        """Too high a rate need not reach NaN: the ReLUs may die first, behind huge weights."""
+        growth = self._largest_weight() / self._first_size
+        if growth <= _SUSPECT_GROWTH:
+            return False
+        if not growth <= _HOPELESS_GROWTH:
+            return True
+        first_batch = CachedData(self.program, self.cached.data.take(self._first_rows))
+        metric = LOSSES[self.config.loss].metric
+        loss = self.score(first_batch, [metric])[metric] * len(self.objectives)
+        return not loss < self._first_loss
+
+    def accumulate(self, start: int, stop: int, order: Array | None = None) -> float:
+        """Sum the samples' gradients into `gradient`, and return their summed loss."""
+        program, cut = self.program, self._cut
+        total_loss = 0.0
+
+        def loss_gradient(outputs: Sequence[Array]) -> Iterator[Array]:
+            nonlocal total_loss
+            triples = zip(self.objectives, outputs, self.cached.data.targets, strict=True)
+            for objective, output, targets in triples:
+                loss, gradient = objective.evaluate(output, targets[rows])
+                total_loss += loss
+                yield gradient
+
+        for chunk in self.cached.chunks(stop - start):
+            span = slice(start + chunk.start, start + chunk.stop)
+            rows = span if order is None else order[span]
+            frame = new_frame(program, self._values | cut.rows(rows))
+            frame.loss_gradient, frame.first_trained = loss_gradient, self.first
+            execute(program, self._steps[cut.start :], frame)
+            for index, (total, where) in self._sums.items():
+                if index not in frame.gradients:  # Nothing that the loss sees depends on it.
+                    continue
+                if chunk.start:
+                    total += frame.gradients[index][where]
+                else:
+                    total[...] = frame.gradients[index][where]
+        return total_loss
+
+    def scorer(self, cached: CachedData) -> Scorer:
+        return Scorer(cached, self.config, like=self.cached.data)
+
+    def score(self, cached: CachedData, metrics: Sequence[str]) -> dict[str, float]:
+        """Of the current weights."""
+        return self.scorer(cached).scores(metrics, self.weights, self.first)
+
+    def gradient_norms(self) -> dict[int, float]:
+        """For each trained kernel, the L2 norm of the last batch's summed gradient."""
+        sums = self.by_tensor(self.gradient)
+        return {
+            index: math.hypot(*(np.linalg.norm(sums[p.tensor.index]) for p in items if p.rows))
+            for index, items in self.selection.parameters.items()
+        }
+
+    def model(self) -> Model:
+        return self.program.model.with_constants(self.weights)
+
+    def restore_optimizer(self, checkpoint: Checkpoint) -> None:
+        """The checkpoint's weights belong in the model, since frozen kernels need them too."""
+        optimizer = self.optimizer
+        if missing := sorted(self.weights.keys() - checkpoint.weights.keys()):
+            raise ToolkitError(f"it lacks tensors {missing}, which this plan trains")
+        if checkpoint.first_moments and self.config.optimizer == "sgd":
+            raise ToolkitError("it was saved under Adam, and the config says SGD")
+        optimizer.step = checkpoint.step
+        for flat, saved in (
+            (optimizer.first_moments, checkpoint.first_moments),
+            (optimizer.second_moments, checkpoint.second_moments),
+        ):
+            if saved:
+                moments = self.by_tensor(flat)
+                for index, (_, where) in self._sums.items():
+                    moments[index][where[1:]] = saved[index][where[1:]]

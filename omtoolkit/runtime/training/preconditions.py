@@ -1,0 +1,150 @@
+"""Refusals that should come before any training starts."""
+
+import numpy as np
+
+from omtoolkit.runtime.kernel import Rank, Unrunnable
+from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.runtime.quant import is_quantized
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, heads
+from omtoolkit.runtime.training.losses import LOSSES
+from omtoolkit.runtime.training.metrics import Classifier
+from omtoolkit.runtime.training.selection import COMPUTED_WEIGHTS, has_computed_weights
+
+_DEQUANTIZE = "only float32 can be trained; om.dequantize(model) gives the float model"
+_NO_PROBABILITIES = (
+    "the model does not end in SOFTMAX or LOGISTIC; set from_logits=True{} if it gives logits, or "
+    "use loss='mse'"
+)
+_MOST_PROBABILITY = 1.05  # Soft labels that were rounded for a table sum to a little over 1.
+
+
+def require_trainable(program: Program, config: TrainConfig) -> None:
+    _require_float_model(program)
+    if problem := loss_misfit(program, config):
+        raise ToolkitError(problem)
+
+
+def _require_float_model(program: Program) -> None:
+    program.require_data()
+    for kernel in program.kernels:
+        if isinstance(kernel, Unrunnable):
+            raise ToolkitError(f"{kernel.node.operator}: {kernel.reason}")
+    weights = [
+        program.kernels[index].node.input(slots.weights[0])
+        for index, slots in program.trainable.items()
+    ]
+    if weights and all(tensor.dtype != np.float32 for tensor in weights):
+        raise ToolkitError(f"the model's weights are {weights[0].type_name}, and {_DEQUANTIZE}")
+    for tensor in program.outputs:
+        if tensor.dtype != np.float32:
+            raise ToolkitError(f"the model's output is {tensor.type_name}, and {_DEQUANTIZE}")
+
+
+def loss_misfit(program: Program, config: TrainConfig) -> str | None:
+    """Why this loss cannot fit the model's outputs, and which can."""
+    link = LOSSES[config.loss].link
+    for head in heads(program) if link else ():
+        if head.ending is None and not config.from_logits:
+            advice = "" if head.size > 1 else " with loss='binary_cross_entropy'"
+            return f"{config.loss} needs probabilities, but {_NO_PROBABILITIES.format(advice)}"
+        if link == SOFTMAX and head.ending == LOGISTIC:
+            return (
+                f"{config.loss} only pushes outputs up, so a model that ends in LOGISTIC would "
+                "learn to answer 1 for everything; use loss='binary_cross_entropy'"
+            )
+        if head.ending and config.from_logits:
+            return "from_logits is set, but the model already gives probabilities"
+        if link == SOFTMAX and config.from_logits and head.classes == 1:
+            return f"{config.loss} needs two or more logits; use loss='binary_cross_entropy'"
+    return None
+
+
+def require_stated_loss(program: Program, data: Dataset) -> None:
+    """Classes for an output that is no probability could be meant for either kind of loss."""
+    for head, targets in zip(heads(program), data.targets, strict=True):
+        classifier = Classifier(head, [targets])
+        if head.ending is None and classifier.applies:
+            advice = " with loss='binary_cross_entropy'" if classifier.is_yes_or_no else ""
+            raise ToolkitError(f"the targets are classes, but {_NO_PROBABILITIES.format(advice)}")
+
+
+def require_suitable_targets(program: Program, data: Dataset, config: TrainConfig) -> None:
+    link = LOSSES[config.loss].link
+    for head, targets in zip(heads(program), data.targets, strict=True) if link else ():
+        if targets.min() < 0 or targets.max() > 1:
+            raise ToolkitError(
+                f"{config.loss} needs targets from 0 to 1, and these go from {targets.min():g} to "
+                f"{targets.max():g}"
+            )
+        most = head.by_cell(targets).sum(axis=2).max()
+        if link == SOFTMAX and most > _MOST_PROBABILITY:
+            raise ToolkitError(
+                f"{config.loss} is for one class at a time, but some targets sum to {most:g}; for "
+                "several at once use loss='binary_cross_entropy', on logits or after a LOGISTIC"
+            )
+
+
+def idle_warnings(program: Program, selection: Selection) -> list[str]:
+    """The parts of a plan that look as if they would learn and cannot, each with its reason."""
+    found = []
+    for index, rank in selection.ranks.items():
+        operator, parameters = program.graph.operators[index], selection.parameters[index]
+        learning = [item.slot for item in parameters if item.rows]
+        if rank is Rank.ONLY_BIAS and not learning:
+            found.append(f"{operator} learns nothing under only_bias, because it has no bias")
+        elif rank.is_half and program.trainable[index].weights[0] not in learning:
+            found.append(
+                f"{operator} learns {'only its bias' if learning else 'nothing'} under {rank}, "
+                "because its weights have one row on their first axis, and half of that is none"
+            )
+    if has_computed_weights(program, selection.first):
+        if selection.is_last_n:
+            found.append(
+                f"the plan{'' if selection.ranks else ' learns nothing: it'} spans layers "
+                f"that stay as they are, because {COMPUTED_WEIGHTS}"
+            )
+    elif not selection.ranks:
+        names = ", ".join(
+            kernel.node.operator.name for kernel in program.kernels[selection.first :]
+        )
+        least = len(program.kernels) - max(program.trainable, default=0)
+        advice = f"; last({least}) is the shortest with weights" if program.trainable else ""
+        found.append(
+            f"the plan learns nothing, because its kernels ({names}) have no weights{advice}"
+        )
+    if all(head.ending == SOFTMAX and head.classes == 1 for head in heads(program)):
+        found.append("the model learns nothing, because a SOFTMAX over one value is always 1")
+    return found
+
+
+def integer_obstacle(program: Program, selection: Selection) -> str | None:
+    """Why a plan has no memory figure: it asks for gradients of what is stored as integers."""
+    for index, parameters in selection.parameters.items():
+        if any(item.tensor.dtype != np.float32 for item in parameters):
+            return f"{program.graph.operators[index]}: {_DEQUANTIZE}"
+    for tensor in program.outputs:
+        if is_quantized(tensor):
+            return f"the model's output is {tensor.type_name}, and {_DEQUANTIZE}"
+    return None
+
+
+def obstacle(program: Program, selection: Selection) -> str | None:
+    """Why the toolkit cannot compute this plan's gradients, if it cannot."""
+    learning: set[int] = set()  # The tensors that depend on trained weights.
+    for kernel in program.kernels[selection.first :]:
+        operator = kernel.node.operator
+        if operator.index in selection.ranks or learning.intersection(operator.inputs):
+            if operator.index not in program.differentiable:
+                is_float = all(item.dtype.kind == "f" for item in kernel.node.outputs)
+                if operator.index in selection.ranks:
+                    return f"{operator}: {_DEQUANTIZE}"
+                if is_float:
+                    return f"{operator}: the toolkit has no gradient for it; train later kernels"
+                continue  # No gradient flows through integers, such as a SHAPE.
+            learning.update(operator.outputs)
+    if learning and not learning.intersection(program.graph.outputs):
+        return f"no gradient reaches kernel {selection.first} from the model's output"
+    return None

@@ -1,0 +1,67 @@
+"""A plan, applied to one model."""
+
+from omtoolkit.runtime.kernel import Rank
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.program import Program, Selection, compile_model, row_count
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.plan import TrainPlan
+
+COMPUTED_WEIGHTS = (
+    "weights that the graph computes, as from float16, cannot be trained; om.dequantize(model) "
+    "makes them float32 constants"
+)
+
+
+def select(program: Program, plan: TrainPlan) -> Selection:
+    program.require_data()
+    if not isinstance(plan, TrainPlan):
+        raise ToolkitError(f"expected a plan such as om.TrainPlan({{2: 'all'}}), not {plan!r}")
+    count, last = len(program.kernels), plan.num_train_layers
+    if last is None:
+        ranks = plan.ranks
+        for index in ranks.keys() - program.trainable.keys():
+            raise ToolkitError(_why_not_trainable(program, index))
+        first = min(ranks)
+    elif last > count:
+        raise ToolkitError(f"the plan trains the last {last} kernels, but there are {count}")
+    else:
+        first = count - last if last else 0
+        ranks = {index: Rank.ALL for index in program.trainable if index >= first}
+    parameters = {index: program.parameters(index, rank) for index, rank in ranks.items()}
+    return Selection(first, last is not None, ranks, parameters)
+
+
+def has_computed_weights(program: Program, start: int = 0) -> bool:
+    """Whether a layer from kernel `start` on takes its weights from another kernel."""
+    return any(
+        kernel.trainable and kernel.node.operator.index not in program.trainable
+        for kernel in program.kernels[start:]
+    )
+
+
+def _why_not_trainable(program: Program, index: int) -> str:
+    choices = ", ".join(map(str, program.trainable)) or "none"
+    if index >= len(program.kernels):
+        problem = f"the plan lists kernel {index}, but the model has {len(program.kernels)}"
+    else:
+        problem = f"the plan lists {program.graph.operators[index]}, which has nothing to train"
+    remedy = f"; {COMPUTED_WEIGHTS}" if has_computed_weights(program) else ""
+    return f"{problem}; the kernels with weights are: {choices}{remedy}"
+
+
+def as_ranks(model: Model, plan: TrainPlan) -> TrainPlan:
+    """The plan of ranks that trains the same weights. Its peak is never higher."""
+    ranks = select(compile_model(model), plan).ranks
+    if not ranks:
+        raise ToolkitError(f"the plan '{plan}' trains no weights")
+    return TrainPlan(ranks)
+
+
+def backward_macs(program: Program, selection: Selection) -> int:
+    """Multiply-accumulates for one sample: input gradients, and the trained rows' gradients."""
+    total = sum(kernel.macs for kernel in program.kernels[selection.first + 1 :])
+    for index, rank in selection.ranks.items():
+        kernel = program.kernels[index]
+        rows = row_count(kernel.node.input(program.trainable[index].weights[0]))
+        total += kernel.macs * len(rank.rows(rows)) // rows
+    return total

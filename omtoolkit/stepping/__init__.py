@@ -1,0 +1,1 @@
+"""Running a model one step at a time, forwards and back."""

@@ -1,0 +1,224 @@
+"""Running a model one kernel at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.runtime.host import samples
+from omtoolkit.runtime.host.loop import execute, new_frame, release
+from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.schedule import Step
+from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_int
+from omtoolkit.runtime.training import preconditions
+from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.dataset import encode_targets
+from omtoolkit.runtime.training.heads import heads
+from omtoolkit.runtime.training.losses import Objective
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.selection import select
+from omtoolkit.stepping.history import History
+from omtoolkit.targets import ONERT_MICRO
+from omtoolkit.targets.protocol import Job
+
+
+class Interpreter:
+    """Runs a model a step at a time, with the heap as onert-micro has it.
+
+    With a `target` it is in train mode: the steps go on through the loss and the backward pass of
+    `plan`, or of the last `num_train_layers` kernels. It computes gradients and changes no weights.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *inputs: Any,
+        target: Any = None,
+        plan: TrainPlan | None = None,
+        num_train_layers: int = 0,
+        config: TrainConfig | None = None,
+        runtime: str | Arithmetic = "onert-micro",
+    ) -> None:
+        self.model = model
+        self._program = program = compile_model(model, runtime)
+        self.is_train_mode = target is not None
+        self.num_train_layers = 0
+        self.plan, self.config = plan, config
+        self._schedule = ONERT_MICRO.inference_schedule(program)
+        if self.is_train_mode:
+            self._prepare_training(plan or TrainPlan.last(num_train_layers), config)
+        elif plan or num_train_layers:
+            raise ToolkitError("train mode needs a target=")
+        self._begin(inputs, target, {})
+
+    def _prepare_training(self, plan: TrainPlan, config: TrainConfig | None) -> None:
+        program = self._program
+        self.plan, self.config = plan, config_or_default(program, config)
+        preconditions.require_trainable(program, self.config)
+        self._selection = select(program, plan)
+        if problem := preconditions.obstacle(program, self._selection):
+            raise ToolkitError(problem)
+        self.num_train_layers = len(program.kernels) - self._selection.first
+        self._schedule = ONERT_MICRO.training_schedule(Job(program, self._selection, self.config))
+        loss, from_logits = self.config.loss, self.config.from_logits
+        self._objectives = [Objective(loss, from_logits, head) for head in heads(program)]
+
+    def _begin(self, inputs: Sequence[Any], target: Any, state: dict[int, Any]) -> None:
+        # Copies, so that seeking back never sees an array that the caller has since changed.
+        arrays = [array.copy() for array in samples.stack(inputs, self._program.inputs)]
+        self._count = max(map(len, arrays), default=1)
+        frame = new_frame(self._program, state | dict(zip(self.model.inputs, arrays, strict=True)))
+        if self.is_train_mode:
+            self._targets = self._encode(target)
+            frame.loss_gradient, frame.first_trained = self._loss_gradient, self._selection.first
+        self._inputs = arrays
+        self._frame, self._steps_done = frame, 0  # As far as the run has ever got.
+        self._values, self._gradients = History(frame.values), History({})
+        self._loss = 0.0
+        self.position = 0
+
+    def _encode(self, target: Any) -> list[Array]:
+        outputs = self._program.outputs
+        given = [target] if len(outputs) == 1 else target
+        if target is None or not isinstance(given, tuple | list) or len(given) != len(outputs):
+            raise ToolkitError(f"train mode needs a target for each of the {len(outputs)} outputs")
+        with concerning("target"):
+            return [
+                encode_targets(samples.as_numbers(values), self._count, head).copy()
+                for values, head in zip(given, heads(self._program), strict=True)
+            ]
+
+    def _loss_gradient(self, outputs: Sequence[Array]) -> Iterator[Array]:
+        for objective, output, targets in zip(
+            self._objectives, outputs, self._targets, strict=True
+        ):
+            loss, gradient = objective.evaluate(output, targets)
+            self._loss += loss / self._count
+            yield gradient
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """Each has a `phase` ("forward", "loss" or "backward") and a `kernel_index`."""
+        return self._schedule.steps
+
+    @property
+    def is_done(self) -> bool:
+        return self.position == len(self.steps)
+
+    @property
+    def kernel_index(self) -> int:
+        """The kernel that runs next; the number of kernels at the loss and at the end."""
+        return len(self.model.operators) if self.is_done else self.steps[self.position].kernel_index
+
+    @property
+    def loss(self) -> float:
+        """The mean over the samples."""
+        if self.position <= len(self.model.operators):
+            raise ToolkitError("the loss has not been computed yet")
+        return self._loss
+
+    def step(self) -> Step:
+        if self.is_done:
+            raise ToolkitError("the run is over; seek(0) starts it again")
+        self.seek(self.position + 1)
+        return self.steps[self.position - 1]
+
+    def seek(self, position: int) -> None:
+        """Go to where `position` steps are done. In the forward pass that is the kernel_index."""
+        position = require_int("position", position, 0, len(self.steps))
+        while self._steps_done < position:
+            self.position = self._steps_done  # Where it stays if this step cannot run.
+            self._advance(self.steps[self._steps_done])
+        self.position = position
+
+    def _advance(self, step: Step) -> None:
+        frame, touched = self._frame, self.model.outputs
+        if step.phase != "loss":
+            operator = self.model.operators[step.kernel_index]
+            touched = (*operator.inputs, *operator.outputs)
+        touched = (*touched, *(buffer.owner for buffer in step.frees))
+        execute(self._program, [step], frame, free=False)
+        self._steps_done += 1
+        for has_freed in (False, True):
+            if has_freed:
+                release(step, frame)
+            self._values.note(self._steps_done, frame.values, touched)
+            self._gradients.note(self._steps_done, frame.gradients, touched)
+
+    def run(self) -> Any:
+        """Go to the end, and return the model's output as `om.predict` does."""
+        self.seek(len(self.steps))
+        outputs = tuple(self.tensor(index) for index in self.model.outputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def feed(self, *inputs: Any, target: Any = None) -> None:
+        """Start the next call. Variable tensors keep what they hold at the current position."""
+        state = {i: self._values.latest(i, self.position) for i in self._program.state_tensors}
+        self._begin(inputs, target, state)
+
+    def reset(self) -> None:
+        """Go back to the start, and clear the variable tensors."""
+        targets = getattr(self, "_targets", [None])
+        self._begin(self._inputs, targets[0] if len(targets) == 1 else targets, {})
+
+    @property
+    def storage(self) -> Mapping[int, Array]:
+        """The activations that are on the device's heap now, by tensor index."""
+        live = self._values.live(self.position)
+        on_heap = (*self.model.inputs, *self.model.graphs[0].producers)
+        return MappingProxyType({i: self.tensor(i) for i in on_heap if i in live})
+
+    @property
+    def gradients(self) -> Mapping[int, Array]:
+        """The gradients that are on the heap now. A weight's is summed over the samples."""
+        live = sorted(self._gradients.live(self.position))
+        return MappingProxyType({index: self.gradient(index) for index in live})
+
+    def tensor(self, index: int) -> Array:
+        """A tensor's value in this run, even if the device has freed it by now."""
+        index = require_int("the tensor index", index, 0, len(self.model.tensors) - 1)
+        values = self._values.latest(index, self.position)
+        if values is None:
+            raise ToolkitError(f"{self.model.tensors[index]} has not been computed yet")
+        return _shown(values)
+
+    def gradient(self, index: int) -> Array:
+        """The loss's gradient for a tensor. For a half rank, the other rows are zero."""
+        index = require_int("the tensor index", index, 0, len(self.model.tensors) - 1)
+        gradient = self._gradients.latest(index, self.position)
+        if gradient is None:
+            raise ToolkitError(f"{self.model.tensors[index]} has no gradient at this step")
+        return _shown(self._trained_rows(index, gradient))
+
+    def has_gradient(self, index: int) -> bool:
+        return self._gradients.latest(index, self.position) is not None
+
+    def _trained_rows(self, index: int, gradient: Array) -> Array:
+        for _, _, tensor, rows in self._selection.all_parameters():
+            if tensor.index == index and tensor.shape:
+                masked = np.zeros_like(gradient)
+                masked[:, rows] = gradient[:, rows]
+                return masked
+        return gradient
+
+    def __repr__(self) -> str:
+        where = "done"
+        if not self.is_done:
+            step = self.steps[self.position]
+            where = f"next: {describe_step(self.model, step)}"
+        return f"Interpreter({self.model.name}, step {self.position} of {len(self.steps)}, {where})"
+
+
+def describe_step(model: Model, step: Step) -> str:
+    if step.phase == "loss":
+        return "the loss"
+    return f"{step.phase} {model.operators[step.kernel_index]}"
+
+
+def _shown(array: Array) -> Array:
+    view = samples.unstack(array).view()
+    view.flags.writeable = False
+    return view

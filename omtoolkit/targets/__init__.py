@@ -1,0 +1,30 @@
+"""What a device makes of a model. A target is what will run it."""
+
+from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.support.errors import require_choice
+from omtoolkit.targets import tflite_micro
+from omtoolkit.targets.any_device import AnyDevice
+from omtoolkit.targets.onert_micro import OnertMicro
+from omtoolkit.targets.protocol import Target
+from omtoolkit.targets.verdicts import by_severity
+
+ONERT_MICRO = OnertMicro()
+_BY_NAME = {target.name: target for target in (ONERT_MICRO, AnyDevice(ONERT_MICRO))}
+
+TARGETS = tuple(_BY_NAME)
+DEFAULT_TARGET = ONERT_MICRO.name
+
+
+def target_named(name: str) -> Target:
+    require_choice("target", name, TARGETS)
+    return _BY_NAME[name]
+
+
+def preset_warning(program: Program) -> str:
+    """Empty unless the runtime whose arithmetic the program has would not give its results."""
+    if program.arithmetic.is_tflite_micro:
+        reasons = tflite_micro.refusals(program)
+        others = f" (the first of {len(reasons)} reasons)" if len(reasons) > 1 else ""
+        return reasons[0] + others if reasons else ""
+    found = (*ONERT_MICRO.inference_findings(program), *ONERT_MICRO.file_findings(program, None))
+    return f"{by_severity(found)[0].reason} (om.check lists all such kernels)" if found else ""

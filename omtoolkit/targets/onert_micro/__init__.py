@@ -1,0 +1,42 @@
+"""Samsung's onert-micro: its reference `mcu` kernels at one commit, built without assertions."""
+
+from collections.abc import Iterable
+
+from omtoolkit.runtime.formats.checkpoint import Checkpoint
+from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.runtime.schedule import Schedule
+from omtoolkit.targets.onert_micro import traps
+from omtoolkit.targets.onert_micro.file_rules import file_findings
+from omtoolkit.targets.onert_micro.graph_rules import GraphRules
+from omtoolkit.targets.onert_micro.heap import Heap
+from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.verdicts import Finding
+
+UPSTREAM_COMMIT = "de7f4736d"
+
+
+class OnertMicro(Target):
+    name = "onert-micro"
+    subject = f"onert-micro at commit {UPSTREAM_COMMIT}"
+    way_out = "target='any' lifts the device's limits"
+
+    def inference_schedule(self, program: Program) -> Schedule:
+        return program.derived(Heap).inference
+
+    def training_schedule(self, job: Job) -> Schedule:
+        return job.program.derived(Heap).training(job.selection, job.config)
+
+    def inference_findings(self, program: Program) -> Iterable[Finding]:
+        return program.derived(GraphRules).inference_findings
+
+    def training_findings(self, job: Job) -> Iterable[Finding]:
+        return job.program.derived(GraphRules).training_findings(job.selection, job.config)
+
+    def file_findings(self, program: Program, selection: Selection | None) -> Iterable[Finding]:
+        return file_findings(program, selection)
+
+    def traps(self, program: Program, job: Job | None) -> Iterable[str]:
+        return traps.in_training(job) if job else traps.in_inference(program)
+
+    def checkpoint_traps(self, job: Job, checkpoint: Checkpoint) -> Iterable[str]:
+        return traps.in_resuming(job, checkpoint)

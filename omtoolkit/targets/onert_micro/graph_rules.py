@@ -1,0 +1,164 @@
+"""Where onert-micro does not compute what the toolkit does.
+
+These are the rules for a whole graph. Each kernel class adds its own, in its `onert_` methods.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+
+import numpy as np
+
+from omtoolkit.runtime.kernel import (
+    REGISTRY,
+    Fault,
+    Kernel,
+    Role,
+    Unrunnable,
+    Verdict,
+    registration,
+)
+from omtoolkit.runtime.model import Model, Operator
+from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.targets.onert_micro.heap import Heap
+from omtoolkit.targets.verdicts import Finding
+
+_MOST_INPUTS, _MOST_OUTPUTS, _MOST_AXES = 6, 5, 6
+_LOSSES = ("mse", "cross_entropy", "sparse_cross_entropy")
+
+Faults = Iterator[tuple[Operator, Fault]]
+
+
+class GraphRules:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        # A sweep meets each kernel in the same few roles again and again.
+        self._findings_in = cache(self._backward_findings)
+
+    @cached_property
+    def inference_findings(self) -> list[Finding]:
+        return findings(_forward_faults(self._program))
+
+    @cached_property
+    def _findings_under_any_plan(self) -> list[Finding]:
+        forward = findings(_forward_faults(self._program, in_place=False))
+        return [*forward, *_model_training_findings(self._program.model)]
+
+    def training_findings(self, selection: Selection, config: TrainConfig) -> list[Finding]:
+        found = list(self._findings_under_any_plan)
+        read_later, follows_trained = self._program.derived(Heap).read_later(selection), False
+        for op in self._program.graph.operators[selection.first :]:
+            rank, is_first = selection.ranks.get(op.index), op.index == selection.first
+            role = Role(rank, is_first, follows_trained, read_later.issuperset(op.outputs))
+            found += self._findings_in(op.index, role)
+            follows_trained = follows_trained or bool(selection.parameters.get(op.index))
+        if config.from_logits or config.loss not in _LOSSES:
+            loss = f"{config.loss} from logits" if config.from_logits else config.loss
+            found.append(Finding(Verdict.UNSUPPORTED, None, f"onert-micro lacks the loss {loss}"))
+        if config.optimizer == "sgd" and not follows_trained:
+            reason = "onert-micro's SGD fails without weights"
+            found.append(Finding(Verdict.UNSUPPORTED, None, reason))
+        return found
+
+    def _backward_findings(self, index: int, role: Role) -> list[Finding]:
+        operator = self._program.graph.operators[index]
+        return findings((operator, f) for f in _backward_faults(self._program, index, role))
+
+
+def findings(faults: Iterable[tuple[Operator, Fault]]) -> list[Finding]:
+    return [
+        Finding(fault.verdict, op.index, f"{op}: onert-micro {fault.cause}") for op, fault in faults
+    ]
+
+
+def _forward_faults(program: Program, *, in_place: bool = True) -> Faults:
+    """In train mode nothing runs in place."""
+    for index, kernel in enumerate(program.kernels):
+        overruns = _in_place_faults(program, index) if in_place else ()
+        for fault in (*_kernel_faults(kernel), *overruns):
+            yield kernel.node.operator, fault
+    # Without assertions, importing keeps only the last kernel's status.
+    for kernel in program.kernels[-1:]:
+        for objection in kernel.onert_import_objections():
+            cause = f"refuses a model whose last kernel has {objection}"
+            yield kernel.node.operator, Fault(Verdict.UNSUPPORTED, cause)
+
+
+def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
+    node = kernel.node
+    types = REGISTRY.get(node.operator.opcode, {})
+    if not any(entry.on_device for entry in types.values()):
+        yield Fault(Verdict.UNSUPPORTED, "lacks this operator")
+        return
+    entry = registration(node)
+    if entry is None or not entry.on_device:
+        tensor = node.input(next(iter(types.values())).kernel.typed_by)
+        yield Fault(Verdict.UNSUPPORTED, f"lacks this operator for {tensor.type_name}")
+        return
+    if isinstance(kernel, Unrunnable):
+        yield Fault(Verdict.UNSUPPORTED, f"is not known to run this kernel: {kernel.reason}")
+    if len(node.inputs) > _MOST_INPUTS or len(node.outputs) > _MOST_OUTPUTS:
+        limit = f"{_MOST_INPUTS} inputs and {_MOST_OUTPUTS} outputs"
+        yield Fault(Verdict.UNSUPPORTED, f"takes at most {limit} for a kernel")
+    tensors = [tensor for tensor in (*node.inputs, *node.outputs) if tensor]
+    if any(len(tensor.shape) > _MOST_AXES for tensor in tensors):
+        yield Fault(Verdict.UNSAFE, f"has room for only {_MOST_AXES} axes in a shape")
+    if any(tensor.size == 0 for tensor in node.outputs):
+        yield Fault(Verdict.UNSUPPORTED, "cannot allocate an empty tensor")
+    yield from kernel.onert_faults()
+    for part, subprogram in kernel.subprograms.items():
+        if any(tensor.is_constant for tensor in subprogram.outputs):
+            yield Fault(Verdict.UNSUPPORTED, f"crashes where its {part} returns a constant")
+        for operator, fault in _forward_faults(subprogram):
+            yield Fault(fault.verdict, f"{fault.cause} ({operator} of its {part})")
+
+
+def _in_place_faults(program: Program, index: int) -> Iterator[Fault]:
+    reused = program.derived(Heap).reused_input(index)
+    if reused is None:
+        return
+    source = program.graph.tensors[reused]
+    if source.size_bytes < program.kernels[index].node.output.size_bytes:
+        yield Fault(Verdict.UNSAFE, f"runs it in place and writes past the smaller {source}")
+
+
+def _model_training_findings(model: Model) -> Iterator[Finding]:
+    if len(model.graphs) > 1:
+        reason = (
+            f"onert-micro cannot train a model with {len(model.graphs)} subgraphs: "
+            "it applies the plan and the loss to each of them"
+        )
+        yield Finding(Verdict.UNSUPPORTED, None, reason)
+    if len(model.inputs) > 1 or len(model.outputs) > 1:
+        reason = "onert-micro has not been recorded training with several inputs or outputs"
+        yield Finding(Verdict.UNVERIFIED, None, reason)
+
+
+def _backward_faults(program: Program, index: int, role: Role) -> Iterator[Fault]:
+    kernel = program.kernels[index]
+    tensors = (kernel.node.optional_input(0), *kernel.node.outputs)
+    if any(tensor and tensor.dtype != np.float32 for tensor in tensors):
+        yield Fault(Verdict.UNSUPPORTED, "trains only float32")
+    elif not kernel.onert_trains:
+        yield Fault(Verdict.UNSUPPORTED, "has no backward pass for it, and crashes")
+    else:
+        yield from kernel.onert_training_faults(role)
+        yield from _computed_input_faults(program, index, role)
+    trained = program.parameters(index, role.rank) if role.rank else ()
+    for tensor in (*program.activation_inputs[index], *(item.tensor.index for item in trained)):
+        if len(program.graph.readers[tensor]) > 1:
+            cause = f"has not been recorded training where tensor {tensor} has two readers"
+            yield Fault(Verdict.UNVERIFIED, cause)
+
+
+def _computed_input_faults(program: Program, index: int, role: Role) -> Iterator[Fault]:
+    """The device's backward kernels expect only their first input to be computed."""
+    kernel = program.kernels[index]
+    slots = kernel.trainable
+    for slot, tensor in enumerate(kernel.node.inputs):
+        # The first trained kernel allocates no gradient for a computed input. That does no harm
+        # to a shape, or to a layer's only bias.
+        is_spared = role.is_first and (slots is None or slots.bias == (slot,))
+        if slot and not is_spared and tensor and tensor.index in program.activation_inputs[index]:
+            cause = f"needs a constant for {tensor} in the backward pass, but it is computed"
+            yield Fault(Verdict.UNSUPPORTED, cause)

@@ -1,0 +1,166 @@
+"""How onert-micro uses its heap: the plain schedule, plus what it keeps, leaks and adds."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from omtoolkit.runtime.kernel import Rank
+from omtoolkit.runtime.model import ABSENT
+from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.runtime.schedule import Buffer, Buffers, Schedule, Step, scheduler
+from omtoolkit.runtime.training.config import TrainConfig, batching
+
+
+def _scratch(kernel_index: int, sizes_bytes: tuple[int, ...], phase: str) -> Buffers:
+    return tuple(
+        Buffer("scratch", kernel_index, size_bytes, f"{phase} {position}")
+        for position, size_bytes in enumerate(sizes_bytes)
+    )
+
+
+class Heap:
+    def __init__(self, program: Program) -> None:
+        self._program, self._plain = program, scheduler(program)
+        self._forward_steps = [
+            step._replace(sets=step.sets + self._forward_scratch(step.kernel_index))
+            for step in self._plain.forward_steps
+        ]
+        # What each kernel keeps in range, whichever of its gradients the plan needs.
+        self._keeps_inputs, self._keeps_output = [], []
+        for kernel, sources in zip(program.kernels, program.activation_inputs, strict=True):
+            inputs = kernel.node.operator.inputs
+            reads = kernel.backward_reads({s for s, i in enumerate(inputs) if i in sources})
+            slots = (*reads.inputs, *reads.input_signs)
+            self._keeps_inputs.append(any(inputs[slot] in sources for slot in slots))
+            self._keeps_output.append(
+                kernel.onert_keeps_output or reads.output or reads.output_clamp
+            )
+        self._with_extras = [
+            index
+            for index, kernel in enumerate(program.kernels)
+            if kernel.onert_memo_bytes or kernel.onert_backward_scratch_bytes
+        ]
+
+    def _forward_scratch(self, index: int) -> Buffers:
+        kernel = self._program.kernels[index]
+        # It runs one subgraph at a time, and clears it before the next. A loop that never enters
+        # its body may need less.
+        inner = [part.derived(Heap).inference.peak_bytes for part in kernel.subprograms.values()]
+        return _scratch(index, (max(inner),) if inner else kernel.onert_scratch_bytes, "forward")
+
+    def reused_input(self, index: int) -> int | None:
+        """The tensor whose buffer a kernel takes over in inference."""
+        graph, sources = self._program.graph, self._program.activation_inputs[index]
+        operator = graph.operators[index]
+        if not self._program.kernels[index].onert_in_place or not sources:
+            return None
+        output = graph.tensors[operator.outputs[0]]
+        variable = [i for i in operator.inputs if i != ABSENT and not graph.tensors[i].is_constant]
+        for tensor in (*variable, output.index):
+            if (
+                len(graph.readers.get(tensor, ())) > 1
+                or tensor in graph.outputs
+                or len(graph.tensors[tensor].shape) != len(output.shape)
+            ):
+                return None
+        return sources[0]
+
+    @cached_property
+    def inference(self) -> Schedule:
+        buffers, steps = list(self._plain.activation), []
+        stays_until = dict(self._plain.inference.stays_until)
+        for index, step in enumerate(self._forward_steps):
+            step = step._replace(reads=tuple(buffers[item.owner] for item in step.reads))
+            reused = self.reused_input(index)
+            if reused is not None:
+                # The output gets the old buffer's size, even if that is too small for it.
+                old, owner = buffers[reused], step.sets[0].owner
+                buffers[owner] = new = old._replace(owner=owner)
+                step = step._replace(sets=(new, *step.sets[1:]), overwrites=((old, new),))
+                # It frees no input of an in-place kernel, so a second one leaks.
+                leaked = (item for item in step.reads if item != old)
+                stays_until |= dict.fromkeys(leaked, len(self._forward_steps))
+            steps.append(step)
+        return Schedule(self._plain.inputs, tuple(steps), stays_until)
+
+    def read_later(self, selection: Selection) -> set[int]:
+        """The tensors that it keeps for the sake of a kernel that reads them, or of the loss."""
+        found = set(self._program.graph.outputs)
+        for index in range(selection.first, len(self._forward_steps)):
+            if (
+                selection.is_last_n
+                or _trains_weights(selection, index)
+                or self._keeps_inputs[index]
+            ):
+                found.update(self._program.activation_inputs[index])
+        return found
+
+    def training(self, selection: Selection, config: TrainConfig) -> Schedule:
+        producers, count = self._program.graph.producers, len(self._forward_steps)
+        gradients: dict[int, Buffer] = {}
+        for item in reversed(selection.all_parameters()):
+            # No rows reads as "no half", so it allocates them all.
+            size_bytes = item.trained_bytes or item.tensor.size_bytes
+            gradients.setdefault(
+                item.tensor.index, Buffer("gradients", item.tensor.index, size_bytes)
+            )
+        # It computes every gradient in range, even one that reaches no trained weight.
+        steps = self._plain.sample_steps(
+            selection, lambda tensor: producers[tensor] >= selection.first, gradients
+        )
+        steps[:count] = self._forward_steps
+        steps.append(self._plain.update_step(tuple(gradients.values()), batching(config)))
+        stays_until = self._late_frees(selection, steps)
+        for index in self._with_extras:
+            self._add_extras(index, selection, steps, stays_until)
+        return Schedule(self._plain.inputs, tuple(steps), stays_until)
+
+    def resumed(self, selection: Selection, config: TrainConfig, moment_bytes: int) -> Schedule:
+        """Training after it has loaded a checkpoint with so many bytes of moments."""
+        schedule = self.training(selection, config)
+        *steps, update = schedule.work
+        adds = tuple(
+            item._replace(size_bytes=moment_bytes) if item.kind == "optimizer" else item
+            for item in update.adds
+        )
+        return replace(schedule, work=(*steps, update._replace(adds=adds)))
+
+    def _late_frees(self, selection: Selection, steps: list[Step]) -> dict[Buffer, int]:
+        """A backward step frees its kernel's output, and the last its input. The rest leaks."""
+        graph, first, count = self._program.graph, selection.first, len(self._forward_steps)
+        saved = self.read_later(selection)
+        for index in range(first, count):
+            if self._keeps_output[index] or _trains_weights(selection, index):
+                saved.update(graph.operators[index].outputs)
+        first_inputs = self._program.activation_inputs[first] if first < count else ()
+        stays_until = {}
+        for tensor in saved:
+            producer = graph.producers.get(tensor, -1)
+            if producer >= first or tensor in first_inputs:
+                stays_until[self._plain.activation[tensor]] = 2 * count - max(producer, first)
+            elif producer >= 0 or tensor in graph.inputs:
+                stays_until[self._plain.activation[tensor]] = len(steps)
+        for tensor in graph.outputs:
+            if graph.producers.get(tensor, -1) < first:
+                stays_until[self._plain.gradient[tensor]] = len(steps)
+        return stays_until
+
+    def _add_extras(
+        self, index: int, selection: Selection, steps: list[Step], stays_until: dict[Buffer, int]
+    ) -> None:
+        """A kernel's own memo, in place of the one that it declares, and its backward scratch."""
+        kernel, position = self._program.kernels[index], 2 * len(self._forward_steps) - index
+        is_in_range = index >= selection.first
+        # Under a plan of ranks it takes every kernel for one that it will train.
+        if kernel.onert_memo_bytes and (is_in_range or not selection.is_last_n):
+            memo = Buffer("scratch", index, kernel.onert_memo_bytes, "memo")
+            steps[index] = steps[index]._replace(sets=(*steps[index].sets, memo))
+            stays_until[memo] = position if is_in_range else len(steps)
+        if is_in_range and (step := steps[position]).wanted:
+            steps[position] = step._replace(
+                reads=tuple(buffer for buffer in step.reads if buffer.kind != "scratch"),
+                sets=step.sets + _scratch(index, kernel.onert_backward_scratch_bytes, "backward"),
+            )
+
+
+def _trains_weights(selection: Selection, index: int) -> bool:
+    return selection.ranks.get(index, Rank.ONLY_BIAS) is not Rank.ONLY_BIAS

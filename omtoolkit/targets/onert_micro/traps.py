@@ -1,0 +1,92 @@
+"""Ways of using sound files that go wrong on onert-micro."""
+
+from collections.abc import Collection, Iterator
+
+from omtoolkit.runtime.formats.checkpoint import Checkpoint, serialize_checkpoint
+from omtoolkit.runtime.model import Graph, Model
+from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.targets.onert_micro.heap import Heap
+from omtoolkit.targets.onert_micro.metadata import train_info
+from omtoolkit.targets.protocol import Job
+
+
+def in_inference(program: Program) -> Iterator[str]:
+    model = program.model
+    yield from _trainable_ops_warnings(program)
+    yield from _external_weight_warnings(model)
+    yield from _weight_file_warnings(model, model.weight_file_constants)
+
+
+def in_training(job: Job) -> Iterator[str]:
+    program, selection, config = job
+    trained = {item.tensor.index for item in selection.all_parameters()}
+    yield from _trainable_ops_warnings(program)
+    yield from _shared_buffer_warnings(program.graph, trained)
+    yield from _weight_file_warnings(program.model, trained)
+    yield from _checkpoint_warnings(program, selection, config.optimizer)
+
+
+def in_resuming(job: Job, saved: Checkpoint) -> Iterator[str]:
+    """Its loader allocates every moment in a checkpoint, those of frozen layers too."""
+    heap = job.program.derived(Heap)
+    moment_bytes = 2 * sum(array.nbytes for array in saved.first_moments.values())
+    peak_bytes = heap.training(job.selection, job.config).peak_bytes
+    resumed_bytes = heap.resumed(job.selection, job.config, moment_bytes).peak_bytes
+    if resumed_bytes > peak_bytes:
+        file_bytes = len(serialize_checkpoint(saved, job.program.model))
+        yield (
+            f"resuming from this checkpoint on onert-micro takes a peak of {resumed_bytes:,} bytes "
+            f"and not {peak_bytes:,}, because it keeps Adam's moments for frozen weights too; the "
+            f"file's {file_bytes:,} bytes are read into RAM as well"
+        )
+
+
+def _shared_buffer_warnings(graph: Graph, trained: Collection[int]) -> Iterator[str]:
+    owners: dict[int, list[int]] = {}
+    for tensor in graph.tensors:
+        if tensor.stored is not None and tensor.stored.buffer and tensor.is_constant:
+            owners.setdefault(tensor.stored.buffer, []).append(tensor.index)
+    for indexes in owners.values():
+        if len(indexes) > 1 and any(index in trained for index in indexes):
+            yield (
+                f"tensors {indexes} share one buffer in the file, so onert-micro would train them "
+                "as one; om.save writes them apart"
+            )
+
+
+def _external_weight_warnings(model: Model) -> Iterator[str]:
+    """For a check without a plan. With one, `file_findings` says whether this trap is sprung."""
+    if external := sorted(model.external_constants):
+        yield (
+            f"tensors {external} exist only in the weight file, and onert-micro corrupts such "
+            "weights in training; give it a model that has them too (om.save merges them)"
+        )
+
+
+def _weight_file_warnings(model: Model, trained: Collection[int]) -> Iterator[str]:
+    in_both_files = set(model.weight_file_constants) - model.external_constants
+    if in_both_files.intersection(trained):
+        yield "onert-micro trains the weight file's copy of the weights, not the model's"
+
+
+def _checkpoint_warnings(program: Program, selection: Selection, optimizer: str) -> Iterator[str]:
+    if optimizer != "adam" or selection.is_last_n:
+        return
+    if any(selection.ranks.get(index) != "all" for index in program.trainable):
+        yield (
+            "onert-micro crashes if it saves a checkpoint under Adam with a plan of ranks that "
+            "leaves out weights; save the model instead, or use SGD or a last-n plan"
+        )
+
+
+def _trainable_ops_warnings(program: Program) -> Iterator[str]:
+    info = train_info(program.model)
+    if not (info and info.trainable_ops):
+        return
+    listed = info.trainable_ops
+    trained = [index for index in program.trainable if index >= listed[0]]
+    if trained != [index for index in program.trainable if index in listed]:
+        yield (
+            f"the model's trainable_ops lists {list(listed)}, but onert-micro's C API reads only "
+            f"the first and would train kernels {trained}"
+        )

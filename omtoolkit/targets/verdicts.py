@@ -1,0 +1,41 @@
+"""What a target says of a model or a plan."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from omtoolkit.runtime.kernel import Verdict
+
+_ORDER = {verdict: position for position, verdict in enumerate(Verdict)}
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    kernel_index: int | None
+    reason: str
+
+
+def by_severity(found: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(found, key=lambda finding: _ORDER[finding.verdict]))
+
+
+@dataclass(frozen=True, repr=False)
+class CheckReport:
+    """`warnings` are traps in how the files are used. They leave the verdict alone."""
+
+    findings: tuple[Finding, ...]
+    warnings: tuple[str, ...] = ()
+    subject: str = ""  # The target, in words.
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.findings[0].verdict if self.findings else Verdict.OK
+
+    @property
+    def reasons(self) -> list[str]:
+        """The gravest first."""
+        return [finding.reason for finding in self.findings]
+
+    def __repr__(self) -> str:
+        notes = (*self.reasons, *(f"warning: {text}" for text in self.warnings))
+        return "\n  ".join((f"verdict: {self.verdict} (for {self.subject})", *notes))

@@ -1,0 +1,1 @@
+"""Comparing a whole run with another side's."""

@@ -1,0 +1,1 @@
+"""Checking one layer against a plain reference."""
