@@ -7,7 +7,7 @@ to what its device does, and the memory figures, the stepper and the host all fo
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
@@ -44,11 +44,9 @@ class Step(NamedTuple):
     frees: Buffers = ()
 
 
-class Lifetime(NamedTuple):
-    """The positions of the first and the last step during which a buffer is live."""
-
-    first: int  # -1 if it is there before the first step.
-    last: int  # The number of steps if it is still there after the last.
+# The positions of the first and the last step during which a buffer is live. They are -1 if it is
+# there before the first step, and the number of steps if it is still there after the last.
+Lifetime = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -76,8 +74,8 @@ class Schedule:
         for buffer, position in self.stays_until.items():
             if position > last[buffer]:
                 last[buffer] = position
-        always = Lifetime(-1, len(self.work))
-        return {b: Lifetime(first[b], end) if b in first else always for b, end in last.items()}
+        always = (-1, len(self.work))
+        return {b: (first[b], end) if b in first else always for b, end in last.items()}
 
     @cached_property
     def step_bytes(self) -> list[int]:
@@ -106,12 +104,12 @@ class Schedule:
     def steps(self) -> tuple[Step, ...]:
         """The steps for one sample, each with what it allocates before it runs and frees after."""
         frees: list[list[Buffer]] = [[] for _ in range(len(self.work) + 1)]
-        for buffer, lifetime in self.lifetimes.items():
-            frees[lifetime.last].append(buffer)
+        for buffer, (_, last) in self.lifetimes.items():
+            frees[last].append(buffer)
         steps = []
         for position, step in enumerate(self.work):
             handed_on = {buffer for pair in step.overwrites for buffer in pair}
-            born = [b for b in step.sets if self.lifetimes[b].first == position]
+            born = [b for b in step.sets if self.lifetimes[b][0] == position]
             allocates = tuple(buffer for buffer in born if buffer not in handed_on)
             taken_over = {old for old, _ in step.overwrites}
             freed = tuple(buffer for buffer in frees[position] if buffer not in taken_over)
@@ -159,7 +157,7 @@ class Scheduler:
             ]
             for op in graph.operators
         ]
-        self._saved: dict[tuple[int, frozenset[int]], tuple[Buffers, Buffers]] = {}
+        self._backward_step = cache(self._new_backward_step)
 
     def _is_activation(self, tensor: int) -> bool:
         return tensor in self._program.graph.producers or tensor in self._program.graph.inputs
@@ -219,46 +217,42 @@ class Scheduler:
             weight_gradients = self.weight_gradients(selection)
         has_gradient = set(graph.outputs)
         for op in reversed(graph.operators[selection.first :]):
-            arriving = tuple([self.gradient[i] for i in op.outputs if i in has_gradient])
-            targets = [
-                (slot, self.gradient[tensor])
-                for slot, tensor in self._computed_floats[op.index]
-                if arriving and needs_gradient(tensor)
-            ]
-            wanted = [slot for slot, _ in targets]
-            for item in selection.parameters.get(op.index, ()):
-                if item.tensor.index in weight_gradients:
-                    targets.append((item.slot, weight_gradients[item.tensor.index]))
-                if item.rows and arriving:
-                    wanted.append(item.slot)
-            sets: list[Buffer] = []
-            adds: list[Buffer] = []
-            for _, buffer in targets:
-                (adds if buffer.owner in has_gradient else sets).append(buffer)
-                has_gradient.add(buffer.owner)
-            slots = frozenset(wanted)
-            saved, memo = self._saved_for(op.index, slots)
+            arriving = tuple(filter(has_gradient.__contains__, op.outputs))
+            flows = []  # (slot, its gradient, whether that is computed, whether it holds a sum yet)
+            for slot, tensor in self._computed_floats[op.index] if arriving else ():
+                if needs_gradient(tensor):
+                    flows.append((slot, self.gradient[tensor], True, tensor in has_gradient))
+                    has_gradient.add(tensor)
+            for _, slot, weights, rows in selection.parameters.get(op.index, ()):
+                if buffer := weight_gradients.get(weights.index):
+                    is_computed = bool(rows and arriving)
+                    flows.append((slot, buffer, is_computed, weights.index in has_gradient))
+                    has_gradient.add(weights.index)
+            step, memo = self._backward_step(op.index, arriving, tuple(flows))
             if memo:
                 steps[op.index] = steps[op.index]._replace(sets=steps[op.index].sets + memo)
-            steps.append(
-                Step("backward", op.index, arriving + saved + memo, (*sets,), (*adds,), slots)
-            )
+            steps.append(step)
         return steps
 
-    def _saved_for(self, index: int, wanted: frozenset[int]) -> tuple[Buffers, Buffers]:
-        """The activations and the memo that a kernel declares its backward step to read."""
-        if (index, wanted) not in self._saved:
-            kernel = self._program.kernels[index]
-            operator = kernel.node.operator
-            reads = kernel.backward_reads(wanted) if wanted else Reads()
-            tensors = [operator.inputs[slot] for slot in (*reads.inputs, *reads.input_signs)]
-            tensors += operator.outputs if reads.output or reads.output_clamp else ()
-            memo = (Buffer("scratch", index, reads.memo_bytes, "memo"),) if reads.memo_bytes else ()
-            self._saved[index, wanted] = (
-                self._activations(filter(self._is_activation, tensors)),
-                memo,
-            )
-        return self._saved[index, wanted]
+    def _new_backward_step(
+        self,
+        index: int,
+        arriving: tuple[int, ...],
+        flows: tuple[tuple[int, Buffer, bool, bool], ...],
+    ) -> tuple[Step, Buffers]:
+        """The step, with what its kernel declares that it reads, and the memo among that."""
+        kernel = self._program.kernels[index]
+        operator = kernel.node.operator
+        wanted = frozenset(slot for slot, _, is_computed, _ in flows if is_computed)
+        declared = kernel.backward_reads(wanted) if wanted else Reads()
+        tensors = [operator.inputs[slot] for slot in (*declared.inputs, *declared.input_signs)]
+        tensors += operator.outputs if declared.output or declared.output_clamp else ()
+        memo = (Buffer("scratch", index, declared.memo_bytes, "memo"),) * bool(declared.memo_bytes)
+        reads = tuple(self.gradient[tensor] for tensor in arriving)
+        reads += self._activations(filter(self._is_activation, tensors)) + memo
+        sets = tuple(buffer for _, buffer, _, is_added in flows if not is_added)
+        adds = tuple(buffer for _, buffer, _, is_added in flows if is_added)
+        return Step("backward", index, reads, sets, adds, wanted), memo
 
 
 def scheduler(program: Program) -> Scheduler:

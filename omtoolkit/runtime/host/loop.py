@@ -72,7 +72,7 @@ def execute(program: Program, steps: Iterable[Step], frame: Frame, *, free: bool
                 _seed_gradients(program, frame)
             elif step.wanted and step.kernel_index in program.differentiable:
                 _backward(program.kernels[step.kernel_index], step, frame)
-            if free:
+            if free and (step.frees or step.overwrites):
                 release(step, frame)
 
 

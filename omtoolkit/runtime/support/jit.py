@@ -4,15 +4,18 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 _compiling = threading.Lock()
+_dtype = attrgetter("dtype")
 
 
 def compiled(*, outputs: int) -> Callable[[Callable[..., None]], "CompiledLoop"]:
-    """Decorates a loop that writes only to its last `outputs` arguments.
+    """Decorates a loop over C-contiguous arrays that writes only to its last `outputs` arguments.
 
     The loops index without bounds checks: callers must get the shapes right.
     """
@@ -25,28 +28,19 @@ class CompiledLoop:
     def __init__(self, loop: Callable[..., None], outputs: int) -> None:
         self._loop, self._outputs = loop, outputs
         self._dispatcher: Any = None
+        self._is_array: list[bool] = []  # For each argument.
         self._compiled_for: set[tuple[object, ...]] = set()
 
     def __call__(self, *args: Any) -> None:
-        kinds = tuple(
-            [
-                (a.dtype, a.flags.c_contiguous) if isinstance(a, np.ndarray) else type(a)
-                for a in args
-            ]
-        )
-        if kinds not in self._compiled_for:
+        if (*map(_dtype, compress(args, self._is_array)),) not in self._compiled_for:
             self._compile(args)
-            self._compiled_for.add(kinds)
         self._dispatcher(*args)
 
     def _compile(self, args: tuple[Any, ...]) -> None:
         import numba
 
         types = [
-            numba.typeof(arg).copy(
-                layout="C" if arg.flags.c_contiguous else "A",
-                readonly=position < len(args) - self._outputs,
-            )
+            numba.typeof(arg).copy(readonly=position < len(args) - self._outputs)
             if isinstance(arg, np.ndarray)
             else numba.typeof(arg)
             for position, arg in enumerate(args)
@@ -59,3 +53,5 @@ class CompiledLoop:
             self._dispatcher.disable_compile(False)
             self._dispatcher.compile(tuple(types))
             self._dispatcher.disable_compile()
+            self._is_array = [isinstance(arg, np.ndarray) for arg in args]
+            self._compiled_for.add((*map(_dtype, compress(args, self._is_array)),))

@@ -19,12 +19,19 @@ _REMEDY = "om.save mends the file"
 def file_findings(program: Program, selection: Selection | None) -> list[Finding]:
     """Saving the model again mends them all."""
     found = list(program.derived(_findings_in_any_mode))
-    if selection is None:
+    if selection is None or not program.derived(_stores_tensors_oddly):
         return found
     for op in program.graph.operators[selection.first :]:
         faults = _backward_file_faults(program.model, op, selection)
         found += findings((op, Fault(verdict, f"{cause}; {_REMEDY}")) for verdict, cause in faults)
     return found
+
+
+def _stores_tensors_oddly(program: Program) -> bool:
+    is_odd = (
+        t.has_empty_data_vector or t.has_data_behind_flatbuffer for t in program.graph.tensors
+    )
+    return bool(program.model.external_constants) or any(is_odd)
 
 
 def _findings_in_any_mode(program: Program) -> list[Finding]:

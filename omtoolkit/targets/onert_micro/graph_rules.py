@@ -5,6 +5,7 @@ These are the rules for a whole graph. Each kernel class adds its own, in its `o
 
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
@@ -49,8 +50,8 @@ class GraphRules:
         read_later, follows_trained = self._program.derived(Heap).read_later(selection), False
         for op in self._program.graph.operators[selection.first :]:
             rank, is_first = selection.ranks.get(op.index), op.index == selection.first
-            role = Role(rank, is_first, follows_trained, read_later.issuperset(op.outputs))
-            found += self._findings_in(op.index, role)
+            is_read_later = read_later.issuperset(op.outputs)
+            found += self._findings_in(op.index, rank, is_first, follows_trained, is_read_later)
             follows_trained = follows_trained or bool(selection.parameters.get(op.index))
         if config.from_logits or config.loss not in _LOSSES:
             loss = f"{config.loss} from logits" if config.from_logits else config.loss
@@ -60,8 +61,8 @@ class GraphRules:
             found.append(Finding(Verdict.UNSUPPORTED, None, reason))
         return found
 
-    def _backward_findings(self, index: int, role: Role) -> list[Finding]:
-        operator = self._program.graph.operators[index]
+    def _backward_findings(self, index: int, *place: Any) -> list[Finding]:
+        operator, role = self._program.graph.operators[index], Role(*place)
         return findings((operator, f) for f in _backward_faults(self._program, index, role))
 
 

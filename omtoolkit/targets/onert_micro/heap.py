@@ -1,7 +1,8 @@
 """How onert-micro uses its heap: the plain schedule, plus what it keeps, leaks and adds."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from omtoolkit.runtime.kernel import Rank
 from omtoolkit.runtime.model import ABSENT
@@ -24,16 +25,16 @@ class Heap:
             step._replace(sets=step.sets + self._forward_scratch(step.kernel_index))
             for step in self._plain.forward_steps
         ]
-        # What each kernel keeps in range, whichever of its gradients the plan needs.
-        self._keeps_inputs, self._keeps_output = [], []
-        for kernel, sources in zip(program.kernels, program.activation_inputs, strict=True):
-            inputs = kernel.node.operator.inputs
+        # The kernels that keep these in range, whichever of their gradients the plan needs.
+        self._keep_inputs, self._keep_output = [], []
+        for index, kernel in enumerate(program.kernels):
+            inputs, sources = kernel.node.operator.inputs, program.activation_inputs[index]
             reads = kernel.backward_reads({s for s, i in enumerate(inputs) if i in sources})
-            slots = (*reads.inputs, *reads.input_signs)
-            self._keeps_inputs.append(any(inputs[slot] in sources for slot in slots))
-            self._keeps_output.append(
-                kernel.onert_keeps_output or reads.output or reads.output_clamp
-            )
+            if any(inputs[slot] in sources for slot in (*reads.inputs, *reads.input_signs)):
+                self._keep_inputs.append(index)
+            if kernel.onert_keeps_output or reads.output or reads.output_clamp:
+                self._keep_output.append(index)
+        self._weight_gradients = cache(self._new_weight_gradients)
         self._with_extras = [
             index
             for index, kernel in enumerate(program.kernels)
@@ -84,25 +85,29 @@ class Heap:
 
     def read_later(self, selection: Selection) -> set[int]:
         """The tensors that it keeps for the sake of a kernel that reads them, or of the loss."""
-        found = set(self._program.graph.outputs)
-        for index in range(selection.first, len(self._forward_steps)):
-            if (
-                selection.is_last_n
-                or _trains_weights(selection, index)
-                or self._keeps_inputs[index]
-            ):
-                found.update(self._program.activation_inputs[index])
-        return found
+        first, inputs = selection.first, self._program.activation_inputs
+        keeping: Iterable[int] = range(first, len(inputs))
+        if not selection.is_last_n:
+            keeping = (
+                *(i for i in self._keep_inputs if i >= first),
+                *_with_trained_weights(selection),
+            )
+        return set(self._program.graph.outputs).union(*map(inputs.__getitem__, keeping))
+
+    def _new_weight_gradients(self, index: int, rank: Rank) -> dict[int, Buffer]:
+        """No rows reads as "no half", so there it allocates them all."""
+        return {
+            p.tensor.index: Buffer(
+                "gradients", p.tensor.index, p.trained_bytes or p.tensor.size_bytes
+            )
+            for p in self._program.parameters(index, rank)
+        }
 
     def training(self, selection: Selection, config: TrainConfig) -> Schedule:
         producers, count = self._program.graph.producers, len(self._forward_steps)
         gradients: dict[int, Buffer] = {}
-        for item in reversed(selection.all_parameters()):
-            # No rows reads as "no half", so it allocates them all.
-            size_bytes = item.trained_bytes or item.tensor.size_bytes
-            gradients.setdefault(
-                item.tensor.index, Buffer("gradients", item.tensor.index, size_bytes)
-            )
+        for index, rank in selection.ranks.items():
+            gradients |= self._weight_gradients(index, rank)
         # It computes every gradient in range, even one that reaches no trained weight.
         steps = self._plain.sample_steps(
             selection, lambda tensor: producers[tensor] >= selection.first, gradients
@@ -128,9 +133,11 @@ class Heap:
         """A backward step frees its kernel's output, and the last its input. The rest leaks."""
         graph, first, count = self._program.graph, selection.first, len(self._forward_steps)
         saved = self.read_later(selection)
-        for index in range(first, count):
-            if self._keeps_output[index] or _trains_weights(selection, index):
-                saved.update(graph.operators[index].outputs)
+        for index in {
+            *(i for i in self._keep_output if i >= first),
+            *_with_trained_weights(selection),
+        }:
+            saved.update(graph.operators[index].outputs)
         first_inputs = self._program.activation_inputs[first] if first < count else ()
         stays_until = {}
         for tensor in saved:
@@ -162,5 +169,6 @@ class Heap:
             )
 
 
-def _trains_weights(selection: Selection, index: int) -> bool:
-    return selection.ranks.get(index, Rank.ONLY_BIAS) is not Rank.ONLY_BIAS
+def _with_trained_weights(selection: Selection) -> list[int]:
+    only_bias = Rank.ONLY_BIAS
+    return [index for index, rank in selection.ranks.items() if rank is not only_bias]

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, serialize_checkpoint
-from omtoolkit.runtime.model import Graph, Model
+from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.targets.onert_micro.heap import Heap
 from omtoolkit.targets.onert_micro.metadata import train_info
@@ -21,7 +21,7 @@ def in_training(job: Job) -> Iterator[str]:
     program, selection, config = job
     trained = {item.tensor.index for item in selection.all_parameters()}
     yield from _trainable_ops_warnings(program)
-    yield from _shared_buffer_warnings(program.graph, trained)
+    yield from _shared_buffer_warnings(program, trained)
     yield from _weight_file_warnings(program.model, trained)
     yield from _checkpoint_warnings(program, selection, config.optimizer)
 
@@ -41,13 +41,17 @@ def in_resuming(job: Job, saved: Checkpoint) -> Iterator[str]:
         )
 
 
-def _shared_buffer_warnings(graph: Graph, trained: Collection[int]) -> Iterator[str]:
+def _sharing_tensors(program: Program) -> list[list[int]]:
     owners: dict[int, list[int]] = {}
-    for tensor in graph.tensors:
+    for tensor in program.graph.tensors:
         if tensor.stored is not None and tensor.stored.buffer and tensor.is_constant:
             owners.setdefault(tensor.stored.buffer, []).append(tensor.index)
-    for indexes in owners.values():
-        if len(indexes) > 1 and any(index in trained for index in indexes):
+    return [indexes for indexes in owners.values() if len(indexes) > 1]
+
+
+def _shared_buffer_warnings(program: Program, trained: Collection[int]) -> Iterator[str]:
+    for indexes in program.derived(_sharing_tensors):
+        if any(index in trained for index in indexes):
             yield (
                 f"tensors {indexes} share one buffer in the file, so onert-micro would train them "
                 "as one; om.save writes them apart"

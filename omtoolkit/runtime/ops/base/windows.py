@@ -134,13 +134,13 @@ class Window:
     def weigh(self, images: Array, weights: Array) -> Array:
         """Each window's sum of pixels times `weights`, (area, channels), channel by channel."""
         sums = np.zeros((len(images), len(self.sources), images.shape[2]), images.dtype)
-        window_loops.weigh(images, self.sources, weights, sums)
+        window_loops.weigh(images, self.sources, np.ascontiguousarray(weights), sums)
         return sums
 
     def spread(self, dy: Array, weights: Array) -> Array:
         """The adjoint of `weigh` for its images."""
         images = self.blank_images(dy)
-        window_loops.spread(dy, self.sources, weights, images)
+        window_loops.spread(dy, self.sources, np.ascontiguousarray(weights), images)
         return images
 
     def correlate(self, images: Array, dy: Array) -> Array:
