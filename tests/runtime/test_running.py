@@ -133,9 +133,9 @@ def test_a_model_runs_up_to_an_unknown_operator():
     graph = GraphBuilder()
     middle = graph.add("NEG", [graph.input((1, 2))], graph.tensor((1, 2)))
     run = om.Interpreter(
-        graph.build(graph.add("HARD_SWISH", [middle], graph.tensor((1, 2)))), [1, 2]
+        graph.build(graph.add("MATRIX_DIAG", [middle], graph.tensor((1, 2)))), [1, 2]
     )
-    with pytest.raises(om.ToolkitError, match=r"kernel 1 \(HARD_SWISH\)"):
+    with pytest.raises(om.ToolkitError, match=r"kernel 1 \(MATRIX_DIAG\)"):
         run.run()
     assert (run.kernel_index, run.tensor(middle).tolist()) == (1, [[-1, -2]])
 

@@ -62,7 +62,7 @@ def test_every_kernel_explains_every_field(int8_model, watch):
 def test_an_unknown_operator_is_explained_and_leaves_the_widgets_usable():
     graph = GraphBuilder()
     middle = graph.add("NEG", [graph.input((1, 2))], graph.tensor((1, 2)))
-    model = graph.build(graph.add("HARD_SWISH", [middle], graph.tensor((1, 2))))
+    model = graph.build(graph.add("MATRIX_DIAG", [middle], graph.tensor((1, 2))))
     for widget in (Inspector(model), Stepper(model)):
         widget.kernel_index = 1
         assert "does not have this operator" in shown(widget)
