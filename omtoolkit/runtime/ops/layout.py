@@ -1,13 +1,22 @@
-"""Kernels that reorder a tensor's elements or put a border around them."""
+"""Kernels that reorder a tensor's elements, repeat them, or put a border around them."""
 
 import math
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Fault, Gradients, Node, Saved, Verdict, explained, register
+from omtoolkit.runtime.kernel import (
+    Fault,
+    Gradients,
+    Node,
+    Saved,
+    Verdict,
+    expect_type,
+    explained,
+    register,
+)
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.settings import (
@@ -18,6 +27,7 @@ from omtoolkit.runtime.ops.base.settings import (
     resolve_axis,
     scale_and_zero_point,
     stored_zero,
+    with_length,
 )
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import shape_text
@@ -90,7 +100,7 @@ def _widened(lengths: Shape, before: Shape, after: Shape) -> Shape:
 class PadParams:
     left_padding: tuple[int, ...] = explained("The elements added before each axis")
     right_padding: tuple[int, ...] = explained("The elements added after each axis")
-    pad_value: int = explained("What is stored in them: 0, or the output's zero point")
+    pad_value: float = explained("What they store: 0, the output's zero point, or PADV2's value")
 
 
 @register(
@@ -160,6 +170,70 @@ class Pad(TakesSettings):
             yield from demands.symmetric_int16(self.node.output)
         yield from self.output_shape_refusals()
         yield from demands.axes(self.node.output, most=len(self.input.shape))
+
+
+@register("PADV2", host_only=(np.float32, np.int8))
+class PadV2(Pad):
+    """PAD with a third input: a constant that is stored, as it is, in the border."""
+
+    fills_with_zero_point = False
+    runtime_difference = ""
+
+    def __init__(self, node: Node) -> None:
+        node.expect_inputs(2, 3)
+        self.filler = node.optional_input(2)
+        expect_type(self.filler, node.input().dtype)
+        if self.filler and self.filler.size != 1:
+            raise ToolkitError(f"it pads with one value, but {self.filler} has {self.filler.size}")
+        self._value = node.constant(2).item() if self.filler else stored_zero(node.output)
+        # The value is no setting, so the base class must not see it.
+        super().__init__(replace(node, inputs=node.inputs[:2]))
+        self.node = node
+        self.conversion = None  # The device lacks it, so both presets copy as TFLite Micro does.
+
+    def derive(self, paddings: Setting) -> PadParams:
+        return replace(super().derive(paddings), pad_value=self._value)
+
+    def forward(self, *inputs: Array) -> Array | list[Array]:
+        return super().forward(*inputs[:2])
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        if self.filler and self.input.dtype == np.int8:
+            yield from demands.quantized_alike(self.filler, self.node.output)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileParams:
+    multiples: tuple[int, ...] = explained("How many copies follow one another on each axis")
+
+
+_TILE_TYPES = (np.float32, np.int8, np.int32)
+
+
+@register("TILE", host_only=_TILE_TYPES, tflite_micro_lacks=_TILE_TYPES)
+class Tile(TakesSettings):
+    params_type = TileParams
+
+    def derive(self, multiples: Setting) -> TileParams:
+        expect_count(multiples, len(self.input.shape), "multiples")
+        if min(multiples, default=1) < 1:
+            raise ToolkitError(f"its multiples {multiples} must be at least 1")
+        return TileParams(multiples=tuple(multiples))
+
+    def output_shapes(self, params: TileParams) -> list[Shape]:
+        pairs = zip(self.input.shape, params.multiples, strict=True)
+        return [tuple(length * copies for length, copies in pairs)]
+
+    def apply(self, params: TileParams, x: Array) -> Array:
+        return np.tile(x, (1, *params.multiples)) if x.size else x
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dy = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
+        pairs = zip(self.params.multiples, self.input.shape, strict=True)
+        for axis, (copies, length) in enumerate(pairs, 1):
+            dy = dy.reshape(with_length(dy.shape, axis, copies, length)).sum(axis=axis)
+        yield 0, dy
 
 
 def _block_counts(lengths: Shape, block: Shape) -> Shape:

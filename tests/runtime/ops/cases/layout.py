@@ -1,7 +1,9 @@
 import numpy as np
 
+from omtoolkit.runtime.builder import GraphBuilder
 from tests.runtime.ops.cases.configured import one_kernel, random_shape
-from tests.runtime.ops.harness import Case, case
+from tests.runtime.ops.harness import Case, case, random_quantization
+from tests.support import random_values
 
 
 def zero_point(model):
@@ -27,6 +29,28 @@ def any_margins(rng, opcode, dtype):
     if dtype not in (np.uint8, np.float16):
         return Case(model)
     return Case(model, reference=lambda x: np.pad(x, margins, constant_values=zero_point(model)))
+
+
+@case("PADV2", np.float32, np.int8)
+def any_value(rng, opcode, dtype):
+    shape = random_shape(rng, 1, 5)
+    margins = rng.integers(0, 3, (len(shape), 2), np.int32)
+    graph, scale = GraphBuilder(), random_quantization(rng, dtype)
+    inputs = [graph.input(shape, dtype, scale), graph.constant(margins)]
+    if rng.random() < 0.8:
+        value = random_values(rng, 1, dtype)
+        inputs.append(graph.constant(value if rng.random() < 0.5 else value[0], scale))
+    output = graph.tensor(shape + margins.sum(axis=1), dtype, scale)
+    return Case(graph.build(graph.add(opcode, inputs, output)), tolerance=0)
+
+
+@case("TILE", np.float32, np.int8, np.int32)
+def any_multiples(rng, opcode, dtype):
+    shape = random_shape(rng)
+    multiples = rng.integers(1, 4, len(shape), rng.choice([np.int32, np.int64]))
+    model = one_kernel(rng, opcode, dtype, [shape, multiples], [shape * multiples])
+    wrapped = [np.arange(n * copies) % n for n, copies in zip(shape, multiples, strict=True)]
+    return Case(model, reference=lambda x: x[np.ix_(*wrapped)])
 
 
 @case("SPACE_TO_DEPTH", np.float32, np.int8)
