@@ -11,13 +11,14 @@ from omtoolkit.runtime.kernel import (
     Rank,
     Role,
     Saved,
+    Trainable,
     Verdict,
     explained,
     register,
 )
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base import demands, fused
-from omtoolkit.runtime.ops.base.linear import INPUT, Linear, LinearParams, TrainableLinear
+from omtoolkit.runtime.ops.base.linear import INPUT, WEIGHTS, Linear, LinearParams, TrainableLinear
 from omtoolkit.runtime.ops.base.windows import PaddingType, Pair, Window, fit, padding_type
 from omtoolkit.runtime.support.errors import ToolkitError
 
@@ -239,11 +240,12 @@ class DepthwiseConv2D(Convolution, TrainableLinear):
 @register(
     "TRANSPOSE_CONV", np.float32, host_only=(np.int8, *_HOST_ONLY), tflite_micro_lacks=_HOST_ONLY
 )
-class TransposeConv(Convolution):
+class TransposeConv(Convolution, TrainableLinear):
     """The adjoint of a convolution over the output. Inputs: shape, weights, x, bias."""
 
     typed_by = 2
     bias_slot = 3
+    trainable = Trainable(weights=(WEIGHTS,), bias=(bias_slot,))
     runtime_difference = ""  # The device has no integer kernel, so both follow TFLite Micro.
 
     def __init__(self, node: Node) -> None:
@@ -269,6 +271,19 @@ class TransposeConv(Convolution):
         spread = x.reshape(-1, depth) @ weights.transpose(3, 1, 2, 0).reshape(depth, -1)
         sums = self.window.fold(spread.reshape(-1, self.window.area, self.channels))
         return sums.reshape(-1, self.channels), None
+
+    def _reached(self, dy: Array) -> Array:
+        """A row for each input pixel: the gradients of the outputs that it adds to."""
+        patches = self.window.unfold(self.window.images(dy))
+        return patches.reshape(len(patches), -1)
+
+    def weights_gradient(self, dy: Array, saved: Saved) -> Array:
+        depth = self.weights.shape[3]
+        by_tap: Array = self._reached(dy).T @ saved.inputs[self.typed_by].reshape(-1, depth)
+        return by_tap.reshape(self.window.area, self.channels, depth).swapaxes(0, 1)
+
+    def input_gradient(self, dy: Array, weights: Array) -> Array:
+        return self._reached(dy) @ weights.transpose(1, 2, 0, 3).reshape(-1, weights.shape[3])
 
     def onert_faults(self) -> Iterator[Fault]:
         yield from self.hybrid_faults()

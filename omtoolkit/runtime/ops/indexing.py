@@ -41,6 +41,11 @@ class SliceParams:
     size: tuple[int, ...] = explained("How many elements are taken from there")
 
 
+def _box(params: SliceParams) -> tuple[slice, ...]:
+    spans = zip(params.begin, params.size, strict=True)
+    return tuple(slice(start, start + count) for start, count in spans)
+
+
 @register(
     "SLICE",
     np.float32,
@@ -68,8 +73,12 @@ class Slice(TakesSettings):
         return [params.size]
 
     def apply(self, params: SliceParams, x: Array) -> Array:
-        spans = zip(params.begin, params.size, strict=True)
-        return x[:, *(slice(start, start + count) for start, count in spans)]
+        return x[:, *_box(params)]
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dx = np.zeros((len(dy), *self.input.shape), dy.dtype)
+        dx[:, *_box(self.params)] = dy.reshape(len(dy), *self.params.size)
+        yield 0, dx
 
     def onert_import_objections(self) -> Iterator[str]:
         yield from super().onert_import_objections()

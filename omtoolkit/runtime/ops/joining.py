@@ -162,6 +162,10 @@ class Pack(Joining):
         arrays = [x.reshape(len(x), *self.each) for x in inputs]
         return np.stack(same_samples(arrays), self.params.axis + 1)
 
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dy = dy.reshape(len(dy), *self.shape)
+        return ((slot, dy.take(slot, self.params.axis + 1)) for slot in wanted)
+
     def onert_import_objections(self) -> Iterator[str]:
         if self.each and self.node.option("axis", 0) == -len(self.shape):
             yield "its first axis counted from the end"
@@ -202,6 +206,15 @@ class Cutting(TakesSettings):
 
     def apply(self, params: SplitParams, x: Array) -> list[Array]:
         return _pieces(x, params.axis, params.size_splits)
+
+    def backward(self, dy: Array | list[Array | None], saved: Saved, wanted: Set[int]) -> Gradients:
+        gradients = dy if isinstance(dy, list) else [dy]
+        given = next(gradient for gradient in gradients if gradient is not None)
+        dx = np.zeros((len(given), *self.input.shape), given.dtype)
+        for piece, gradient in zip(self.apply(self.params, dx), gradients, strict=True):
+            if gradient is not None:
+                piece[...] = gradient.reshape(piece.shape)
+        yield self.typed_by, dx
 
 
 @register("UNPACK", np.float32, np.int8, host_only=(np.int16, np.int32))

@@ -12,6 +12,7 @@ from omtoolkit.runtime.kernel import (
     Fault,
     Gradients,
     Node,
+    Reads,
     Saved,
     Verdict,
     expect_type,
@@ -140,6 +141,20 @@ class Reduction(TakesSettings):
 )
 class ReduceMax(Reduction):
     combine = np.fmax  # Both runtimes pass over a NaN.
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(inputs=(0,))
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        """Of equal maxima, the first in row-major order gets the whole gradient."""
+        axes = [axis + 1 for axis in self.params.axes]
+        last = range(-len(axes), 0)
+        x = np.moveaxis(saved.inputs[0].reshape(len(dy), *self.shape), axes, last)
+        rows = x.reshape(-1, self.params.axis_length)
+        winners = (rows == self.combine.reduce(rows, axis=1, keepdims=True)).argmax(axis=1)
+        dx = np.zeros(rows.shape, dy.dtype)
+        dx[np.arange(len(rows)), winners] = dy.ravel()
+        yield 0, np.moveaxis(dx.reshape(x.shape), last, axes)
 
     def tflite_micro_refusals(self) -> Iterator[str]:
         yield from super().tflite_micro_refusals()
