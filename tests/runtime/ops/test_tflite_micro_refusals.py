@@ -14,6 +14,7 @@ from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.model import Tensor
 from omtoolkit.runtime.program import compile_model
 from tests.isolated_tflite_micro import isolated_outputs
+from tests.runtime.ops.cases.lstm import lstm
 from tests.runtime.ops.test_operators import RECIPES, seeded_cases
 from tests.support import assert_agrees, corpus, needs, random_inputs, random_values
 
@@ -144,6 +145,12 @@ def int8_svdf(bias, output_shape=(1, 2)):
     return single("SVDF", inputs, int8(*output_shape), rank=1)
 
 
+def small_lstm(**arguments):
+    rng = np.random.default_rng(0)
+    model = lstm(rng, (1, 3, 2), 4, **arguments)
+    return model, random_inputs(rng, model, 1)
+
+
 # The reason, and a model that gives it.
 REFUSED = [
     ("lacks this operator$", single("RELU_N1_TO_1", [data(4)], data(4))),
@@ -263,6 +270,18 @@ REFUSED = [
     ("depth_multiplier of 0", depthwise(FILTER, BIAS, multiplier=0)),
     ("listed as absent", depthwise(FILTER, None)),
     ("without a bias", int8_svdf(None)),
+    ("all 24 inputs", small_lstm(slots=20)),
+    ("declared as", small_lstm(changes={12: (1, 4)})),
+    ("constant", single("RESIZE_BILINEAR", [IMAGE, Computed([2, 2])], data(1, 2, 2, 2))),
+    ("int32", single("RESIZE_NEAREST_NEIGHBOR", [IMAGE, np.int64([2, 2])], data(1, 2, 2, 2))),
+    (
+        "past the input",
+        single("RESIZE_BILINEAR", [int8(1, 4, 2, 3), [4, 1300]], int8(1, 4, 1300, 3)),
+    ),
+    ("over 512 times", single("HARD_SWISH", [int8(64)], int8(64, scale=60))),
+    ("at most 4 axes", single("PRELU", [FIVE_AXES, data(2)], FIVE_AXES)),
+    ("declared as", single("PRELU", [data(2, 3), data(2, 3)], data(2, 3, 1))),
+    ("same scale", single("PADV2", [int8(2), [[1, 1]], stored(int8(1, scale=0.1))], int8(4))),
 ]
 
 # Each is close to a rule, but on its right side.
@@ -279,6 +298,10 @@ ACCEPTED = [
     single("SLICE", [data(3, 3), np.int64([0, 1]), np.int64([2, 2])], data(2, 2)),
     single("CONV_2D", [IMAGE, FILTER, None], data(1, 3, 3, 1, 1), **STRIDES),
     single("CAST", [int32(4)], data(4, dtype=bool)),
+    single("HARD_SWISH", [int8(64)], int8(64, scale=25)),
+    single("PRELU", [data(2, 3), data(3)], data(1, 2, 3)),
+    single("PRELU", [int8(2, 1, 2, 2, 3), int8(3)], int8(2, 1, 2, 2, 3)),
+    single("RESIZE_BILINEAR", [int8(1, 4, 2, 3), [4, 1024]], int8(1, 4, 1024, 3)),
     depthwise(FILTER),
     int8_svdf(stored(int32(2, scale=1e-6))),
 ]
