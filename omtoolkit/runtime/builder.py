@@ -61,7 +61,7 @@ class GraphBuilder:
         table: str | None = None,
         **options: Any,
     ) -> int:
-        """Add a kernel and return its first output. `table` names its options in the schema."""
+        """Add a kernel and return its first output, if any. `table` names its options' table."""
         if table is None:
             namesake = f"{opcode.replace('_', '')}options".lower()
             tables = schema.numbers("BuiltinOptions")
@@ -72,7 +72,7 @@ class GraphBuilder:
         self._operators.append(
             Operator(len(self._operators), opcode, indexes, outputs, options, table)
         )
-        return outputs[0]
+        return outputs[0] if outputs else ABSENT
 
     def graph(self, *outputs: int) -> Graph:
         return Graph(tuple(self.tensors), tuple(self._operators), tuple(self._inputs), outputs)

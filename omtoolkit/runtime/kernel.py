@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from omtoolkit.runtime.model import Array, Operator, Tensor
+from omtoolkit.runtime.model.variables import Variable
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import shape_text
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from omtoolkit.runtime.program import Program
 
 Gradients = Iterator[tuple[int, Array]]
+
+NO_TYPE = np.dtype(np.void)  # What an operator that handles no values is registered for.
 
 
 class Verdict(StrEnum):
@@ -113,6 +116,7 @@ class Node:
     arithmetic: Arithmetic
     subprogram: Callable[[int], "Program"]
     enforce_limit: Callable[[str, int, str], None]
+    variables: Mapping[int, Variable] = field(default_factory=dict)  # By their handles' tensors.
 
     @cached_property
     def sample_shapes(self) -> list[tuple[int, ...]]:
@@ -216,6 +220,9 @@ class Kernel:
     # The subgraphs that it calls, by their part, such as "body". `forward` then gets the keyword
     # `infer`, a function that runs one on a list of inputs.
     subprograms: Mapping[str, "Program"] = MappingProxyType({})
+    # Whether it, or a subgraph of it, uses resource variables. `forward` then gets one sample at a
+    # time, with the keywords `variables`, which is that call's `VariableStore`, and `infer`.
+    uses_variables = False
 
     # How onert-micro treats it. Only that target reads these.
     onert_in_place: ClassVar[bool] = False  # In inference it may reuse an input's buffer.
@@ -227,6 +234,11 @@ class Kernel:
 
     def __init__(self, node: Node) -> None:
         self.node = node
+
+    @classmethod
+    def type_name(cls, node: Node) -> str:
+        """The type that selects the class."""
+        return node.input(cls.typed_by).type_name
 
     def forward(self, *inputs: Any, **unused: Any) -> Array | Sequence[Array]:
         """An optional input that is left out is None. Outputs are reshaped as declared."""
@@ -332,7 +344,7 @@ def registry_version() -> int:
 
 def registration(node: Node) -> Registration | None:
     for type_name, entry in REGISTRY.get(node.operator.opcode, {}).items():
-        if node.input(entry.kernel.typed_by).type_name == type_name:
+        if entry.kernel.type_name(node) == type_name:
             return entry
     return None
 

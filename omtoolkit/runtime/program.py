@@ -1,6 +1,6 @@
 """A model, compiled: a kernel for each operator, and the weights that can be trained."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +17,7 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.model import ABSENT, Model, Operator, Tensor
 from omtoolkit.runtime.model.integrity import missing_constants
+from omtoolkit.runtime.model.variables import Variable, variables_by_handle
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError, concerning
 
@@ -60,7 +61,7 @@ def compile_model(model: Model, runtime: str | Arithmetic = "onert-micro") -> "P
 
 @lru_cache(maxsize=8)
 def _compiled(model: Model, arithmetic: Arithmetic, _registry_version: int) -> "Program":
-    return Program(model, arithmetic, (0,), {})
+    return Program(model, arithmetic, (0,), {}, variables_by_handle(model))
 
 
 class Program:
@@ -72,9 +73,10 @@ class Program:
         arithmetic: Arithmetic,
         path: tuple[int, ...],
         subprograms: dict[int, "Program"],
+        handles: Sequence[Mapping[int, Variable]],
     ) -> None:
         self.model, self.arithmetic = model, arithmetic
-        self._path, self._subprograms = path, subprograms
+        self._path, self._subprograms, self._handles = path, subprograms, handles
         self.graph = model.graphs[path[-1]]
         self.kernels = tuple(self._kernel(operator) for operator in self.graph.operators)
         self._parameters: dict[tuple[int, Rank], tuple[Parameter, ...]] = {}
@@ -89,6 +91,7 @@ class Program:
             self.arithmetic,
             self._subprogram,
             self.model.limits.enforce,
+            self._handles[self._path[-1]],
         )
         with concerning(operator):
             try:
@@ -103,7 +106,9 @@ class Program:
         if index not in self._subprograms:
             with concerning(f"subgraph {index}"):
                 path = (*self._path, index)
-                program = Program(self.model, self.arithmetic, path, self._subprograms)
+                program = Program(
+                    self.model, self.arithmetic, path, self._subprograms, self._handles
+                )
             self._subprograms[index] = program
         return self._subprograms[index]
 
@@ -136,6 +141,17 @@ class Program:
         return [
             kernel.node.input(slot).index for kernel in self.kernels for slot in kernel.state_slots
         ]
+
+    @cached_property
+    def uses_variables(self) -> bool:
+        """Whether it has resource variables, so that a call needs the one before it finished."""
+        return any(kernel.uses_variables for kernel in self.kernels)
+
+    @property
+    def variable_bytes(self) -> int:
+        """The RAM of the model's resource variables, which all counts towards the main graph."""
+        variables = {variable for handles in self._handles for variable in handles.values()}
+        return sum(variable.size_bytes for variable in variables) if len(self._path) == 1 else 0
 
     @cached_property
     def missing_data(self) -> str | None:

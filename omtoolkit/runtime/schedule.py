@@ -143,8 +143,12 @@ class Scheduler:
         self.activation = [Buffer("activations", t.index, t.size_bytes) for t in graph.tensors]
         self.gradient = [Buffer("gradients", t.index, t.size_bytes) for t in graph.tensors]
         self.inputs = self._activations(graph.inputs)
+        variables = Buffer("activations", NO_OWNER, program.variable_bytes, "the variables")
+        kept = (variables,) if variables.size_bytes else ()
         self.forward_steps = tuple(
-            Step("forward", op.index, self._activations(sources), self._activations(op.outputs))
+            Step(
+                "forward", op.index, self._activations(sources), self._activations(op.outputs), kept
+            )
             for op, sources in zip(graph.operators, program.activation_inputs, strict=True)
         )
         self._outputs = self._activations(i for i in graph.outputs if self._is_activation(i))

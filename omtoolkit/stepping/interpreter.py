@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.runtime.host import samples
-from omtoolkit.runtime.host.loop import execute, new_frame, release
+from omtoolkit.runtime.host.loop import execute, infer, new_frame, one_sample, release
 from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.model.variables import VariableStore
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.schedule import Step
@@ -52,7 +53,7 @@ class Interpreter:
             self._prepare_training(plan or TrainPlan.last(num_train_layers), config)
         elif plan or num_train_layers:
             raise ToolkitError("train mode needs a target=")
-        self._begin(inputs, target, {})
+        self._begin(inputs, target, {}, {})
 
     def _prepare_training(self, plan: TrainPlan, config: TrainConfig | None) -> None:
         program = self._program
@@ -66,7 +67,9 @@ class Interpreter:
         loss, from_logits = self.config.loss, self.config.from_logits
         self._objectives = [Objective(loss, from_logits, head) for head in heads(program)]
 
-    def _begin(self, inputs: Sequence[Any], target: Any, state: dict[int, Any]) -> None:
+    def _begin(
+        self, inputs: Sequence[Any], target: Any, state: dict[int, Any], variables: VariableStore
+    ) -> None:
         # Copies, so that seeking back never sees an array that the caller has since changed.
         arrays = [array.copy() for array in samples.stack(inputs, self._program.inputs)]
         self._count = max(map(len, arrays), default=1)
@@ -74,7 +77,8 @@ class Interpreter:
         if self.is_train_mode:
             self._targets = self._encode(target)
             frame.loss_gradient, frame.first_trained = self._loss_gradient, self._selection.first
-        self._inputs = arrays
+        self._inputs, self._first_state = arrays, state
+        self._variables_at = [variables]  # At each position, those of the last sample's call.
         self._frame, self._steps_done = frame, 0  # As far as the run has ever got.
         self._values, self._gradients = History(frame.values), History({})
         self._loss = 0.0
@@ -140,13 +144,29 @@ class Interpreter:
             operator = self.model.operators[step.kernel_index]
             touched = (*operator.inputs, *operator.outputs)
         touched = (*touched, *(buffer.owner for buffer in step.frees))
+        uses_variables = (
+            step.phase == "forward" and self._program.kernels[step.kernel_index].uses_variables
+        )
+        if uses_variables and not frame.variables:
+            frame.variables = self._variables_before_each_call()
         execute(self._program, [step], frame, free=False)
+        self._variables_at.append(
+            dict(frame.variables[-1]) if uses_variables else self._variables_at[-1]
+        )
         self._steps_done += 1
         for has_freed in (False, True):
             if has_freed:
                 release(step, frame)
             self._values.note(self._steps_done, frame.values, touched)
             self._gradients.note(self._steps_done, frame.gradients, touched)
+
+    def _variables_before_each_call(self) -> list[VariableStore]:
+        """A step covers all samples, so the calls before the last are run through beforehand."""
+        stores, state = [dict(self._variables_at[0])], dict(self._first_state)
+        for call in range(self._count - 1):
+            stores.append(dict(stores[-1]))
+            infer(self._program, [one_sample(x, call) for x in self._inputs], stores[-1], state)
+        return stores
 
     def run(self) -> Any:
         """Go to the end, and return the model's output as `om.predict` does."""
@@ -155,14 +175,14 @@ class Interpreter:
         return outputs[0] if len(outputs) == 1 else outputs
 
     def feed(self, *inputs: Any, target: Any = None) -> None:
-        """Start the next call. Variable tensors keep what they hold at the current position."""
+        """Start the next call. Variables keep what they hold at the current position."""
         state = {i: self._values.latest(i, self.position) for i in self._program.state_tensors}
-        self._begin(inputs, target, state)
+        self._begin(inputs, target, state, self._variables_at[self.position])
 
     def reset(self) -> None:
-        """Go back to the start, and clear the variable tensors."""
+        """Go back to the start, and clear the variables."""
         targets = getattr(self, "_targets", [None])
-        self._begin(self._inputs, targets[0] if len(targets) == 1 else targets, {})
+        self._begin(self._inputs, targets[0] if len(targets) == 1 else targets, {}, {})
 
     @property
     def storage(self) -> Mapping[int, Array]:

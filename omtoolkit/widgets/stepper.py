@@ -200,6 +200,8 @@ class Stepper(Panel):
             self.heading.value += paragraph(f"loss {interpreter.loss:.6g}")
         # Stay on the same role from step to step; at first, show what the step wrote.
         roles = table["role"].tolist()
+        if not roles:  # A CALL_ONCE has no tensors.
+            return
         written = max(row for row, role in enumerate(roles) if "bias" not in role or not row)
         self.tensors.selected = roles.index(self._role) if self._role in roles else written
         self._arrays = list(tables.step_arrays(interpreter))

@@ -14,6 +14,8 @@ np.empty(_RECYCLED_BYTES, np.uint8)
 
 
 def chunk_samples(program: Program) -> int:
+    if program.uses_variables:
+        return 1  # Each call reads what the one before it assigned.
     graph = program.graph
     largest = max((graph.tensors[i].size for i in (*graph.inputs, *graph.producers)), default=1)
     return min(max(_CHUNK_ELEMENTS // max(largest, 1), 1), _MOST_SAMPLES)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from omtoolkit.runtime.host.chunks import chunks
 from omtoolkit.runtime.kernel import Kernel, Saved
 from omtoolkit.runtime.model import ABSENT, Array
+from omtoolkit.runtime.model.variables import VariableStore
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.schedule import Step, scheduler
@@ -27,6 +29,7 @@ class Frame:
     first_trained: int | None = None
     gradients: dict[int, Array] = field(default_factory=dict)
     memos: dict[int, Any] = field(default_factory=dict)
+    variables: Sequence[VariableStore] = ()  # For each sample, as its call has them so far.
 
 
 def new_frame(program: Program, values: Mapping[int, Array]) -> Frame:
@@ -47,16 +50,25 @@ def _resting_values(program: Program) -> dict[int, Any]:
     return values
 
 
-def infer(program: Program, inputs: Sequence[Array]) -> list[Array]:
-    """The outputs for these samples, which count as consecutive calls after a reset."""
+def infer(
+    program: Program,
+    inputs: Sequence[Array],
+    variables: VariableStore | None = None,
+    state: dict[int, Array] | None = None,
+) -> list[Array]:
+    """The outputs for these samples, which count as consecutive calls after a reset.
+
+    Given `variables` and the `state` of variable tensors, it goes on from them and updates them.
+    """
     graph, count = program.graph, max(map(len, inputs), default=1)
     outputs = [np.empty((count, *tensor.shape), tensor.dtype) for tensor in program.outputs]
-    state: dict[int, Array] = {}
+    variables, state = {} if variables is None else variables, {} if state is None else state
     for chunk in chunks(program, count):
         given = (array if len(array) == 1 else array[chunk] for array in inputs)
         frame = new_frame(program, state | dict(zip(graph.inputs, given, strict=True)))
+        frame.variables = [variables]
         execute(program, scheduler(program).inference.steps, frame)
-        state = {index: frame.values[index] for index in program.state_tensors}
+        state |= {index: frame.values[index] for index in program.state_tensors}
         for output, index in zip(outputs, graph.outputs, strict=True):
             output[chunk] = frame.values[index]
     return outputs
@@ -91,7 +103,9 @@ def forward(kernel: Kernel, frame: Frame) -> None:
     operator = node.operator
     inputs = map(values.get, operator.inputs)
     try:
-        if kernel.subprograms:
+        if kernel.uses_variables:
+            results: Array | Sequence[Array] = _call_by_call(kernel, [*inputs], frame.variables)
+        elif kernel.subprograms:
             results = kernel.forward(*inputs, infer=infer)
         elif frame.first_trained is not None and operator.index >= frame.first_trained:
             results, frame.memos[operator.index] = kernel.record(*inputs)
@@ -105,6 +119,22 @@ def forward(kernel: Kernel, frame: Frame) -> None:
     written = (*node.outputs, *map(node.input, kernel.state_slots))
     for tensor, result in zip(written, results, strict=True):
         values[tensor.index] = result.reshape(len(result), *tensor.shape)
+
+
+def _call_by_call(
+    kernel: Kernel, inputs: list[Any], stores: Sequence[VariableStore]
+) -> list[Array]:
+    calls = []
+    for call, store in enumerate(stores):
+        given = (one_sample(array, call) for array in inputs)
+        results = kernel.forward(*given, variables=store, infer=partial(infer, variables=store))
+        calls.append([results] if isinstance(results, np.ndarray) else results)
+    return [np.concatenate(rows) for rows in zip(*calls, strict=True)]
+
+
+def one_sample(array: Array, position: int) -> Array:
+    """It keeps the axis of samples. A constant's one row serves every position."""
+    return array if len(array) == 1 else array[position : position + 1]
 
 
 def _seed_gradients(program: Program, frame: Frame) -> None:

@@ -25,6 +25,8 @@ _NUMPY_TYPES = {
         *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     )
 }
+RESOURCE = "resource"  # The type of a variable's handle, which holds the variable's number.
+_NUMPY_TYPES[RESOURCE] = np.dtype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -179,10 +181,10 @@ class Graph:
 
     @cached_property
     def varying(self) -> frozenset[int]:
-        """The tensors that depend on the graph's inputs."""
+        """The tensors that depend on the graph's inputs, in this call or an earlier one."""
         found = set(self.inputs)
         for op in self.operators:
-            if found.intersection(op.inputs):
+            if found.intersection(op.inputs) or op.opcode == "READ_VARIABLE":
                 found.update(op.outputs)
         return frozenset(found)
 

@@ -15,6 +15,9 @@ _MAX_AXES = 16
 
 
 def verify(model: Model) -> None:
+    # Another subgraph may run only for its effect on variables.
+    if not model.outputs:
+        raise ToolkitError("the graph has no outputs")
     for position, graph in enumerate(model.graphs):
         with concerning(f"subgraph {position}") if position else nullcontext():
             for tensor in graph.tensors:
@@ -65,8 +68,6 @@ def _verify_indexes(graph: Graph) -> None:
                     f"{owner} refers to tensor {index}, but there are {len(graph.tensors)} tensors"
                 )
 
-    if not graph.outputs:
-        raise ToolkitError("the graph has no outputs")
     verify_each((*graph.inputs, *graph.outputs), "the list of inputs and outputs")
     for op in graph.operators:
         verify_each((*(index for index in op.inputs if index != ABSENT), *op.outputs), op)

@@ -49,8 +49,9 @@ class While(Kernel):
         if _layout(self.condition.outputs) != [("bool", 1)]:
             raise ToolkitError("its condition does not give one bool")
         self.subprograms = {"condition": self.condition, "body": self.body}
+        self.uses_variables = self.condition.uses_variables or self.body.uses_variables
 
-    def forward(self, *inputs: Array, infer: Any = None) -> list[Array]:
+    def forward(self, *inputs: Array, infer: Any = None, **unused: Any) -> list[Array]:
         values = [array.reshape(len(array), -1).copy() for array in same_samples(inputs)]
         active = np.arange(len(values[0]))
         for iteration in count(1):

@@ -61,7 +61,10 @@ def _as_float(tensor: Tensor) -> Tensor:
 
 def _float_operator(kernel: Kernel, tensors: list[Tensor]) -> Operator:
     """May add a constant to `tensors`."""
-    operator, output = kernel.node.operator, kernel.node.outputs[0]
+    operator = kernel.node.operator
+    if not operator.outputs:
+        return operator
+    output = kernel.node.outputs[0]
     if kernel.only_requantizes:  # It has nothing left to do, but holds its index.
         shape = np.array(output.shape, np.int32)
         tensors.append(Tensor(len(tensors), "shape", shape.shape, "int32", buffer=shape.tobytes()))

@@ -18,10 +18,16 @@ _NO_PROBABILITIES = (
     "the model does not end in SOFTMAX or LOGISTIC; set from_logits=True{} if it gives logits, or "
     "use loss='mse'"
 )
+_STREAMING = (
+    "a streaming model cannot be trained, because its variables make each sample depend on the "
+    "ones before it; train the model's non-streaming form, and convert that again"
+)
 _MOST_PROBABILITY = 1.05  # Soft labels that were rounded for a table sum to a little over 1.
 
 
 def require_trainable(program: Program, config: TrainConfig) -> None:
+    if program.uses_variables:
+        raise ToolkitError(_STREAMING)
     _require_float_model(program)
     if problem := loss_misfit(program, config):
         raise ToolkitError(problem)
@@ -133,6 +139,8 @@ def integer_obstacle(program: Program, selection: Selection) -> str | None:
 
 def obstacle(program: Program, selection: Selection) -> str | None:
     """Why the toolkit cannot compute this plan's gradients, if it cannot."""
+    if program.uses_variables:
+        return _STREAMING
     learning: set[int] = set()  # The tensors that depend on trained weights.
     for kernel in program.kernels[selection.first :]:
         operator = kernel.node.operator

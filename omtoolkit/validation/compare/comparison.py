@@ -10,8 +10,9 @@ import numpy as np
 
 from omtoolkit.model_files import load
 from omtoolkit.runtime.host import samples
-from omtoolkit.runtime.kernel import Unrunnable, same_samples
+from omtoolkit.runtime.kernel import Kernel, Unrunnable, same_samples
 from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.model.graph import RESOURCE
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support import files
@@ -211,6 +212,8 @@ def _skipped(
     for op in reversed(graph.operators):
         if op.index in checked:
             checked.update(graph.producers.get(i, -1) for i in op.inputs if i not in known)
+        elif _gives_no_values(program.kernels[op.index]):
+            continue
         elif all(index in computed for index in op.outputs):
             skipped[op.index] = "the other side has no output from there on"
         elif isinstance(program.kernels[op.index], Unrunnable) or all(
@@ -220,6 +223,11 @@ def _skipped(
         else:
             skipped[op.index] = "its input comes from a kernel that the toolkit cannot run"
     return dict(sorted(skipped.items()))
+
+
+def _gives_no_values(kernel: Kernel) -> bool:
+    """Handles and assignments are checked through what is read from their variables."""
+    return kernel.uses_variables and all(t.type_name == RESOURCE for t in kernel.node.outputs)
 
 
 def _compare_twins(program: Program, twin: Program, x: Any) -> Comparison:
@@ -233,7 +241,8 @@ def _compare_twins(program: Program, twin: Program, x: Any) -> Comparison:
         if all(index in sides[0] for index in op.outputs)
         else "the toolkit cannot run it, or a kernel before it"
         for op, kernel in zip(program.graph.operators, program.kernels, strict=True)
-        if op.index not in result._differences and not kernel.only_requantizes
+        if op.index not in result._differences
+        and not (kernel.only_requantizes or _gives_no_values(kernel))
     }
     index = result._worst_row["tensor_index"]
     clips = result._worst_row["own_mismatches"] > 0 and meters[index].only_saturates(

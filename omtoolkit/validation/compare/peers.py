@@ -9,6 +9,7 @@ import numpy as np
 from omtoolkit.runtime.formats import schema
 from omtoolkit.runtime.formats.circle_writer import serialize_model
 from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.model.graph import RESOURCE
 from omtoolkit.runtime.support.errors import ToolkitError
 
 PEERS = ("tflite-micro", "litert")
@@ -19,6 +20,7 @@ TensorReader = Callable[[int], Array]
 def peer_tensors(peer: str, model: Model, inputs: Sequence[Array]) -> dict[int, Array]:
     calls = _tflite_micro_calls if peer == "tflite-micro" else _litert_calls
     computed = [model.tensors[index] for index in model.graphs[0].producers]
+    computed = [tensor for tensor in computed if tensor.type_name != RESOURCE]  # Not readable.
     rows: dict[int, list[Array]] = {tensor.index: [] for tensor in computed}
     try:
         for read in calls(model, zip(*inputs, strict=True)):
