@@ -22,6 +22,7 @@ def predict(model: Model, *inputs: Any, runtime: str | Arithmetic = "onert-micro
     A `DeviceWarning` says where `runtime` itself would refuse the model or give another result.
     """
     program = compile_model(model, runtime)
+    program.require_fixed_shapes()
     outputs = [samples.unstack(y) for y in infer(program, samples.stack(inputs, program.inputs))]
     if message := program.derived(preset_warning):
         warnings.warn(message, DeviceWarning, stacklevel=2)

@@ -38,14 +38,16 @@ def check(
 ) -> CheckReport:
     """Whether the target runs the model correctly or, given a plan, trains it correctly."""
     device = target_named(target)
+    problem = device.program(model).placeholder_problem
+    first = [Finding(Verdict.UNSUPPORTED, None, problem)] if problem else []
     if plan is None:
         program = device.program(model)
-        found = [*device.inference_findings(program), *device.file_findings(program, None)]
+        found = [*first, *device.inference_findings(program), *device.file_findings(program, None)]
         if program.missing_data:
             found.append(Finding(Verdict.UNSUPPORTED, None, program.missing_data))
         return CheckReport(by_severity(found), tuple(device.traps(program, None)), device.subject)
     program, selection, config = job = job_for(device, model, plan, config)
-    found = [*device.file_findings(program, selection), *device.training_findings(job)]
+    found = [*first, *device.file_findings(program, selection), *device.training_findings(job)]
     warnings = [*preconditions.idle_warnings(program, selection), *device.traps(program, job)]
     warnings += filter(None, [preconditions.loss_misfit(program, config)])
     return CheckReport(by_severity(found), tuple(warnings), device.subject)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-from omtoolkit.runtime import ops  # noqa: F401  (importing it fills the registry)
+from omtoolkit.runtime import ops, placeholders  # noqa: F401  (importing ops fills the registry)
 from omtoolkit.runtime.kernel import (
     REGISTRY,
     Kernel,
@@ -96,8 +96,17 @@ class Program:
         with concerning(operator):
             try:
                 return _construct(node)
-            except UnsupportedError as error:
-                return Unrunnable(node, str(error))
+            except ToolkitError as error:
+                if operator.opcode in REGISTRY and placeholders.fits_other_lengths(
+                    node, _construct
+                ):
+                    return placeholders.HasPlaceholders(node)
+                if isinstance(error, UnsupportedError):
+                    return Unrunnable(node, str(error))
+                if placeholders.has_open_inner_axis(node):
+                    hint = f"unless the file is damaged, {placeholders.ADVICE}"
+                    raise ToolkitError(f"{error}; {hint}") from error
+                raise
 
     def _subprogram(self, index: int) -> "Program":
         if not 0 <= index < len(self.model.graphs) or index in self._path:
@@ -152,6 +161,23 @@ class Program:
         """The RAM of the model's resource variables, which all counts towards the main graph."""
         variables = {variable for handles in self._handles for variable in handles.values()}
         return sum(variable.size_bytes for variable in variables) if len(self._path) == 1 else 0
+
+    @cached_property
+    def placeholder_problem(self) -> str | None:
+        """What to do if the converter left shapes open, which no microcontroller can run."""
+        for kernel in self.kernels:
+            if isinstance(kernel, placeholders.HasPlaceholders) or any(
+                part.placeholder_problem for part in kernel.subprograms.values()
+            ):
+                return (
+                    f"{placeholders.ADVICE}: it was converted with an open size, which left "
+                    f"placeholders for shapes, first at {kernel.node.operator}"
+                )
+        return None
+
+    def require_fixed_shapes(self) -> None:
+        if self.placeholder_problem:
+            raise UnsupportedError(self.placeholder_problem)
 
     @cached_property
     def missing_data(self) -> str | None:

@@ -115,7 +115,15 @@ def _tensor(index: int, record: Any, buffers: list[_Buffer]) -> Tensor:
         has_data_behind_flatbuffer=buffer.is_behind_flatbuffer,
         has_empty_data_vector=buffer.is_empty_vector,
         stored=record,
+        open_axes=_open_axes(shape, _numbers(record.shapeSignature)),
     )
+
+
+def _open_axes(shape: tuple[int, ...], signature: tuple[int, ...]) -> tuple[int, ...]:
+    """There are none if the signature contradicts the shape: it then explains nothing."""
+    if shape != tuple(1 if length == -1 else length for length in signature):
+        return ()
+    return tuple(axis for axis, length in enumerate(signature) if length == -1)
 
 
 def _quantization(record: Any, shape: tuple[int, ...]) -> Quantization | None:

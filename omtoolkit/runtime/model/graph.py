@@ -56,6 +56,8 @@ class Tensor:
     has_empty_data_vector: bool = False
     # The file's own record, which carries the fields that only saving needs.
     stored: Any = field(default=None, repr=False)
+    # Axes whose length the converter did not know, so that the 1 in `shape` is a placeholder.
+    open_axes: tuple[int, ...] = ()
 
     @property
     def has_numpy_type(self) -> bool:

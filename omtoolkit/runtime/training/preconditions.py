@@ -35,6 +35,7 @@ def require_trainable(program: Program, config: TrainConfig) -> None:
 
 def _require_float_model(program: Program) -> None:
     program.require_data()
+    program.require_fixed_shapes()
     for kernel in program.kernels:
         if isinstance(kernel, Unrunnable):
             raise ToolkitError(f"{kernel.node.operator}: {kernel.reason}")

@@ -1,0 +1,65 @@
+"""Tells a kernel that only a placeholder in a shape keeps from fitting from a damaged one.
+
+A converter declares an axis that it does not know, such as an open batch size, as 1. LiteRT works
+out the real length when it runs. A microcontroller runtime, like the toolkit, takes the 1 as it is.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import combinations, islice, product
+
+from omtoolkit.runtime.kernel import Kernel, Node, Unrunnable
+from omtoolkit.runtime.model import Tensor
+from omtoolkit.runtime.support.errors import ToolkitError
+
+ADVICE = (
+    "convert the model again with batch_size=1 and a fixed length for every other axis, as in "
+    "keras.Input(shape, batch_size=1)"
+)
+
+_USUAL_LENGTHS = (*range(2, 9), 16, 32, 64)  # Of windows, strides and blocks.
+_MOST_TRIALS = 1000
+
+
+class HasPlaceholders(Unrunnable):
+    """A kernel that would fit if its open axes had other lengths."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, f"its shapes are placeholders; {ADVICE}")
+
+
+def fits_other_lengths(node: Node, construct: Callable[[Node], Kernel]) -> bool:
+    """Whether the kernel is sound once one or two open axes of a tensor have another length."""
+    # Its subgraphs have shapes of their own, which no trial would change.
+    if any(name.endswith("subgraph_index") for name in node.operator.options):
+        return False
+    for changed in islice(_resized_tensors(node), _MOST_TRIALS):
+        inputs = tuple(changed if t and t.index == changed.index else t for t in node.inputs)
+        outputs = tuple(changed if t.index == changed.index else t for t in node.outputs)
+        with suppress(ToolkitError):
+            construct(replace(node, inputs=inputs, outputs=outputs))
+            return True
+    return False
+
+
+def has_open_inner_axis(node: Node) -> bool:
+    """Most sound Keras files leave the first axis open, so that alone says nothing."""
+    return any(any(tensor.open_axes) for tensor in _tensors(node))
+
+
+def _tensors(node: Node) -> list[Tensor]:
+    return [tensor for tensor in (*node.inputs, *node.outputs) if tensor]
+
+
+def _resized_tensors(node: Node) -> Iterator[Tensor]:
+    tensors = _tensors(node)
+    declared = {length for tensor in tensors for length in tensor.shape}
+    for count, tensor in product((1, 2), tensors):
+        ratios = {other.size // max(tensor.size, 1) for other in tensors}
+        lengths = sorted({*declared, *ratios, *_USUAL_LENGTHS} - {0, 1})
+        for axes in combinations(tensor.open_axes, count):
+            for chosen in product(lengths, repeat=count):
+                changes = dict(zip(axes, chosen, strict=True))
+                shape = tuple(changes.get(axis, old) for axis, old in enumerate(tensor.shape))
+                yield replace(tensor, shape=shape)
