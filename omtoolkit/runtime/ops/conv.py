@@ -115,8 +115,30 @@ class Convolution(Linear):
         yield from demands.leading_axes(self.node.output, self.output_shape)
 
 
-@register("CONV_2D", np.float32, np.int8, host_only=_HOST_ONLY, tflite_micro_lacks=_HOST_ONLY)
-class Conv2D(Convolution, TrainableLinear):
+class ForwardConvolution(Convolution, TrainableLinear):
+    """CONV_2D and DEPTHWISE_CONV_2D. The device lacks int16, so that follows TFLite Micro."""
+
+    @property
+    def is_int16(self) -> bool:
+        return self.input.dtype == np.int16
+
+    @property
+    def has_multiplier_table(self) -> bool:
+        return self.is_int16 or super().has_multiplier_table
+
+    @property
+    def multiplies_in_double(self) -> bool:
+        return self.is_int16 or super().multiplies_in_double
+
+    def tflite_micro_refusals(self) -> Iterator[str]:
+        yield from super().tflite_micro_refusals()
+        yield from demands.symmetric_int16(self.input, self.node.output)
+
+
+@register(
+    "CONV_2D", np.float32, np.int8, host_only=(np.int16, *_HOST_ONLY), tflite_micro_lacks=_HOST_ONLY
+)
+class Conv2D(ForwardConvolution):
     """Weights are (outputs, height, width, inputs of one group)."""
 
     onert_trains = True
@@ -130,6 +152,10 @@ class Conv2D(Convolution, TrainableLinear):
                 f"{self.input.shape[3]}"
             )
         self.prepare_forward()
+
+    @property
+    def has_wide_accumulator(self) -> bool:
+        return self.is_int16 and self.has_wide_bias
 
     def _patches(self, x: Array) -> Array:
         """What each window sees, as a row; with groups, as (groups, windows, values)."""
@@ -187,9 +213,13 @@ class Conv2D(Convolution, TrainableLinear):
 
 
 @register(
-    "DEPTHWISE_CONV_2D", np.float32, np.int8, host_only=_HOST_ONLY, tflite_micro_lacks=_HOST_ONLY
+    "DEPTHWISE_CONV_2D",
+    np.float32,
+    np.int8,
+    host_only=(np.int16, *_HOST_ONLY),
+    tflite_micro_lacks=_HOST_ONLY,
 )
-class DepthwiseConv2D(Convolution, TrainableLinear):
+class DepthwiseConv2D(ForwardConvolution):
     """Weights are (1, height, width, inputs * depth_multiplier)."""
 
     channel_axis = 3
@@ -200,6 +230,10 @@ class DepthwiseConv2D(Convolution, TrainableLinear):
         if left_over or self.weights.shape[0] != 1:
             raise ToolkitError(f"its weights do not fit {self.input.shape[3]} input channels")
         self.prepare_forward(multiplier)
+
+    @property
+    def has_wide_accumulator(self) -> bool:
+        return self.is_int16
 
     def _images(self, x: Array) -> Array:
         multiplier = self.params.depth_multiplier
@@ -232,6 +266,8 @@ class DepthwiseConv2D(Convolution, TrainableLinear):
         yield from super().tflite_micro_refusals()
         if self.bias is None and len(self.node.inputs) > self.bias_slot:
             yield "crashes on a bias that is listed as absent; leave its slot out or store zeros"
+        if self.is_int16 and self.bias:
+            yield from demands.of_type(self.bias, np.int64)
         stated = self.node.option("depth_multiplier", 0)
         if stated != self.params.depth_multiplier:
             yield f"trusts the depth_multiplier of {stated}, which the shapes contradict"

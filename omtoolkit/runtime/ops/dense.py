@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import (
     Fault,
     Node,
@@ -75,20 +74,11 @@ class FullyConnected(TrainableLinear):
     def accumulate(self, x: Array, weights: Array) -> tuple[Array, None]:
         return x.reshape(-1, self.depth).dot(weights.T), None
 
-    def requantize(self, sums: Array, bias: Array) -> Array:
-        if not self._has_wide_accumulator():
-            return super().requantize(sums, bias)
-        params = self.params
-        scaled = quant.rescale_wide(sums.astype(np.int64) + bias, *self.multipliers)
-        low, high = params.quantized_activation_min, params.quantized_activation_max
-        return np.clip(scaled + params.output_offset, low, high).astype(self.input.dtype)
-
-    def _has_wide_accumulator(self) -> bool:
-        if self.bias:
-            return self.bias.dtype == np.int64
-        asks_for_int32 = self.node.option("quantized_bias_type", 0) == 2
+    @property
+    def has_wide_accumulator(self) -> bool:
         is_int16 = self.input.dtype == np.int16
-        return is_int16 and self.node.arithmetic.is_tflite_micro and not asks_for_int32
+        may_be_wide = bool(self.bias) or (is_int16 and self.node.arithmetic.is_tflite_micro)
+        return may_be_wide and self.has_wide_bias
 
     def weights_gradient(self, dy: Array, saved: Saved) -> Array:
         return dy.T.dot(saved.inputs[INPUT].reshape(-1, self.depth))

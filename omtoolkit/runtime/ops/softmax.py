@@ -154,24 +154,25 @@ class FixedExponentials:
         return distances, np.minimum(sums, quant.INT32_MAX)
 
 
-@register("SOFTMAX", np.int8)
+@register("SOFTMAX", np.int8, host_only=(np.uint8,), tflite_micro_lacks=(np.uint8,))
 class Int8Softmax(SoftmaxRows):
     keeps_type = False
     runtime_difference = (
         "onert-micro computes in float32 and TFLite Micro in fixed point, so they can be a step "
-        "apart. Only TFLite Micro has an int16 output, and there both presets follow it."
+        "apart. Only TFLite Micro has an int16 output, and there both presets follow it. "
+        "Neither has uint8, where both follow LiteRT's reference kernel, in fixed point."
     )
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         source, output, beta = self.input, self.output, self.params.beta
-        expect_type(output, np.int8, np.int16)
+        expect_type(output, source.dtype, np.int16)
         expect_one_scale(source, output)
         self.params = replace(self.params, output_zp=output.zero_point)
         self._exponentials = None
-        if node.arithmetic.is_tflite_micro or output.dtype == np.int16:
-            lowest = quant.integer_range(output.dtype)[0]
-            _expect_quantization(output, -0.5 / lowest, lowest)
+        if node.arithmetic.is_tflite_micro or output.dtype != np.int8:
+            lowest, highest = quant.integer_range(output.dtype)
+            _expect_quantization(output, 1 / (highest - lowest + 1), lowest)
             self.params = replace(self.params, **_distance_fields(beta * source.scale))
             self._exponentials = FixedExponentials(self.params)
         else:

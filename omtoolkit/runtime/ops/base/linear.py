@@ -27,6 +27,8 @@ from omtoolkit.runtime.support.jit import compiled
 
 INPUT, WEIGHTS, BIAS = 0, 1, 2
 
+_INT32 = 2  # The schema's number for the type.
+
 
 @dataclass(frozen=True, kw_only=True)
 class LinearParams:
@@ -100,6 +102,18 @@ class Linear(Kernel):
         return self.node.arithmetic.is_tflite_micro
 
     @property
+    def has_wide_accumulator(self) -> bool:
+        """Whether it sums in 64 bits, and rescales with a multiplier that is cut to 16."""
+        return False
+
+    @property
+    def has_wide_bias(self) -> bool:
+        """For int16, TFLite Micro takes a missing bias for int64 unless the options say int32."""
+        if self.bias:
+            return self.bias.dtype == np.int64
+        return bool(self.node.option("quantized_bias_type", 0) != _INT32)
+
+    @property
     def weights_offset(self) -> int:
         return 0 if self.has_multiplier_table else -self.weights.zero_point
 
@@ -166,6 +180,9 @@ class Linear(Kernel):
     def requantize(self, sums: Array, bias: Array) -> Array:
         params = self.params
         bounds = (params.quantized_activation_min, params.quantized_activation_max)
+        if self.has_wide_accumulator:
+            scaled = quant.rescale_wide(sums.astype(np.int64) + bias, *self.multipliers)
+            return np.clip(scaled + params.output_offset, *bounds).astype(self.input.dtype)
         return self.node.arithmetic.requantize(
             sums, *self.multipliers, params.output_offset, bounds, self.input.dtype, bias
         )
