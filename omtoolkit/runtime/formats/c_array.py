@@ -20,11 +20,11 @@ _TOKEN = re.compile(
 _ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]+)|([0-7]{1,3})|(.))", re.DOTALL)
 _NAMED_ESCAPES = dict(zip("abefnrtv\\'\"?", "\a\b\x1b\f\n\r\t\v\\'\"?", strict=True))
 # By now each literal is its number in quotes. The end mark shows that the file was not cut short.
-_ADJACENT_STRINGS = re.compile(r'(?<=[={()])((?:\s*+"\d+")++)\s*+[;,})]')
+_ADJACENT_STRINGS = re.compile(r'=(?:\([\w\s*]+\)|[\s{(])*+((?:\s*+"\d+")++)\s*+[;,})]')
 _BRACES = re.compile(r"\{([^{}]*)\}")
 _NUMBER = re.compile(
     r"""
-    (?:\([\w\s:]+\) | static_cast<[\w\s:]+> | U?INT\d+_C | [\s(])*+
+    (?:\(\s*[A-Za-z_][\w\s:]*\) | static_cast<[\w\s:]+> | U?INT\d+_C | [\s(])*+
     (?P<minus>-?)
     (?: 0[xX](?P<hex>[0-9a-fA-F]+) | 0[bB](?P<binary>[01]+)
       | (?P<octal>0[0-7]*) | (?P<decimal>[1-9][0-9]{0,19}) )
@@ -93,7 +93,7 @@ def _unescaped(literal: str) -> bytes | None:
 
 def _element_bytes(text_before: str) -> int:
     """A type that we do not know is taken for a byte."""
-    declaration = re.split(r"[;{}]", text_before)[-1]
+    declaration = re.split(r"[;{}]", text_before.rstrip("{ \t\r\n"))[-1]
     words = " ".join(_BESIDE_THE_TYPE.sub(" ", declaration).split())
     if sized := _SIZED_TYPE.search(words):
         return int(sized[1]) // 8
