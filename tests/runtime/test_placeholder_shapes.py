@@ -56,13 +56,13 @@ def test_running_and_training_say_the_same_also_after_saving(tmp_path):
 
 @pytest.mark.parametrize(
     ("kernel_index", "slot", "shape"),
-    [(8, 1, (4, 8)), (27, 1, (40, 3)), (27, 0, (1, 20))],
+    [(8, 1, (2, 4, 4)), (27, 1, (40, 3)), (27, 0, (1, 20))],
     ids=["weights beside a placeholder", "weights of a sound kernel", "a fixed axis"],
 )
 def test_damage_in_such_a_file_is_refused(kernel_index, slot, shape, tmp_path):
     model = om.load(KERAS_FILE)
     tensor = model.tensors[model.operators[kernel_index].inputs[slot]]
-    with pytest.raises(om.ToolkitError, match=rf"kernel {kernel_index} .* cannot take"):
+    with pytest.raises(om.ToolkitError, match=rf"kernel {kernel_index} \(FULLY_CONNECTED\)"):
         reloaded(model.with_tensors({tensor.index: replace(tensor, shape=shape)}), tmp_path)
 
 
