@@ -39,7 +39,7 @@ def _python(code: str, repeats: int, **environment: str) -> float:
 
 def _plans() -> Measured:
     model, rng = published("vww_fp32"), np.random.default_rng(0)
-    layers = om.tables.kernels(model).query("weights > 0")["kernel_index"]
+    layers = om.tables.kernels(model).query("trainable")["kernel_index"]
     mixes = (rng.choice(layers, rng.integers(1, len(layers)), replace=False) for _ in range(1000))
     plans = [om.TrainPlan({i: rng.choice(["all", "only_bias"]) for i in mix}) for mix in mixes]
     config = om.TrainConfig()

@@ -11,6 +11,7 @@ import pandas as pd
 from omtoolkit.inference import params as kernel_params
 from omtoolkit.reports import check, memory
 from omtoolkit.runtime import quant
+from omtoolkit.runtime.costs import cost
 from omtoolkit.runtime.host import statistics
 from omtoolkit.runtime.kernel import REGISTRY, Kernel
 from omtoolkit.runtime.model import ABSENT, Array, Model, Tensor
@@ -33,19 +34,21 @@ __all__ = [
     "values",
 ]
 
+_COUNTS = ("weights", "macs")
+
 
 def kernels(model: Model) -> pd.DataFrame:
-    """A row per kernel. `producers` names the kernel behind each input that is not a constant."""
+    """A row per kernel. `producers` names the kernel behind each input that is not a constant.
+
+    `weights` and `macs` are missing where they are not known. `trainable` says whether a plan can
+    list the kernel.
+    """
     program = compile_model(model)
     graph, live_bytes = program.graph, memory(model).timeline["total_bytes"].tolist()
     verdicts = {item.kernel_index: item.verdict.value for item in reversed(check(model).findings)}
     rows = []
     for op, kernel in zip(graph.operators, program.kernels, strict=True):
         sources = [graph.producers.get(i, "input") for i in program.activation_inputs[op.index]]
-        slots = program.trainable.get(op.index)
-        weights = (
-            [kernel.node.input(slot) for slot in (*slots.weights, *slots.bias)] if slots else []
-        )
         rows.append(
             (
                 op.index,
@@ -53,14 +56,21 @@ def kernels(model: Model) -> pd.DataFrame:
                 model.describe(op.inputs),
                 model.describe(op.outputs),
                 ", ".join(map(str, sources)),
-                sum(tensor.size for tensor in weights),
-                kernel.macs,
+                *cost(program, kernel),
                 live_bytes[op.index],
                 verdicts.get(op.index, "ok"),
+                op.index in program.trainable,
             )
         )
     columns = "kernel_index operator inputs outputs producers weights macs live_bytes device"
-    return pd.DataFrame(rows, columns=columns.split())
+    table = pd.DataFrame(rows, columns=[*columns.split(), "trainable"])
+    return table.astype(dict.fromkeys(_COUNTS, "Int64"))
+
+
+def with_unknowns_named(table: pd.DataFrame) -> pd.DataFrame:
+    """`kernels` for display, with the word "unknown" for each count that is missing."""
+    counts = {name: table[name].astype(object) for name in _COUNTS}
+    return table.assign(**{k: v.where(v.notna(), "unknown") for k, v in counts.items()})
 
 
 def tensors(model: Model, kernel_index: int | None = None) -> pd.DataFrame:

@@ -68,6 +68,8 @@ def _inspect(args: Args) -> None:
         table = (tables.channels if args.channels else tables.params)(model, args.kernel)
     else:
         table = tables.kernels(model)
+        if not (args.json or args.csv):
+            table = tables.with_unknowns_named(table)
     if not (args.json or args.csv):
         print(f"{model!r}\n{memory(model)!r}\n")
     parsing.print_table(args, table)

@@ -21,7 +21,8 @@ class Inspector(Panel):
     def __init__(self, model: Model, kernel_index: int = 0) -> None:
         super().__init__()
         self.model = model
-        self._kernels, self._findings = tables.kernels(model), check(model).findings
+        self._kernels = tables.with_unknowns_named(tables.kernels(model))
+        self._findings = check(model).findings
         self.graph = GraphView(model, {finding.kernel_index for finding in self._findings})
         self.filter = ipywidgets.Text(
             placeholder="Filter: conv, 1x64, wrong…", layout={"width": "auto"}
@@ -75,7 +76,7 @@ class Inspector(Panel):
             kernel = tables.kernel_at(model, index)
             facts = self._kernels.loc[index]
             self.heading.value = f"<h4>{escape(str(model.operators[index]))}</h4>" + paragraph(
-                f"{facts['macs']:,} MACs · {facts['weights']:,} weights · "
+                f"{cell_text(facts['macs'])} MACs · {cell_text(facts['weights'])} weights · "
                 f"{facts['live_bytes']:,} bytes live · fed by: {facts['producers'] or 'none'}",
                 "om-hint",
             )

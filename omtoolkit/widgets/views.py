@@ -80,7 +80,7 @@ class TableView(_Selectable):
 
 
 def _look(texts: Sequence[str]) -> str:
-    if all(re.fullmatch(r"([-+\d.,e%]|nan|inf)*", text) for text in texts):
+    if all(re.fullmatch(r"([-+\d.,e%]|nan|inf|unknown)*", text) for text in texts):
         return "om-number"
     return "om-short" if max(map(len, texts)) <= _SHORT_CELL else ""
 

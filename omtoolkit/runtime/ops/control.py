@@ -1,9 +1,11 @@
 """WHILE."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,8 +18,11 @@ from omtoolkit.runtime.kernel import (
     register,
     same_samples,
 )
-from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.model import ABSENT, Array, Tensor
 from omtoolkit.runtime.support.errors import ToolkitError
+
+if TYPE_CHECKING:
+    from omtoolkit.runtime.program import Program
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,10 +70,67 @@ class While(Kernel):
                 array[active] = result.reshape(len(active), -1)
         return values
 
+    @cached_property
+    def iterations(self) -> int | None:
+        """How often the body runs. None unless that follows from constants, within the limit."""
+        condition, slots = _Part(self.condition, [0]), set[int]()
+        body = _Part(self.body, slots)
+        # The values that decide it: those that the condition reads, and all that feed them.
+        while (needed := condition.input_slots | body.input_slots) - slots:
+            slots |= needed
+            body = _Part(self.body, slots)
+        if not (condition.is_pure and body.is_pure):
+            return None
+        with suppress(ToolkitError), np.errstate(all="ignore"):
+            values = {slot: self.node.constant(slot) for slot in slots}
+            for finished in count():
+                if not condition.run(values)[0].item():
+                    return finished
+                self.node.enforce_limit("while_iterations", finished + 1, "iterations")
+                values = body.run(values)
+        return None
+
     def onert_faults(self) -> Iterator[Fault]:
         for width in {tensor.dtype.itemsize for tensor in self.carried} - {4}:
             verdict = Verdict.UNSAFE if width < 4 else Verdict.WRONG_RESULT
             yield Fault(verdict, f"copies 4 bytes for each element of {width}")
+
+
+class _Part:
+    """The kernels of a subgraph that some of its outputs need."""
+
+    def __init__(self, program: "Program", output_slots: Iterable[int]) -> None:
+        self._graph = graph = program.graph
+        self._outputs = {slot: graph.outputs[slot] for slot in output_slots}
+        self._kernels: list[Kernel] = []
+        needed = set(self._outputs.values())
+        for kernel in reversed(program.kernels):
+            if needed.intersection(kernel.node.operator.outputs):
+                self._kernels.insert(0, kernel)
+                needed.update(kernel.node.operator.inputs)
+        self.input_slots = {slot for slot, index in enumerate(graph.inputs) if index in needed}
+        stored = needed.difference(graph.inputs, graph.producers, [ABSENT])
+        self._constants = {
+            index: data[None] for index in stored if (data := graph.tensors[index].data) is not None
+        }
+        # Whether its inputs and its constants are all that it needs.
+        self.is_pure = self._constants.keys() == stored and not any(
+            kernel.uses_variables or kernel.subprograms or kernel.state_slots
+            for kernel in self._kernels
+        )
+
+    def run(self, inputs: Mapping[int, Array]) -> dict[int, Array]:
+        """From the inputs of one sample to its outputs, both by slot."""
+        values = dict(self._constants)
+        for slot in self.input_slots:
+            tensor = self._graph.tensors[self._graph.inputs[slot]]
+            values[tensor.index] = inputs[slot].reshape(1, *tensor.shape)
+        for kernel in self._kernels:
+            results = kernel.forward(*map(values.get, kernel.node.operator.inputs))
+            arrays = [results] if isinstance(results, np.ndarray) else results
+            for tensor, array in zip(kernel.node.outputs, arrays, strict=True):
+                values[tensor.index] = array.reshape(1, *tensor.shape)
+        return {slot: values[index] for slot, index in self._outputs.items()}
 
 
 def _rows(values: list[Array], active: Array, tensors: Sequence[Tensor]) -> list[Array]:
