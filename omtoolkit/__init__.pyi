@@ -2,6 +2,7 @@
 
 from . import examples as examples, plots as plots, tables as tables, widgets as widgets
 from .data import load_data as load_data
+from .exporting import export as export, load_state as load_state
 from .inference import (
     dequantize_output as dequantize_output,
     params as params,

@@ -10,23 +10,16 @@ from omtoolkit.runtime.schedule import NO_OWNER, Buffer, Kind, Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import html_table
 from omtoolkit.runtime.training import preconditions
-from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.runtime.training.selection import select
 from omtoolkit.stepping.interpreter import describe_step
 from omtoolkit.targets import DEFAULT_TARGET, target_named
-from omtoolkit.targets.protocol import Job, Target
 from omtoolkit.targets.verdicts import CheckReport, Finding, by_severity
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MEMORY_KINDS: tuple[str, ...] = get_args(Kind)
-
-
-def job_for(target: Target, model: Model, plan: TrainPlan, config: TrainConfig | None) -> Job:
-    program = target.program(model)
-    return Job(program, select(program, plan), config_or_default(program, config))
 
 
 def check(
@@ -46,7 +39,7 @@ def check(
         if program.missing_data:
             found.append(Finding(Verdict.UNSUPPORTED, None, program.missing_data))
         return CheckReport(by_severity(found), tuple(device.traps(program, None)), device.subject)
-    program, selection, config = job = job_for(device, model, plan, config)
+    program, selection, config, _ = job = device.job(model, plan, config)
     found = [*first, *device.file_findings(program, selection), *device.training_findings(job)]
     warnings = [*preconditions.idle_warnings(program, selection), *device.traps(program, job)]
     warnings += filter(None, [preconditions.loss_misfit(program, config)])
@@ -69,7 +62,7 @@ class MemoryReport:
 
     @property
     def model_bytes(self) -> int:
-        """Not part of the peak. Training writes into the model, so then it sits in RAM too."""
+        """Not part of the peak. onert-micro trains by writing into it, so it then sits in RAM."""
         return self.model.size_bytes
 
     @property
@@ -85,11 +78,15 @@ class MemoryReport:
         verdict = check(self.model, self.plan, self.config, target=device).verdict
         return verdict == Verdict.UNSUPPORTED or device != self.target
 
+    @property
+    def _kinds(self) -> list[Kind]:
+        has_weights = target_named(self.target).keeps_model_in_flash
+        return [kind for kind in get_args(Kind) if has_weights or kind != "weights"]
+
     @cached_property
     def _split(self) -> list[dict[str, int]]:
-        by_kind = [self._schedule.bytes_by_step(kind) for kind in get_args(Kind)]
-        rows = zip(*by_kind, strict=True)
-        return [dict(zip(MEMORY_KINDS, row, strict=True)) for row in rows][
+        rows = zip(*map(self._schedule.bytes_by_step, self._kinds), strict=True)
+        return [dict(zip(self._kinds, row, strict=True)) for row in rows][
             : len(self._schedule.steps)
         ]
 
@@ -99,7 +96,7 @@ class MemoryReport:
         import pandas as pd
 
         names = [*(op.name for op in self.model.operators), "loss"]
-        sizes = [f"{kind}_bytes" for kind in (*MEMORY_KINDS, "total")]
+        sizes = [f"{kind}_bytes" for kind in (*self._kinds, "total")]
         rows = [
             (*step[:2], names[step.kernel_index], *split.values(), sum(split.values()))
             for step, split in zip(self._schedule.steps, self._split, strict=True)
@@ -127,6 +124,8 @@ class MemoryReport:
         where = f" in {describe_step(self.model, steps[self.peak_step])}" if steps else ""
         how = f"{device} cannot run this" if device == self.target else f"by the rules of {device}"
         modelled = f" (modelled: {how})" if self.is_modelled else ""
+        if target_named(self.target).keeps_model_in_flash:
+            return f"{work}: {self.peak_bytes:,} bytes of RAM besides the stack, fullest{where}"
         return (
             f"{work}: a peak of {self.peak_bytes:,} bytes{where}{modelled}, "
             f"beside a model of {self.model_bytes:,} bytes"
@@ -150,7 +149,7 @@ def memory(
     if plan is None:
         schedule = device.inference_schedule(device.program(model))
         return MemoryReport(model, None, None, schedule, target)
-    job = job_for(device, model, plan, config)
+    job = device.job(model, plan, config)
     if problem := preconditions.integer_obstacle(job.program, job.selection):
         raise ToolkitError(f"the plan has no memory figure: {problem}")
     return MemoryReport(model, plan, job.config, device.training_schedule(job), target)

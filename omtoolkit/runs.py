@@ -8,13 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from omtoolkit.data import load_labelled
-from omtoolkit.reports import check, job_for, memory
+from omtoolkit.reports import check, memory
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, parse_checkpoint, serialize_checkpoint
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import DeviceWarning, concerning
+from omtoolkit.runtime.support.errors import DeviceWarning, UnsupportedError, concerning
 from omtoolkit.runtime.support.markup import captioned
 from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.runtime.training import preconditions
@@ -25,17 +24,21 @@ from omtoolkit.runtime.training.epochs import DivergedError, EpochLoop, Progress
 from omtoolkit.runtime.training.metrics import scores_text
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.scoring import Scorer
+from omtoolkit.runtime.training.selection import select
 from omtoolkit.runtime.training.stopping import Stopped, StopSignal
 from omtoolkit.targets import DEFAULT_TARGET, target_named
 from omtoolkit.targets.onert_micro.checkpoints import checkpoint_of
+from omtoolkit.targets.protocol import Job, Target
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def prepared(model: Model, data: Any, config: TrainConfig | None) -> tuple[Dataset, TrainConfig]:
+def prepared(
+    target: Target, model: Model, data: Any, config: TrainConfig | None
+) -> tuple[Dataset, TrainConfig]:
     """The loaded training data and the config, once both are known to suit the model."""
-    program = compile_model(model)
+    program = target.training_program(target.program(model))
     chosen = config_or_default(program, config)
     preconditions.require_trainable(program, chosen)
     data = load_labelled(model, data)
@@ -62,6 +65,7 @@ class Run:
     _metrics: tuple[str, ...]
     _warnings: tuple[str, ...]
     target: str
+    _job: Job
 
     @property
     def step(self) -> int:
@@ -74,7 +78,7 @@ class Run:
             return {}
         if self._epochs and self._epochs[-1]["step"] == self.step:
             return {name: self._epochs[-1][name] for name in self._metrics}
-        cached = CachedData(compile_model(self.model), self._test)
+        cached = CachedData(target_named(self.target).program(self.model), self._test)
         with single_blas_thread():
             return Scorer(cached, self.config, self._train).scores(self._metrics, {}, 0)
 
@@ -95,19 +99,20 @@ class Run:
 
     def save_checkpoint(self, path: files.PathLike) -> None:
         """In the device's format. `om.train(..., resume=path)` goes on from it."""
-        files.write_atomically(path, serialize_checkpoint(self._checkpoint, self.model))
-        device = target_named(self.target).device
-        for trap in device.checkpoint_traps(
-            job_for(device, self.model, self.plan, self.config), self._checkpoint
-        ):
+        files.write_atomically(
+            path, serialize_checkpoint(self._checkpoint, self._job.program.model)
+        )
+        for trap in target_named(self.target).device.checkpoint_traps(self._job, self._checkpoint):
             warnings.warn(trap, DeviceWarning, stacklevel=2)
 
     def __repr__(self) -> str:
-        peak_bytes = memory(self.model, self.plan, self.config, target=self.target).peak_bytes
-        verdict = check(self.model, self.plan, self.config, target=self.target).verdict
+        task = (self._job.source.model, self.plan, self.config)
+        verdict, peak = check(*task, target=self.target).verdict, ""
+        with suppress(UnsupportedError):  # Generated C has no figure for what it cannot do.
+            peak = f"peak {memory(*task, target=self.target).peak_bytes:,} bytes, "
         text = (
             f"'{self.plan}' {self.state} after {len(self._epochs)} epochs ({self.step} steps), "
-            f"peak {peak_bytes:,} bytes, verdict {verdict}"
+            f"{peak}verdict {verdict}"
         )
         figures = [f"training loss {row['loss']:.4f}" for row in self._epochs[-1:]]
         if self.scores:
@@ -137,15 +142,20 @@ class Training:
         target: str = DEFAULT_TARGET,
     ) -> None:
         self._target = target_named(target)
-        self._data, config = prepared(model, data, config)
+        self._data, config = prepared(self._target, model, data, config)
         self.config = config
+        self._job = job = self._target.job(model, plan, config)
         checkpoint = None
         if resume is not None:
             with files.reading(resume, model.limits) as content:
-                checkpoint = parse_checkpoint(content, model)
-            model = model.with_constants(checkpoint.weights)
-        program, self._stop = self._target.program(model), StopSignal()
-        self._loop = EpochLoop(CachedData(program, self._data, self._stop), plan, config)
+                checkpoint = parse_checkpoint(content, job.program.model)
+            program = self._target.program(job.program.model.with_constants(checkpoint.weights))
+            source = program if job.source is job.program else job.source
+            self._job = job = Job(program, select(program, plan), config, source)
+        program, self._stop = job.program, StopSignal()
+        self._loop = EpochLoop(
+            CachedData(program, self._data, self._stop, source=job.source), plan, config
+        )
         self.plan = plan.with_ranks(self._loop.selection.ranks)
         if checkpoint:
             with concerning(resume):
@@ -155,7 +165,7 @@ class Training:
         self._test = None
         if test is not None:
             self._test = CachedData(
-                program, load_labelled(model, test, like=self._data), self._stop
+                program, load_labelled(model, test, like=self._data), self._stop, source=job.source
             )
         self._scorer = self._loop.scorer(self._test or self._loop.cached)
         self._metrics = tuple(self._scorer.usual_metrics) if self._test else ()
@@ -202,7 +212,7 @@ class Training:
         loop = self._loop
         state = "trained" if len(self._epochs) == self.config.epochs else "stopped"
         return Run(
-            loop.model(),
+            self._target.trained_model(self._job, loop.weights),
             self.plan,
             self.config,
             "diverged" if self._has_diverged or loop.has_diverged() else state,
@@ -215,6 +225,7 @@ class Training:
             self._metrics,
             self._warnings,
             self._target.name,
+            self._job,
         )
 
     @property

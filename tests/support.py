@@ -1,6 +1,7 @@
 """What many tests share: the outside corpus, and TFLite Micro as an oracle."""
 
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -80,3 +81,11 @@ def random_values(rng, shape, dtype):
 def random_inputs(rng, model, count=3):
     tensors = [model.tensors[index] for index in model.inputs]
     return [random_values(rng, (count, *tensor.shape), tensor.dtype) for tensor in tensors]
+
+
+def program_named(name):
+    """The path of a compiler. CI installs them all, so there a missing one fails."""
+    path = shutil.which(name)
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"there is no {name} on PATH")
+    return path

@@ -15,12 +15,9 @@ from omtoolkit.reports import check, memory
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.rewrites.dequantizing import dequantize
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.training.preconditions import integer_obstacle
-from omtoolkit.runtime.training.selection import select
 
 
 def add_commands(commands: Any) -> None:
@@ -120,10 +117,12 @@ def _check(args: Args) -> int:
     """say whether a target runs or trains a model correctly, and in how much RAM"""
     model = parsing.open_model(args)
     plan = parsing.read_plan(args.plan) if args.plan else None
-    config, program = parsing.read_config(args, model), compile_model(model)
-    report = check(model, plan, config, target=args.target)
-    problem = plan and integer_obstacle(program, select(program, plan))
-    ram = None if problem else memory(model, plan, config, target=args.target)
+    config = parsing.read_config(args, model)
+    report, ram, problem = check(model, plan, config, target=args.target), None, ""
+    try:
+        ram = memory(model, plan, config, target=args.target)
+    except ToolkitError as error:  # Some of what a target cannot do has no figure.
+        problem = str(error)
     if args.json:
         verdict = {name: getattr(report, name) for name in ("verdict", "reasons", "warnings")}
         sizes = {"peak_bytes": ram and ram.peak_bytes, "model_bytes": model.size_bytes}

@@ -84,8 +84,9 @@ def _terms(args: Args) -> dict[str, Any]:
 def _open_task(args: Args, outputs: list[str | None], *others: str | None) -> tuple[Any, Any, Any]:
     guard_outputs(outputs, args.model, args.wof, *args.train, *(args.test or ()), *others)
     model = parsing.open_model(args)
-    data = parsing.read_data(args, model, args.train)
-    return model, data, args.test and parsing.read_data(args, model, args.test, like=data)
+    read = partial(parsing.read_data, args, model, quantize="floats")
+    data = read(args.train)
+    return model, data, args.test and read(args.test, like=data)
 
 
 def _train(args: Args) -> int:

@@ -1,7 +1,7 @@
 """From whatever the user gave to a `Dataset` that fits the model."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def load_data(
     classes: Sequence[Any] | Mapping[Any, Any] | None = None,
     samples: int | None = None,
     decimal: str | None = None,
-    quantize: bool = False,
+    quantize: bool | Literal["floats"] = False,
     like: Dataset | None = None,
     columns: str | Sequence[str] | None = None,
     ignore: str | Sequence[str] | None = None,
@@ -44,7 +44,8 @@ def load_data(
     classes: the class names in the order of the model's outputs; by default they are sorted.
     samples: keep only the first so many.
     decimal, header: a table's decimal mark and whether it has a header, where that is unclear.
-    quantize: the inputs are real values, for a model that takes integers.
+    quantize: the inputs are real values, for a model that takes integers. With "floats", arrays of
+        integers are taken to be quantized already.
     like: another data set, whose order of classes and of columns to follow.
     columns, ignore: the input columns to read, in order, or those to leave out.
     dtype, label_dtype: the types in raw files of inputs and of targets, if not float32.
@@ -92,8 +93,9 @@ def load_data(
     return data.take(slice(samples))
 
 
-def load_labelled(model: Model, data: Any, like: Dataset | None = None, **options: Any) -> Dataset:
+def load_labelled(model: Model, data: Any, like: Dataset | None = None) -> Dataset:
     """What `train` and `sweep` accept: a `Dataset`, a pair (x, y), or one source with both."""
+    options: dict[str, Any] = {"quantize": "floats"}
     if isinstance(data, Dataset):
         data = _refitted(model, data, like)
     elif isinstance(data, tuple | list) and len(data) == 2:
@@ -122,7 +124,7 @@ def load_or_invent(model: Model, data: Any, like: Dataset | None = None) -> Data
     is_pair = isinstance(data, tuple | list) and len(data) == 2
     if is_pair and len(model.inputs) > 1:
         is_pair = isinstance(data[0], tuple | list)
-    return load_data(model, *(data if is_pair else [data]), like=like, quantize=True)
+    return load_data(model, *(data if is_pair else [data]), like=like, quantize="floats")
 
 
 def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
@@ -161,7 +163,7 @@ def _read_inputs(source: Any, options: Options, needs_labels: bool) -> tuple[Blo
     return block, targets
 
 
-def _inputs(block: Block, tensor: Tensor, quantize: bool) -> Array:
+def _inputs(block: Block, tensor: Tensor, quantize: bool | str) -> Array:
     with concerning(block.origin):
         if block.columns is not None and len(block.columns) != tensor.size:
             advice = "; name the label's column with label=, and leave out others with ignore="
@@ -177,14 +179,15 @@ def _inputs(block: Block, tensor: Tensor, quantize: bool) -> Array:
         values = sample_arrays.shaped(values, tensor)
         block.require_finite(values, len(values))
         # Only an array of the model's own type can say that it is quantized already.
-        if quantize and quant.is_quantized(tensor) and values.dtype != tensor.dtype:
+        is_real = values.dtype.kind == "f" if quantize == "floats" else values.dtype != tensor.dtype
+        if quantize and is_real and quant.is_quantized(tensor):
             return quant.quantize(values, tensor)
         if block.columns and tensor.dtype.kind != "f" and (values == np.round(values)).all():
             values = values.clip(-(2**62), 2**62).astype(np.int64)  # A table's 6.0 is its 6.
         return np.ascontiguousarray(sample_arrays.typed(values, tensor))
 
 
-def _raw_samples(values: Array, tensor: Tensor, quantize: bool) -> Array:
+def _raw_samples(values: Array, tensor: Tensor, quantize: bool | str) -> Array:
     if values.dtype.kind == "f" and tensor.dtype.kind != "f" and not quantize:
         raise ToolkitError(
             f"it was read as {values.dtype}, and the model takes {tensor.type_name}; for real "

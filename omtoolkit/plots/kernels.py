@@ -44,8 +44,8 @@ def memory(
     ax = labelled(ax, f"kernel_index{order}", "RAM (bytes)")
     edges, below = np.arange(len(timeline) + 1) - 0.5, np.zeros(len(timeline) + 1)
     # What never changes goes at the bottom, so that the rest stands on a level floor.
-    for kind in ("optimizer", "gradients", "activations", "scratch"):
-        above = below + np.append(timeline[f"{kind}_bytes"].to_numpy(), 0)
+    for kind in ("weights", "optimizer", "gradients", "activations", "scratch"):
+        above = below + np.append(timeline.get(f"{kind}_bytes", np.zeros(len(timeline))), 0)
         if (above != below).any():
             colour = SERIES[MEMORY_KINDS.index(kind)]
             ax.fill_between(edges, below, above, step="post", color=colour, linewidth=0, label=kind)

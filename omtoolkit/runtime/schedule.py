@@ -15,7 +15,7 @@ from omtoolkit.runtime.kernel import Reads
 from omtoolkit.runtime.program import Parameter, Program, Selection
 
 Phase = Literal["forward", "loss", "backward", "update"]
-Kind = Literal["activations", "gradients", "optimizer", "scratch"]
+Kind = Literal["activations", "gradients", "optimizer", "scratch", "weights"]
 
 NO_OWNER = -1
 

@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from omtoolkit.runtime.kernel import Rank, Verdict
 from omtoolkit.runtime.program import Program, Selection
-from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -19,20 +20,25 @@ from omtoolkit.targets.verdicts import by_severity
 
 @dataclass(frozen=True)
 class Space:
-    program: Program
+    source: Program
     config: TrainConfig
     budget: int | None
     target: Target
     metric: str
 
+    @property
+    def program(self) -> Program:
+        return self.target.training_program(self.source)
+
     def assess(self, plan: TrainPlan) -> Trial:
         """A row that is "pending" if the plan may be trained, and else says why not."""
         program, target = self.program, self.target
         selection = select(program, plan)
-        job = Job(program, selection, self.config)
+        job = Job(program, selection, self.config, self.source)
         peak_bytes = 0
         if not preconditions.integer_obstacle(program, selection):
-            peak_bytes = target.training_schedule(job).peak_bytes
+            with suppress(UnsupportedError):
+                peak_bytes = target.training_schedule(job).peak_bytes
         found = by_severity(target.device.training_findings(job))
         objections = (
             found if target is target.device else by_severity(target.training_findings(job))

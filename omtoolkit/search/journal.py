@@ -5,12 +5,16 @@ import warnings
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from omtoolkit.runtime.formats import framing
+from omtoolkit.runtime.model.digests import digest, model_digest
+from omtoolkit.runtime.quant import Arithmetic, is_quantized
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search import journal_v1
-from omtoolkit.search.digests import data_digest, model_digest
 from omtoolkit.search.workers import Outcome, Request, Workbench
 
 _FORMAT = "omtoolkit sweep journal"
@@ -24,8 +28,10 @@ class Journal:
             "format": _FORMAT,
             "version": _VERSION,
             "model": model_digest(task.model),
-            "data": [data and data_digest(data) for data in (task.train, task.test, task.holdout)],
+            "data": [data and _data_digest(data) for data in (task.train, task.test, task.holdout)],
             "config": asdict(task.config),
+            # Targets give a model's integer kernels other results, and its floats the same.
+            "target": _integer_arithmetic(bench),
         }
         self._is_abandoned = False
         files.require_writable(path)
@@ -50,8 +56,8 @@ class Journal:
             expected["model"] = journal_v1.model_digest(bench.task.model)
         elif version != _VERSION:
             raise ToolkitError(f"journal version {version} needs a newer omtoolkit")
-        for key in ("model", "data", "config"):
-            if stored.get(key) != expected[key]:
+        for key in ("model", "data", "config", "target"):
+            if stored.get(key, Arithmetic().runtime) != expected[key]:
                 raise _another_task(key)
         # Whatever follows the last newline was torn.
         numbered = enumerate(lines[:-1], start=2)
@@ -113,3 +119,13 @@ def _outcome(record: dict[str, Any], line_number: int) -> Outcome:
         return Outcome(request, scores, str(record["failure"]))
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, ToolkitError) as error:
         raise ToolkitError(f"line {line_number} is damaged; delete that line to go on") from error
+
+
+def _data_digest(data: Dataset) -> str:
+    return digest(np.ascontiguousarray(array).data for array in (*data.inputs, *data.targets))
+
+
+def _integer_arithmetic(bench: Workbench) -> str:
+    source = bench.train_data.source
+    has_integers = any(map(is_quantized, source.graph.tensors))
+    return (source.arithmetic if has_integers else Arithmetic()).runtime

@@ -4,7 +4,7 @@ import math
 import warnings
 
 from omtoolkit.runtime.model import Model
-from omtoolkit.search.digests import digest
+from omtoolkit.runtime.model.digests import digest
 from omtoolkit.search.workers import Outcome, Workbench
 
 # All that version 1 hashed of the options. It is part of that format, and never changes.

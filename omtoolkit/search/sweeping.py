@@ -56,21 +56,21 @@ class Sweep:
         max_plans: int = 100_000,
     ) -> None:
         chosen = target_named(target)
-        program = chosen.program(model)
+        source = chosen.program(model)
         require_choice("search", search, SEARCHES)
         if require_int("n_jobs", n_jobs, -1) == 0:
             raise ToolkitError("n_jobs must be at least 1, or -1 for all cores")
-        train, config = prepared(model, train, config)
+        train, config = prepared(chosen, model, train, config)
         if require_int("repeats", repeats, 1) > 1 and not config.shuffle:
             raise ToolkitError("repeats differ only in the order of batches; set shuffle=True")
         test, holdout = _split(model, load_labelled(model, test, like=train), holdout, train)
-        self._bench = Workbench(Task(model, train, test, holdout, config))
+        self._bench = Workbench(Task(model, train, test, holdout, config, target))
         scorer = self._bench.scorer
         metric = scorer.usual_metrics[0] if metric is None else metric
         require_choice("metric", metric, METRICS)
         require_choice("for this model and these targets, metric", metric, scorer.possible_metrics)
         self._metrics = list(dict.fromkeys((*scorer.usual_metrics, metric)))
-        space = Space(program, config, checked_budget(budget), chosen, metric)
+        space = Space(source, config, checked_budget(budget), chosen, metric)
         if search == "exhaustive":
             space.require_few_plans(require_int("max_plans", max_plans, 1))
         self._search = search
@@ -180,7 +180,7 @@ def sweep(
     search: "guided", "last" or "exhaustive" (refused past `max_plans`).
     metric: what the plans are compared by, on `test`; by default the loss's own.
     acceptable_diff: how much of the metric a smaller plan may give up.
-    target: "onert-micro", or "any" to lift the device's limits.
+    target: "onert-micro", "c" for generated code, or "any" to lift the device's limits.
     n_jobs: joblib workers; -1 for all.
     holdout: data that selection never sees, or the fraction of `test` to set aside.
     repeats: seeds for each plan that is trained to the end.

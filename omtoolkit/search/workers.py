@@ -9,11 +9,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import uuid4
 
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.runtime.training.cached_data import CachedData
@@ -23,6 +23,7 @@ from omtoolkit.runtime.training.epochs import DivergedError, EpochLoop
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.scoring import Scorer
 from omtoolkit.runtime.training.stopping import StopSignal
+from omtoolkit.targets import target_named
 
 
 class Request(NamedTuple):
@@ -44,6 +45,7 @@ class Task:
     test: Dataset
     holdout: Dataset | None
     config: TrainConfig
+    target: str
     token: str = field(default_factory=lambda: uuid4().hex)
 
 
@@ -52,11 +54,12 @@ class Workbench:
 
     def __init__(self, task: Task) -> None:
         self.task, self.stop = task, StopSignal()
-        program = compile_model(task.model)
-        self.train_data = CachedData(program, task.train, self.stop)
-        self._scored = {"": CachedData(program, task.test, self.stop)}
+        target = target_named(task.target)
+        source = target.program(task.model)
+        cached = partial(CachedData, target.training_program(source), stop=self.stop, source=source)
+        self.train_data, self._scored = cached(task.train), {"": cached(task.test)}
         if task.holdout:
-            self._scored["holdout_"] = CachedData(program, task.holdout, self.stop)
+            self._scored["holdout_"] = cached(task.holdout)
         self.scorer = Scorer(self._scored[""], task.config, like=task.train)
         self._metrics = self.scorer.possible_metrics
 

@@ -63,7 +63,9 @@ class Interpreter:
         if problem := preconditions.obstacle(program, self._selection):
             raise ToolkitError(problem)
         self.num_train_layers = len(program.kernels) - self._selection.first
-        self._schedule = ONERT_MICRO.training_schedule(Job(program, self._selection, self.config))
+        self._schedule = ONERT_MICRO.training_schedule(
+            Job(program, self._selection, self.config, program)
+        )
         loss, from_logits = self.config.loss, self.config.from_logits
         self._objectives = [Objective(loss, from_logits, head) for head in heads(program)]
 

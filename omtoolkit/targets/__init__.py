@@ -4,12 +4,13 @@ from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.support.errors import require_choice
 from omtoolkit.targets import tflite_micro
 from omtoolkit.targets.any_device import AnyDevice
+from omtoolkit.targets.c import GeneratedC
 from omtoolkit.targets.onert_micro import OnertMicro
 from omtoolkit.targets.protocol import Target
 from omtoolkit.targets.verdicts import by_severity
 
-ONERT_MICRO = OnertMicro()
-_BY_NAME = {target.name: target for target in (ONERT_MICRO, AnyDevice(ONERT_MICRO))}
+ONERT_MICRO, GENERATED_C = OnertMicro(), GeneratedC()
+_BY_NAME = {target.name: target for target in (ONERT_MICRO, GENERATED_C, AnyDevice(ONERT_MICRO))}
 
 TARGETS = tuple(_BY_NAME)
 DEFAULT_TARGET = ONERT_MICRO.name

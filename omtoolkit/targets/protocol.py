@@ -1,25 +1,38 @@
 """What every target provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
 from omtoolkit.runtime.kernel import Verdict
-from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program, Selection, compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.schedule import Schedule
-from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.selection import select
 from omtoolkit.targets.verdicts import Finding
 
 
 class Job(NamedTuple):
     """One plan on one program, with the settings to train it by."""
 
-    program: Program
+    program: Program  # In the form that the target trains.
     selection: Selection
     config: TrainConfig
+    source: Program  # The model as it was given. It has the same kernel and tensor indexes.
+
+
+class Examples(NamedTuple):
+    """A few samples with the toolkit's results, for firmware to check itself against."""
+
+    inputs: Array
+    outputs: Array
+    # Their targets, the first one's loss, and the outputs after one epoch on them.
+    training: tuple[Array, float, Array] | None = None
 
 
 class Target(ABC):
@@ -30,6 +43,7 @@ class Target(ABC):
     arithmetic = Arithmetic()
     # What to try where it can train nothing of a model.
     way_out = ""
+    keeps_model_in_flash = False  # Even in training, so that its RAM figure is all but the stack.
 
     @property
     def device(self) -> "Target":
@@ -38,6 +52,25 @@ class Target(ABC):
 
     def program(self, model: Model) -> Program:
         return compile_model(model, self.arithmetic)
+
+    def training_program(self, source: Program) -> Program:
+        """The form in which it runs the kernels from the first trained one on."""
+        return source
+
+    def job(self, model: Model, plan: TrainPlan, config: TrainConfig | None) -> Job:
+        source = self.program(model)
+        program = self.training_program(source)
+        return Job(program, select(program, plan), config_or_default(program, config), source)
+
+    def trained_model(self, job: Job, weights: Mapping[int, Array]) -> Model:
+        """A model that computes what the device does once it has these weights."""
+        return job.program.model.with_constants(weights)
+
+    def firmware(
+        self, program: Program, job: Job | None, name: str, examples: Examples
+    ) -> dict[str, str]:
+        """The text of each file that `om.export` writes, by its name."""
+        raise ToolkitError(f"there is no firmware for the target {self.name!r}; choose a device")
 
     @abstractmethod
     def inference_schedule(self, program: Program) -> Schedule: ...

@@ -169,12 +169,12 @@ class Int8Softmax(SoftmaxRows):
         expect_type(output, source.dtype, np.int16)
         expect_one_scale(source, output)
         self.params = replace(self.params, output_zp=output.zero_point)
-        self._exponentials = None
+        self.exponentials = None
         if node.arithmetic.is_tflite_micro or output.dtype != np.int8:
             lowest, highest = quant.integer_range(output.dtype)
             _expect_quantization(output, 1 / (highest - lowest + 1), lowest)
             self.params = replace(self.params, **_distance_fields(beta * source.scale))
-            self._exponentials = FixedExponentials(self.params)
+            self.exponentials = FixedExponentials(self.params)
         else:
             self.params = replace(
                 self.params,
@@ -184,11 +184,11 @@ class Int8Softmax(SoftmaxRows):
             )
 
     def forward(self, x: Array) -> Array:
-        if self._exponentials is None:
+        if self.exponentials is None:
             return self._in_float(self.rows(x))
-        distances, sums = self._exponentials.distances_and_sums(self.rows(x))
+        distances, sums = self.exponentials.distances_and_sums(self.rows(x))
         reciprocal, shift = fixed_point.fixed_reciprocal(sums, _SUM_BITS)
-        shares = quant.doubling_high_mul(reciprocal, self._exponentials.powers.take(distances))
+        shares = quant.doubling_high_mul(reciprocal, self.exponentials.powers.take(distances))
         steps = quant.rounding_right_shift(shares, shift + 31 - 8 * self.output.dtype.itemsize)
         return quant.saturate(steps + self.params.output_zp, self.output.dtype)
 
@@ -275,11 +275,11 @@ class QuantizedLogSoftmax(Rowwise):
             reverse_scaling_divisor=divisor,
             reverse_scaling_right_shift=-shift,
         )
-        self._exponentials = FixedExponentials(self.params)
+        self.exponentials = FixedExponentials(self.params)
 
     def forward(self, x: Array) -> Array:
         params = self.params
-        distances, sums = self._exponentials.distances_and_sums(self.rows(x))
+        distances, sums = self.exponentials.distances_and_sums(self.rows(x))
         logarithm = fixed_point.fixed_log(sums)
         # From this difference down, subtracting the logarithm would overflow an int32.
         overflowing = fixed_point.to_fixed(
@@ -288,7 +288,7 @@ class QuantizedLogSoftmax(Rowwise):
             -params.reverse_scaling_right_shift,
         )
         counts = -distances > np.maximum(overflowing, params.diff_min - 1)
-        result = self._exponentials.exponents.take(distances) - logarithm
+        result = self.exponentials.exponents.take(distances) - logarithm
         steps = quant.rounding_right_shift(result, 31 - _DISTANCE_BITS - self._FRACTION_BITS)
         return quant.saturate(np.where(counts, steps + self._ZERO_POINT, -128), x.dtype)
 

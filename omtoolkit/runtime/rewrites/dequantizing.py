@@ -7,18 +7,97 @@ import numpy as np
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.builder import as_saved, quantization
 from omtoolkit.runtime.kernel import Kernel, Unrunnable
-from omtoolkit.runtime.model import Model, Operator, Tensor
+from omtoolkit.runtime.model import ABSENT, Model, Operator, Tensor
 from omtoolkit.runtime.ops.base.linear import Linear
-from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.program import Program, compile_model
+from omtoolkit.runtime.support.errors import ToolkitError, require_int
 from omtoolkit.runtime.training.dataset import Dataset
 
 
-def dequantize(model: Model) -> Model:
-    """The float32 twin of a quantized model, with the same kernel and tensor indexes."""
+def dequantize(model: Model, start: int = 0) -> Model:
+    """The float32 twin of a quantized model, with the same kernel and tensor indexes.
+
+    With `start`, the kernels before that one stay as they are, and a DEQUANTIZE is put in for each
+    tensor that crosses the cut. A conversion at the very end is left out.
+    """
     program = compile_model(model)
-    if len(model.graphs) > 1:
-        raise ToolkitError("a model with several subgraphs cannot be dequantized")
+    twin = _twin(program)
+    if require_int("start", start, 0, len(model.operators)):
+        twin = float_from(model, twin, start)
+    last = program.kernels[-1:]
+    if start < len(model.operators) - 1 and last[0].only_requantizes:
+        return _without_last_kernel(twin)
+    return twin
+
+
+def _without_last_kernel(model: Model) -> Model:
+    """It is a RESHAPE to the same shape by now, which onert-micro cannot train behind a SOFTMAX."""
+    graph = model.graphs[0]
+    *others, last = graph.operators
+    source, result = last.inputs[0], last.outputs[0]
+    if source not in graph.producers or len(graph.readers[source]) > 1 or source in graph.outputs:
+        return model
+    operators = tuple(
+        replace(op, outputs=tuple(result if index == source else index for index in op.outputs))
+        for op in others
+    )
+    return as_saved(replace(model, graphs=(replace(graph, operators=operators), *model.graphs[1:])))
+
+
+def float_twin(program: Program) -> Program:
+    """The twin, compiled. It is the program itself if that is all float32, or has no twin."""
+    if all(
+        _as_float(replace(tensor, buffer=None)).dtype == tensor.dtype
+        for tensor in program.graph.tensors
+    ):
+        return program
+    try:
+        return compile_model(_twin(program), program.arithmetic)
+    except ToolkitError:  # The kernel that is in the way gets its own verdict.
+        return program
+
+
+def float_from(model: Model, twin: Model, start: int) -> Model:
+    """The model's own kernels before `start`, and its twin's from there on."""
+    graph, floats = model.graphs[0], twin.graphs[0]
+    front = graph.operators[:start]
+    made_before = {*graph.inputs, *(index for op in front for index in op.outputs)}
+    if not any(quant.is_quantized(graph.tensors[index]) for index in made_before):
+        return twin
+    used_before = made_before.union(*(op.inputs for op in front))
+    tensors = [graph.tensors[t.index] if t.index in used_before else t for t in floats.tensors]
+    operators = list(front)
+    copies: dict[int, int] = {}
+
+    def as_float(index: int) -> int:
+        """A tensor that both sides use gets a float32 copy."""
+        if index == ABSENT or tensors[index].dtype == floats.tensors[index].dtype:
+            return index
+        if index not in copies:
+            copies[index] = len(tensors)
+            real = floats.tensors[index]
+            tensors.append(replace(real, index=len(tensors), name=f"{real.name}_float"))
+            if not real.is_constant:
+                operators.append(Operator(len(operators), "DEQUANTIZE", (index,), (copies[index],)))
+        return copies[index]
+
+    tail = [replace(op, inputs=tuple(map(as_float, op.inputs))) for op in floats.operators[start:]]
+    outputs = tuple(map(as_float, graph.outputs))
+    numbered = tuple(replace(op, index=n) for n, op in enumerate((*operators, *tail)))
+    graph = replace(graph, tensors=tuple(tensors), operators=numbered, outputs=outputs)
+    signatures = model.signatures if outputs == model.outputs else ()
+    return as_saved(replace(model, graphs=(graph, *model.graphs[1:]), signatures=signatures))
+
+
+def _twin(program: Program) -> Model:
+    """Subgraphs stay as they are, so a loop must carry no quantized values."""
+    model = program.model
+    if program.uses_variables or any(
+        kernel.subprograms
+        and any(tensor and quant.is_quantized(tensor) for tensor in kernel.node.inputs)
+        for kernel in program.kernels
+    ):
+        raise ToolkitError("a streaming model, or one with a quantized loop, has no float twin")
     tensors = list(model.tensors)
     for kernel in program.kernels:
         if isinstance(kernel, Unrunnable):
@@ -41,7 +120,7 @@ def dequantize(model: Model) -> Model:
         for op in (_float_operator(kernel, tensors) for kernel in program.kernels)
     )
     graph = replace(model.graphs[0], tensors=tuple(tensors), operators=operators)
-    return as_saved(replace(model, graphs=(graph,)))
+    return as_saved(replace(model, graphs=(graph, *model.graphs[1:])))
 
 
 def dequantize_data(model: Model, data: Dataset) -> Dataset:

@@ -9,6 +9,7 @@ from omtoolkit.runtime.host.chunks import chunks
 from omtoolkit.runtime.host.loop import execute, new_frame
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.quant import real_values
 from omtoolkit.runtime.schedule import scheduler
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.stopping import StopSignal
@@ -27,8 +28,28 @@ class Cut(NamedTuple):
         return self.fixed | {index: array[rows] for index, array in self.varying.items()}
 
 
+class WidenedCut:
+    """The same for a float twin, from what the model's own kernels compute up to `start`."""
+
+    def __init__(self, start: int, source: Program, earlier: Cut, crossing: list[int]) -> None:
+        self.start, self._source, self._earlier = start, source, earlier
+        self._steps = scheduler(source).inference.steps[earlier.start : start]
+        self._tensors = [source.graph.tensors[index] for index in crossing]
+
+    def rows(self, rows: slice | Array) -> dict[int, Array]:
+        values = self._earlier.rows(rows)
+        if self._steps:
+            frame = new_frame(self._source, values)
+            execute(self._source, self._steps, frame)
+            values = frame.values
+        return {item.index: real_values(values[item.index], item) for item in self._tensors}
+
+
 class CachedData:
-    """Work on it raises `Stopped` between two chunks once `stop` is set."""
+    """Work on it raises `Stopped` between two chunks once `stop` is set.
+
+    If `program` is the float twin of `source`, the frozen first kernels are still the source's.
+    """
 
     def __init__(
         self,
@@ -36,19 +57,29 @@ class CachedData:
         data: Dataset,
         stop: StopSignal | None = None,
         cache_bytes: int = CACHE_BYTES,
+        source: Program | None = None,
     ) -> None:
         self._stop = stop or StopSignal()
         self.program, self.data, self._cache_bytes = program, data, cache_bytes
-        graph = program.graph
-        self._inputs = Cut(0, dict(zip(graph.inputs, data.inputs, strict=True)), {})
+        self.source = source or program
+        self._inputs = Cut(0, dict(zip(program.graph.inputs, data.inputs, strict=True)), {})
         self._cuts: dict[int, Cut] = {}  # Oldest first.
 
     def chunks(self, count: int) -> Iterator[slice]:
-        for chunk in chunks(self.program, count):
+        """A model with state starts each chunk from a reset, so there a chunk is one sample."""
+        singly = (slice(row, row + 1) for row in range(count))
+        for chunk in singly if self.program.state_tensors else chunks(self.program, count):
             self._stop.check()
             yield chunk
 
-    def before(self, first: int) -> Cut:
+    def before(self, first: int) -> Cut | WidenedCut:
+        """What `program` needs in order to start at kernel `first`, or failing that before it."""
+        cut = self._cached_before(first)
+        if self.source is self.program:
+            return cut
+        return WidenedCut(first, self.source, cut, self._crossing(first))
+
+    def _cached_before(self, first: int) -> Cut:
         """The latest cut, at or before kernel `first`, that fits the cache."""
         start = next(
             (i for i in range(first, 0, -1) if self._size_bytes(i) <= self._cache_bytes), 0
@@ -64,7 +95,7 @@ class CachedData:
         return self._cuts[start]
 
     def _crossing(self, start: int) -> list[int]:
-        graph = self.program.graph
+        graph = self.source.graph
         return [
             index
             for index in (*graph.inputs, *graph.producers)
@@ -73,11 +104,11 @@ class CachedData:
         ]
 
     def _size_bytes(self, start: int) -> int:
-        tensors = self.program.graph.tensors
+        tensors = self.source.graph.tensors
         return len(self.data) * sum(tensors[index].size_bytes for index in self._crossing(start))
 
     def _compute(self, source: Cut, start: int) -> Cut:
-        program, count = self.program, len(self.data)
+        program, count = self.source, len(self.data)
         tensors = [program.graph.tensors[index] for index in self._crossing(start)]
         varying = {
             tensor.index: np.empty((count, *tensor.shape), tensor.dtype)

@@ -9,11 +9,11 @@ import numpy as np
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
 from omtoolkit.runtime.host.loop import execute, new_frame
-from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.schedule import scheduler
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training import preconditions
-from omtoolkit.runtime.training.cached_data import CachedData, Cut
+from omtoolkit.runtime.training.cached_data import CachedData, Cut, WidenedCut
 from omtoolkit.runtime.training.config import TrainConfig, batching
 from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.losses import LOSSES, Objective
@@ -95,7 +95,7 @@ class EpochLoop:
                 self._sums[tensor.index] = sums[tensor.index][where], (0, *where)
 
     @cached_property
-    def _cut(self) -> Cut:
+    def _cut(self) -> Cut | WidenedCut:
         return self.cached.before(self.first)
 
     def by_tensor(self, flat: Array) -> dict[int, Array]:
@@ -154,7 +154,9 @@ class EpochLoop:
             return False
         if not growth <= _HOPELESS_GROWTH:
             return True
-        first_batch = CachedData(self.program, self.cached.data.take(self._first_rows))
+        first_batch = CachedData(
+            self.program, self.cached.data.take(self._first_rows), source=self.cached.source
+        )
         metric = LOSSES[self.config.loss].metric
         loss = self.score(first_batch, [metric])[metric] * len(self.objectives)
         return not loss < self._first_loss
@@ -201,9 +203,6 @@ class EpochLoop:
             index: math.hypot(*(np.linalg.norm(sums[p.tensor.index]) for p in items if p.rows))
             for index, items in self.selection.parameters.items()
         }
-
-    def model(self) -> Model:
-        return self.program.model.with_constants(self.weights)
 
     def restore_optimizer(self, checkpoint: Checkpoint) -> None:
         """The checkpoint's weights belong in the model, since frozen kernels need them too."""

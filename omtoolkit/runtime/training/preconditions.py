@@ -13,7 +13,10 @@ from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.metrics import Classifier
 from omtoolkit.runtime.training.selection import COMPUTED_WEIGHTS, has_computed_weights
 
-_DEQUANTIZE = "only float32 can be trained; om.dequantize(model) gives the float model"
+_DEQUANTIZE = (
+    "only float32 can be trained here; target='c' trains an int8 model as it is, and "
+    "om.dequantize(model) gives the float model"
+)
 _NO_PROBABILITIES = (
     "the model does not end in SOFTMAX or LOGISTIC; set from_logits=True{} if it gives logits, or "
     "use loss='mse'"

@@ -18,7 +18,7 @@ UPSTREAM_COMMIT = "de7f4736d"
 class OnertMicro(Target):
     name = "onert-micro"
     subject = f"onert-micro at commit {UPSTREAM_COMMIT}"
-    way_out = "target='any' lifts the device's limits"
+    way_out = "target='c' trains more, and target='any' lifts all of the device's limits"
 
     def inference_schedule(self, program: Program) -> Schedule:
         return program.derived(Heap).inference

@@ -137,7 +137,7 @@ def _model_training_findings(model: Model) -> Iterator[Finding]:
 
 def _backward_faults(program: Program, index: int, role: Role) -> Iterator[Fault]:
     kernel = program.kernels[index]
-    tensors = (kernel.node.optional_input(0), *kernel.node.outputs)
+    tensors = (kernel.node.optional_input(kernel.typed_by), *kernel.node.outputs)
     if any(tensor and tensor.dtype != np.float32 for tensor in tensors):
         yield Fault(Verdict.UNSUPPORTED, "trains only float32")
     elif not kernel.onert_trains:

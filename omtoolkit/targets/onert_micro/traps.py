@@ -18,7 +18,7 @@ def in_inference(program: Program) -> Iterator[str]:
 
 
 def in_training(job: Job) -> Iterator[str]:
-    program, selection, config = job
+    program, selection, config, _ = job
     trained = {item.tensor.index for item in selection.all_parameters()}
     yield from _trainable_ops_warnings(program)
     yield from _shared_buffer_warnings(program, trained)

@@ -1,14 +1,11 @@
-"""Fingerprints of a sweep's model and data, by which a journal knows its own task."""
+"""Fingerprints, by which a stored file knows its own model. They are part of those formats."""
 
 import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import astuple
 
-import numpy as np
-
-from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.model.graph import Model
 
 
 def digest(parts: Iterable[object]) -> str:
@@ -33,7 +30,3 @@ def model_digest(model: Model) -> str:
             parts.append([tensor.type_name, tensor.shape, quantization, tensor.is_variable])
             parts.append(tensor.buffer or b"")
     return digest(parts)
-
-
-def data_digest(data: Dataset) -> str:
-    return digest(np.ascontiguousarray(array).data for array in (*data.inputs, *data.targets))

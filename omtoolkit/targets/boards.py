@@ -1,0 +1,56 @@
+"""The microcontroller that firmware is meant for."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import NamedTuple
+
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+
+
+class Core(NamedTuple):
+    flags: tuple[str, ...]  # For arm-none-eabi-gcc.
+    unicorn_model: str
+    # Assumed, not measured: loads and branches take two cycles or more, and flash has wait states.
+    cycles_per_instruction: float
+
+
+CORES = {
+    "cortex-m4f": Core(
+        ("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"), "CORTEX_M4", 1.5
+    ),
+    "cortex-m3": Core(("-mcpu=cortex-m3", "-mthumb", "-mfloat-abi=soft"), "CORTEX_M3", 1.5),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Board:
+    """A size of None sets no limit. "cortex-m3" stands for any Cortex-M3 or M4 without an FPU."""
+
+    ram_bytes: int | None = None
+    flash_bytes: int | None = None
+    core: str = "cortex-m4f"
+    clock_mhz: float = 64
+    cycles_per_instruction: float | None = None  # By default 1.5, which is an assumption.
+
+    def __post_init__(self) -> None:
+        require_choice("core", self.core, CORES)
+        for name in ("ram_bytes", "flash_bytes"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, require_int(name, getattr(self, name), 1))
+        if self.cycles_per_instruction is None:
+            assumed = CORES[self.core].cycles_per_instruction
+            object.__setattr__(self, "cycles_per_instruction", assumed)
+        for name in ("clock_mhz", "cycles_per_instruction"):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise ToolkitError(f"{name} must be a number above 0, not {value!r}")
+
+    def seconds(self, instructions: float) -> float:
+        return instructions * (self.cycles_per_instruction or 0) / (self.clock_mhz * 1e6)
+
+
+def board_or_default(board: Board | None) -> Board:
+    if not isinstance(board, Board | None):
+        raise ToolkitError(f"expected an om.Board, not a {type(board).__name__}")
+    return board or Board()

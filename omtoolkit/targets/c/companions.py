@@ -1,0 +1,49 @@
+"""The files beside the library: a README, an example and a self-test."""
+
+import numpy as np
+
+from omtoolkit.targets.c import text
+from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.protocol import Examples
+
+_TOLERANCE = 1e-3  # A board's expf and its order of rounding are not the host's.
+
+
+def readme(library: Library) -> str:
+    """Call it after the source is made, which fills the tables."""
+    lowering = library.lowering
+    figures = {
+        f"RAM, `sizeof({library.name}_state)`": f"{lowering.schedule.peak_bytes:,} bytes",
+        "Of that, the arena for activations": f"{lowering.schedule.arena_bytes:,} bytes",
+        "Constant tables, in flash": f"{library.constants.table_bytes:,} bytes",
+    }
+    if lowering.saved:
+        figures["Trained weights"] = f"{lowering.saved.count:,}"
+        figures["Saved state"] = f"{lowering.saved.size_bytes:,} bytes"
+    rows = "\n".join(f"| {name} | {value} |" for name, value in figures.items())
+    summary = text.plain_words(library.summary).translate(str.maketrans("<>[]", "____"))
+    return library.filled("README.md", summary=summary, figures=rows)
+
+
+def example(library: Library) -> str:
+    if not library.job:
+        return library.filled("main.c", learning="", use="")
+    return library.filled(
+        "main.c", learning=library.filled("main_learning.c"), use="    learn(1);\n"
+    )
+
+
+def selftest(library: Library, examples: Examples) -> str:
+    tables = {"inputs": examples.inputs, "outputs": examples.outputs}
+    if examples.training:
+        targets, first_loss, trained_outputs = examples.training
+        tables |= {"targets": targets, "first_loss": np.array([first_loss], np.float32)}
+        tables["trained_outputs"] = trained_outputs
+    return library.filled(
+        "selftest.c",
+        samples=len(examples.inputs),
+        tables="\n".join(text.table(name, values) for name, values in tables.items()),
+        tolerance=text.literal(_TOLERANCE * (library.output.type_name == "float32")),
+        reset=f"        {library.name}_reset(state);\n" * bool(library.lowering.variables),
+        training=library.filled("selftest_training.c") if examples.training else "",
+    )

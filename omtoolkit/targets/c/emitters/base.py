@@ -1,0 +1,138 @@
+"""What an emitter is, and the registry of them."""
+
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from omtoolkit.runtime.kernel import Kernel, Reads, Unrunnable
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops.base.fused import FLOAT_MAX
+from omtoolkit.runtime.support.errors import UnsupportedError
+
+
+class Rows(NamedTuple):
+    """Rows of a layer's weights that lie together, in the state if trained and else in flash."""
+
+    rows: range
+    weights: str  # An expression of the C type `weights`.
+    gradient: str | None  # Where to add their gradient, if this kernel trains them.
+
+
+class Site(Protocol):
+    """One kernel's place in the generated code. Pointers are C expressions."""
+
+    factor: str  # What a gradient is multiplied by before it is added.
+    scratch: str | None
+    winners: str | None  # None unless a backward step will read them.
+    signs: str | None  # A bit for each input value above 0, likewise.
+
+    def input(self, slot: int = 0) -> str: ...
+    def output(self, position: int = 0) -> str: ...
+    def values(self, slot: int) -> Array:
+        """Of an input that is known before the model runs."""
+
+    def rows(self, slot: int, part: range, channel_axis: int) -> list[Rows]:
+        """A float layer's weights for these output channels."""
+
+    def dy(self, position: int = 0) -> str | None:
+        """An output's gradient, which may be overwritten. None if the loss does not see it."""
+
+    def dx(self, slot: int = 0) -> str:
+        """Where to add the gradient of an input, or of a trained bias."""
+
+    def is_in_place(self, slot: int) -> bool:
+        """Whether this input's gradient takes the place of `dy`, and so is not added to."""
+
+    def table(self, name: str, values: Array) -> str: ...
+    def record(self, type_name: str, fields: Mapping[str, Any]) -> str: ...
+    def call(self, function: str, *arguments: Any) -> None: ...
+    def statement(self, text: str) -> None: ...
+
+
+class Emitter:
+    """The constructor raises `UnsupportedError` for a kernel that the C cannot compute."""
+
+    # Its output may overwrite an input of the same size, and that input's gradient the output's.
+    in_place: ClassVar[bool] = False
+    types: ClassVar[tuple[str, ...]] = ("float32", "int8")
+
+    scratch_bytes = 0  # For the forward step.
+    winners_bytes = 0  # What the forward step notes for the backward step.
+    # For each output that is only another name for an input: that input's slot.
+    aliases: Mapping[int, int] = {}
+
+    def __init__(self, kernel: Any) -> None:
+        self.kernel, self.node = kernel, kernel.node
+        for tensor in (*map(self.node.input, self.data_slots), *self.node.outputs):
+            if tensor.type_name not in self.types:
+                raise UnsupportedError(f"lacks this operator for {tensor.type_name}")
+            if not tensor.size:
+                raise UnsupportedError(f"cannot hold the empty {tensor}")
+        self.is_int8 = self.node.outputs[0].dtype == np.int8
+        self.suffix = "i8" if self.is_int8 else "f32"
+
+    @property
+    def data_slots(self) -> Sequence[int]:
+        """The inputs that it reads as the model runs. The others are printed into its record."""
+        return (self.kernel.typed_by,)
+
+    @property
+    def constant_slots(self) -> Sequence[int]:
+        """The inputs whose values must be known before the model runs: weights and biases."""
+        return ()
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        """Of its fused activation. An infinite one costs no instructions."""
+        low, high = self.kernel.bounds
+        return -np.inf if low <= -FLOAT_MAX else low, np.inf if high >= FLOAT_MAX else high
+
+    def reads(self, wanted: Set[int]) -> Reads:
+        return self.kernel.backward_reads(wanted)
+
+    def forward(self, site: Site) -> None:
+        raise NotImplementedError
+
+    def backward(self, site: Site, wanted: Set[int]) -> None:
+        """Any fused activation's gradient has been applied to `dy` already."""
+        raise NotImplementedError
+
+    def pass_on(self, site: Site, slot: int = 0) -> None:
+        """`dy` has become this input's gradient, so add it there unless it is there."""
+        if not site.is_in_place(slot):
+            site.call("add_scaled", site.dx(slot), site.dy(), self.node.output.size, 1.0)
+
+
+EMITTERS: dict[type[Kernel], type[Emitter]] = {}
+
+EmitterClass = TypeVar("EmitterClass", bound=type[Emitter])
+
+
+def emits(*kernels: type[Kernel]) -> Callable[[EmitterClass], EmitterClass]:
+    """By class and not by opcode, since a user's own kernel may compute something else."""
+
+    def decorate(emitter: EmitterClass) -> EmitterClass:
+        EMITTERS.update(dict.fromkeys(kernels, emitter))
+        return emitter
+
+    return decorate
+
+
+def emitter_for(kernel: Kernel) -> Emitter:
+    """The message of an `UnsupportedError` completes a sentence that starts with "generated C"."""
+    if isinstance(kernel, Unrunnable):
+        raise UnsupportedError(f"cannot run it, since {kernel.reason}")
+    if type(kernel) not in EMITTERS:
+        typed = kernel.node.optional_input(kernel.typed_by)
+        raise UnsupportedError(f"lacks this operator{f' for {typed.type_name}' if typed else ''}")
+    return EMITTERS[type(kernel)](kernel)
+
+
+def require_constant_settings(kernel: Any) -> None:
+    if not kernel.is_static:
+        raise UnsupportedError("needs constants for its axes and bounds")
+
+
+def winners_bytes(count: int, choices: int) -> int:
+    return count * (1 if choices <= 256 else 4)

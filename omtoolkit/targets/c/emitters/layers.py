@@ -1,0 +1,189 @@
+"""FULLY_CONNECTED, CONV_2D, DEPTHWISE_CONV_2D and TRANSPOSE_CONV."""
+
+from collections.abc import Iterator, Sequence, Set
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.ops import conv, dense
+from omtoolkit.runtime.ops.base.linear import WEIGHTS
+from omtoolkit.runtime.support.errors import UnsupportedError
+from omtoolkit.targets.c.emitters.base import Emitter, Rows, Site, emits
+from omtoolkit.targets.c.emitters.pools import window_fields
+from omtoolkit.targets.c.text import offset
+
+
+class Group(NamedTuple):
+    """Output channels that read the same input channels."""
+
+    channels: range
+    first_input: int
+
+
+class Layer(Emitter):
+    family: ClassVar[str]  # How its functions in C start.
+    folds_zero_point: ClassVar[bool] = False  # Its int8 kernel leaves that to the biases.
+
+    def __init__(self, kernel: Any) -> None:
+        super().__init__(kernel)
+        if kernel.weights.type_name not in self.types or (self.is_int8 and kernel.weights_offset):
+            raise UnsupportedError("needs float32 weights, or int8 ones with the zero point 0")
+        if self.is_int8 and kernel.bias and kernel.bias.dtype != np.int32:
+            raise UnsupportedError("needs an int32 bias")
+
+    @property
+    def data_slots(self) -> Sequence[int]:
+        return (self.kernel.typed_by,)
+
+    @property
+    def constant_slots(self) -> Sequence[int]:
+        return (WEIGHTS, self.kernel.bias_slot) if self.kernel.bias else (WEIGHTS,)
+
+    def groups(self) -> list[Group]:
+        return [Group(range(self.kernel.channels), 0)]
+
+    def record(self, site: Site, layer: dict[str, Any]) -> str:
+        raise NotImplementedError
+
+    def sizes(self) -> dict[str, int]:
+        """`rows` and `depth`."""
+        raise NotImplementedError
+
+    def _counts(self, channels: range) -> dict[str, Any]:
+        return self.sizes() | {"channels": len(channels), "out_channels": self.kernel.channels}
+
+    def _parts(self, site: Site) -> Iterator[tuple[str, Rows, int]]:
+        """For each call of a float kernel: its record, its weights, and its first input channel."""
+        low, high = self.bounds
+        for channels, first_input in self.groups():
+            for part in site.rows(WEIGHTS, channels, self.kernel.channel_axis):
+                fields = self._counts(part.rows) | {"low": low, "high": high}
+                yield self.record(site, fields), part, first_input
+
+    def forward(self, site: Site) -> None:
+        if self.is_int8:
+            for group in self.groups():
+                self._forward_int8(site, group)
+            return
+        for record, part, first_input in self._parts(site):
+            x = offset(site.input(self.kernel.typed_by), first_input)
+            bias = self.kernel.bias and offset(site.input(self.kernel.bias_slot), part.rows.start)
+            y = offset(site.output(), part.rows.start)
+            site.call(f"{self.family}_f32", record, x, part.weights, bias, y)
+
+    def _forward_int8(self, site: Site, group: Group) -> None:
+        kernel, params = self.kernel, self.kernel.params
+        weights = site.values(WEIGHTS).take(group.channels, kernel.channel_axis)
+        biases = np.zeros(len(group.channels), np.int64)
+        if kernel.bias:
+            biases += site.values(kernel.bias_slot).ravel()[group.channels]
+        if self.folds_zero_point:
+            biases += params.input_offset * weights.reshape(len(biases), -1).sum(axis=1, dtype=int)
+        own = group.channels if kernel.per_channel else [0]
+        multipliers, shifts = (values[own] for values in kernel.multipliers)
+        low, high = params.quantized_activation_min, params.quantized_activation_max
+        output = {
+            "biases": site.table("biases", quant.wrap_int32(biases).astype(np.int32)),
+            "multipliers": site.table("multipliers", multipliers.astype(np.int32)),
+            "shifts": site.table("shifts", shifts.astype(np.int8)),
+            "per_channel": kernel.per_channel,
+            "range": (params.output_offset, low, high),
+        }
+        fields = {"input_zero_point": -params.input_offset, "output": output}
+        site.call(
+            f"{self.family}_i8",
+            self.record(site, self._counts(group.channels) | fields),
+            offset(site.input(kernel.typed_by), group.first_input),
+            site.table("weights", weights),
+            *self.int8_scratch(site),
+            offset(site.output(), group.channels.start),
+        )
+
+    def int8_scratch(self, site: Site) -> list[str | None]:
+        return []
+
+    def backward(self, site: Site, wanted: Set[int]) -> None:
+        kernel, dy, source = self.kernel, site.dy(), self.kernel.typed_by
+        assert dy
+        # The input's gradient comes first, since SGD may change the weights on the spot.
+        for record, part, first_input in self._parts(site) if source in wanted else ():
+            arguments = (part.weights, offset(site.dx(source), first_input))
+            site.call(
+                f"{self.family}_input_gradient", record, offset(dy, part.rows.start), *arguments
+            )
+        for record, part, first_input in self._parts(site) if WEIGHTS in wanted else ():
+            if part.gradient:
+                inputs = offset(dy, part.rows.start), offset(site.input(source), first_input)
+                site.call(
+                    f"{self.family}_weight_gradient", record, *inputs, site.factor, part.gradient
+                )
+        if kernel.bias_slot in wanted:
+            shape = (self.node.output.size // kernel.channels, kernel.channels)
+            site.call("bias_gradient", dy, *shape, site.factor, site.dx(kernel.bias_slot))
+
+
+@emits(dense.FullyConnected)
+class Dense(Layer):
+    family = "dense"
+    folds_zero_point = True
+
+    def sizes(self) -> dict[str, int]:
+        return {"rows": self.kernel.rows, "depth": self.kernel.depth}
+
+    def record(self, site: Site, layer: dict[str, Any]) -> str:
+        return site.record("layer_i8_params" if self.is_int8 else "layer_params", layer)
+
+
+class Convolution(Layer):
+    @property
+    def image_channels(self) -> int:
+        """Of the image that the window slides over."""
+        return self.kernel.input.shape[3]
+
+    def sizes(self) -> dict[str, int]:
+        height, width = self.kernel.window.output
+        rows = self.kernel.input.shape[0] * height * width
+        return {"rows": rows, "depth": self.kernel.weights.shape[3]}
+
+    def record(self, site: Site, layer: dict[str, Any]) -> str:
+        window = window_fields(self.kernel.window, self.kernel.input.shape[0], self.image_channels)
+        type_name = "conv_i8_params" if self.is_int8 else "conv_params"
+        return site.record(type_name, {"window": window, "layer": layer})
+
+
+@emits(conv.Conv2D)
+class Conv(Convolution):
+    family = "conv"
+    folds_zero_point = True
+
+    def __init__(self, kernel: Any) -> None:
+        super().__init__(kernel)
+        if self.is_int8 and kernel.window.area > 1:
+            self.scratch_bytes = kernel.weights.size // kernel.channels
+
+    def groups(self) -> list[Group]:
+        count, depth = self.kernel.channels // self.kernel.groups, self.kernel.weights.shape[3]
+        return [
+            Group(range(n * count, (n + 1) * count), n * depth) for n in range(self.kernel.groups)
+        ]
+
+    def int8_scratch(self, site: Site) -> list[str | None]:
+        return [site.scratch]
+
+
+@emits(conv.DepthwiseConv2D)
+class Depthwise(Convolution):
+    family = "depthwise"
+
+    def sizes(self) -> dict[str, int]:
+        return super().sizes() | {"depth": 1}
+
+
+@emits(conv.TransposeConv)
+class TransposeConv(Convolution):
+    family = "transpose_conv"
+
+    @property
+    def image_channels(self) -> int:
+        return self.kernel.channels

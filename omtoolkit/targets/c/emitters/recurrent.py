@@ -1,0 +1,91 @@
+"""The sequence LSTM, and what the loops of Keras's LSTM and GRU count and index with."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.runtime.ops import arithmetic, comparison, indexing, lstm
+from omtoolkit.runtime.support.errors import UnsupportedError
+from omtoolkit.targets.c.emitters.base import Emitter, Site, emits
+from omtoolkit.targets.c.text import call
+
+_SYMBOLS = {
+    **{"LESS": "<", "LESS_EQUAL": "<=", "GREATER": ">", "GREATER_EQUAL": ">="},
+    **{"EQUAL": "==", "NOT_EQUAL": "!=", "LOGICAL_AND": "&&", "LOGICAL_OR": "||"},
+}
+
+
+@emits(lstm.LSTM)
+class LSTM(Emitter):
+    @property
+    def data_slots(self) -> Sequence[int]:
+        return (lstm.INPUT, *self.kernel.state_slots)
+
+    @property
+    def constant_slots(self) -> Sequence[int]:
+        return (*lstm.INPUT_WEIGHTS, *lstm.STATE_WEIGHTS, *lstm.BIASES)
+
+    def forward(self, site: Site) -> None:
+        params = self.kernel.params
+
+        def by_unit(name: str, slots: Sequence[int]) -> str:
+            gates = [site.values(slot).reshape(params.units, -1) for slot in slots]
+            return site.table(name, np.stack(gates, axis=1))
+
+        fields = {
+            "sequences": params.batch_size,
+            "steps": params.time_steps,
+            "features": params.input_size,
+            "units": params.units,
+            "sequence_stride": 1 if params.time_major else params.time_steps,
+            "step_stride": params.batch_size if params.time_major else 1,
+            "cell_clip": params.cell_clip or math.inf,
+            "input_weights": by_unit("input_weights", lstm.INPUT_WEIGHTS),
+            "hidden_weights": by_unit("hidden_weights", lstm.STATE_WEIGHTS),
+            "biases": by_unit("biases", lstm.BIASES),
+        }
+        inputs = map(site.input, self.data_slots)
+        site.call("lstm_f32", site.record("lstm_params", fields), *inputs, site.output())
+
+
+@emits(arithmetic.Int32Add, comparison.Comparison, comparison.Logical)
+class Counting(Emitter):
+    types = ("int32", "bool")
+
+    def __init__(self, kernel: Any) -> None:
+        super().__init__(kernel)
+        if self.node.output.size > 1:
+            raise UnsupportedError("has this operator only for a loop's single numbers")
+
+    @property
+    def data_slots(self) -> Sequence[int]:
+        return (0, 1)
+
+    def forward(self, site: Site) -> None:
+        opcode, is_bool = self.node.operator.opcode, self.node.input().dtype == bool
+        a, b = (f"*({x})" if is_bool else call("load_i32", x) for x in map(site.input, (0, 1)))
+        if opcode == "ADD":
+            site.call("store_i32", site.output(), f"(uint32_t){a} + (uint32_t){b}")
+        else:
+            site.statement(f"*({site.output()}) = {a} {_SYMBOLS[opcode]} {b};")
+
+
+@emits(indexing.Gather)
+class Gather(Emitter):
+    types = ("float32", "int8", "int32")
+
+    def __init__(self, kernel: Any) -> None:
+        super().__init__(kernel)
+        if kernel.indices.size > 1:
+            raise UnsupportedError("has this operator only for a loop's single index")
+
+    @property
+    def data_slots(self) -> Sequence[int]:
+        return (0, 1)
+
+    def forward(self, site: Site) -> None:
+        params, index = self.kernel.params, call("load_i32", site.input(1))
+        slices = (params.axis_size, params.inner_size * self.node.output.dtype.itemsize)
+        site.call("gather_one", site.input(), params.outer_size, *slices, index, site.output())

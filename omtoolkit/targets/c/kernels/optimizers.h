@@ -1,0 +1,55 @@
+/* The updates. Each takes the gradients' sums over a batch, and clears them for the next. */
+
+#include "basics.h"
+
+KERNEL void sgd_update(float rate, int count, float *sums, float *values) {
+    UNROLLED for (int i = 0; i < count; i++) {
+        values[i] -= rate * sums[i];
+        sums[i] = 0.0f;
+    }
+}
+
+/* 1 - base^exponent, without the digits that subtracting from 1 at the end would lose. */
+KERNEL float one_minus_power(float base, uint32_t exponent) {
+    float result = 0.0f, factor = 1.0f - base;
+    for (; exponent; exponent >>= 1) {
+        if (exponent & 1) result += factor - result * factor;
+        factor *= 2.0f - factor;
+    }
+    return result;
+}
+
+typedef struct {
+    float learning_rate, beta_1, beta_2, epsilon;
+} adam_params;
+
+/* `step` counts from 1. The moments take the sum over the batch, not the mean. */
+KERNEL void adam_update(const adam_params *p, uint32_t step, int count, float *sums, float *first,
+                        float *second, float *values) {
+    const float rate = p->learning_rate / one_minus_power(p->beta_1, step);
+    const float correction = 1.0f / one_minus_power(p->beta_2, step);
+    for (int i = 0; i < count; i++) {
+        const float sum = sums[i];
+        const float mean = add_product(p->beta_1 * first[i], 1.0f - p->beta_1, sum);
+        const float power = add_product(p->beta_2 * second[i], (1.0f - p->beta_2) * sum, sum);
+        /* fabsf tells the compiler that the root cannot fail, which saves a test for each weight. */
+        values[i] -= rate * mean / sqrtf(fabsf(add_product(p->epsilon, power, correction)));
+        first[i] = mean, second[i] = power, sums[i] = 0.0f;
+    }
+}
+
+/* The CRC-32 of zlib, four bits at a time. */
+static uint32_t checksum(const unsigned char *bytes, size_t count) {
+    static const uint32_t table[16] = {
+        0x00000000, 0x1db71064, 0x3b6e20c8, 0x26d930ac, 0x76dc4190, 0x6b6b51f4,
+        0x4db26158, 0x5005713c, 0xedb88320, 0xf00f9344, 0xd6d6a3e8, 0xcb61b38c,
+        0x9b64c2b0, 0x86d3d2d4, 0xa00ae278, 0xbdbdf21c,
+    };
+    uint32_t crc = UINT32_MAX;
+    for (size_t i = 0; i < count; i++) {
+        crc ^= bytes[i];
+        crc = crc >> 4 ^ table[crc & 15];
+        crc = crc >> 4 ^ table[crc & 15];
+    }
+    return ~crc;
+}

@@ -1,0 +1,63 @@
+/* Walking through tensors with strides, which is all that slicing, padding, joining, transposing,
+ * tiling and broadcasting take. */
+
+#include "basics.h"
+
+/* A box of values, as rows along its last axis. Axes that could be merged have been. */
+typedef struct {
+    int axes, rows;
+    int lengths[8];
+    int strides[2][8]; /* For two tensors. A stride of 0 repeats a value. */
+} walk_params;
+
+KERNEL int row_length(const walk_params *p) {
+    return p->lengths[p->axes - 1];
+}
+
+KERNEL int row_stride(const walk_params *p, int tensor) {
+    return p->strides[tensor][p->axes - 1];
+}
+
+KERNEL int row_start(const walk_params *p, int tensor, int row) {
+    int start = 0;
+    UNROLLED for (int axis = p->axes - 2; axis >= 0; axis--) {
+        start += row % p->lengths[axis] * p->strides[tensor][axis];
+        row /= p->lengths[axis];
+    }
+    return start;
+}
+
+/* From tensor 0 to tensor 1. */
+KERNEL void copy_f32(const walk_params *p, const float *x, float *y) {
+    for (int row = 0; row < p->rows; row++) {
+        const float *from = x + row_start(p, 0, row);
+        float *to = y + row_start(p, 1, row);
+        UNROLLED for (int i = 0; i < row_length(p); i++) {
+            to[i * row_stride(p, 1)] = from[i * row_stride(p, 0)];
+        }
+    }
+}
+
+/* `table`, unless it is NULL, takes each value to the output's scale. */
+KERNEL void copy_i8(const walk_params *p, const int8_t *x, const int8_t *table, int8_t *y) {
+    for (int row = 0; row < p->rows; row++) {
+        const int8_t *from = x + row_start(p, 0, row);
+        int8_t *to = y + row_start(p, 1, row);
+        UNROLLED for (int i = 0; i < row_length(p); i++) {
+            const int8_t value = from[i * row_stride(p, 0)];
+            to[i * row_stride(p, 1)] = table ? table[(uint8_t)value] : value;
+        }
+    }
+}
+
+/* Adds tensor 0, times a factor, to tensor 1. This is the gradient of a copy, and also a sum. */
+KERNEL void accumulate(const walk_params *p, const float *x, float factor, float *y) {
+    for (int row = 0; row < p->rows; row++) {
+        const float *from = x + row_start(p, 0, row);
+        float *to = y + row_start(p, 1, row);
+        UNROLLED for (int i = 0; i < row_length(p); i++) {
+            float *sum = to + i * row_stride(p, 1);
+            *sum = add_product(*sum, factor, from[i * row_stride(p, 0)]);
+        }
+    }
+}

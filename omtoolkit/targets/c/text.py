@@ -1,0 +1,154 @@
+"""Writing C: literals, comments, tables, records and calls, in lines of at most 100 columns."""
+
+import math
+import re
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.runtime.model import Array
+
+_COLUMNS = 100
+_INDENT = "    "
+C_TYPES = {"float32": "float", "int8": "int8_t", "int32": "int32_t", "bool": "uint8_t"}
+
+
+def literal(value: Any) -> str:
+    """Text stands for an expression, None for NULL, and a dict or a list for an initializer."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return "NULL"
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'.{name}~=~{literal(item)}' for name, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"{{{', '.join(map(literal, value))}}}"
+    if isinstance(value, float | np.floating):
+        return _float(value)
+    return "INT32_MIN" if value == -(2**31) else str(int(value))
+
+
+def _float(value: Any) -> str:
+    """With the fewest digits that give the same float32."""
+    if math.isnan(value):
+        return "NAN"
+    if math.isinf(value):
+        return "INFINITY" if value > 0 else "-INFINITY"
+    return f"{np.float32(value)!s}f"
+
+
+def plain_words(text: object) -> str:
+    """Safe inside a comment: nothing that could end one, join two lines or form a trigraph."""
+    return re.sub(r"[^\w .,:;()\[\]<>=+'%-]", "_", str(text), flags=re.ASCII)
+
+
+def comment(text: str, depth: int = 0) -> str:
+    indent = _INDENT * depth
+    words = f"{plain_words(text)}~*/"
+    lines = textwrap.wrap(
+        words, _COLUMNS, initial_indent=f"{indent}/* ", subsequent_indent=f"{indent} * "
+    )
+    return "\n".join(lines).replace("~", " ")
+
+
+def _wrapped(text: str, depth: int, deeper: int) -> str:
+    """A tilde is a space at which a line must not break."""
+    lines = textwrap.wrap(
+        text,
+        _COLUMNS,
+        initial_indent=_INDENT * depth,
+        subsequent_indent=_INDENT * (depth + deeper),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return "\n".join(lines).replace("~", " ")
+
+
+def call(function: str, *arguments: Any) -> str:
+    return f"{function}({', '.join(literal(item).replace(' ', '~') for item in arguments)})"
+
+
+def offset(pointer: str, elements: int) -> str:
+    """Sums such as `arena + 8 + 4` become one."""
+    base, plus, number = pointer.rpartition(" + ")
+    if plus and number.isdecimal():
+        pointer, elements = base, elements + int(number)
+    return f"{pointer} + {elements}" if elements else pointer
+
+
+def table(name: str, values: Array) -> str:
+    start = f"static const {C_TYPES[values.dtype.name]} {name}[{values.size}] = {{"
+    numbers = ", ".join(map(literal, values.ravel()))
+    if len(start) + len(numbers) + 2 <= _COLUMNS:
+        return f"{start}{numbers}}};"
+    lines = re.findall(rf"(.{{1,{_COLUMNS - len(_INDENT) - 1}}},)(?: |$)", f"{numbers},")
+    return "\n".join((start, *(_INDENT + line for line in lines), "};"))
+
+
+def record(type_name: str, name: str, fields: Mapping[str, Any]) -> str:
+    """A nested record starts a line of its own."""
+    lines: list[list[str]] = [[]]
+    for field, value in fields.items():
+        entry = f".{field}~=~{literal(value)},"
+        if isinstance(value, Mapping):
+            lines += [[entry], []]
+        else:
+            lines[-1].append(entry)
+    body = (_wrapped(" ".join(line), 1, line[0].endswith("},")) for line in lines if line)
+    return "\n".join((f"static const {type_name} {name} = {{", *body, "};"))
+
+
+def block(statements: Iterable[str], depth: int = 1) -> str:
+    """Statements, indented by the braces that they open and close."""
+    lines = []
+    for statement in statements:
+        depth -= statement.startswith("}")
+        is_comment = statement.startswith("/*")
+        lines.append(
+            textwrap.indent(statement, _INDENT * depth)
+            if is_comment
+            else _wrapped(statement, depth, 2)
+        )
+        depth += statement.endswith("{")
+    return "\n".join(lines)
+
+
+class Constants:
+    """The tables and records of one C file. Equal ones are written once."""
+
+    def __init__(self) -> None:
+        self._names: dict[object, str] = {}
+        self._taken: set[str] = set()
+        self._unwritten: list[str] = []
+        self.table_bytes = 0
+
+    def _new_name(self, key: object, wish: str) -> str:
+        name = next(
+            name
+            for n in range(len(self._taken) + 1)
+            if (name := f"{wish}_{n}" if n else wish) not in self._taken
+        )
+        self._names[key] = name
+        self._taken.add(name)
+        return name
+
+    def table(self, name: str, values: Array) -> str:
+        key = (values.dtype.name, values.tobytes())
+        if key not in self._names:
+            self._unwritten.append(table(self._new_name(key, name), values))
+            self.table_bytes += values.nbytes
+        return self._names[key]
+
+    def record(self, type_name: str, name: str, fields: Mapping[str, Any]) -> str:
+        """Returns a pointer to it."""
+        key = (type_name, literal(fields))
+        if key not in self._names:
+            self._unwritten.append(record(type_name, self._new_name(key, name), fields))
+        return f"&{self._names[key]}"
+
+    def take_new(self) -> list[str]:
+        """The definitions since the last call."""
+        new, self._unwritten = self._unwritten, []
+        return new

@@ -1,0 +1,186 @@
+"""Building C for a Cortex-M, and calling its functions in Unicorn, which counts instructions.
+
+An emulator is not a board: it knows nothing of cycles, caches or wait states.
+"""
+
+import io
+import shutil
+import struct
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.targets.boards import CORES
+
+COMPILER = "arm-none-eabi-gcc"
+
+_FLASH, _RAM, _STACK, _RETURN = 0x0800_0000, 0x2000_0000, 0x6000_0000, 0x0700_0000
+_PAGE_BYTES, _STACK_BYTES = 4096, 2**16
+_PAINT = 0xA7  # Stack that still holds this was never used.
+_FIRST_WIDE_HALFWORD = 0xE800  # In Thumb-2, a halfword from here on starts a 32-bit instruction.
+_LINKER_SCRIPT = f"""SECTIONS {{
+  .text {_FLASH:#x} : {{ *(.text*) }}
+  .rodata : {{ *(.rodata*) }}
+  .ARM.exidx : {{ *(.ARM.exidx*) }}
+  .data {_RAM:#x} : {{ *(.data*) }}
+  .bss : {{ *(.bss*) *(COMMON) }}
+}}"""
+
+
+def require_tools() -> None:
+    if shutil.which(COMPILER) is None:
+        raise ToolkitError(
+            f"emulating needs {COMPILER} on the PATH: on Debian or Ubuntu, apt install "
+            "gcc-arm-none-eabi libnewlib-arm-none-eabi; elsewhere, install the Arm GNU Toolchain"
+        )
+    for module in ("unicorn", "elftools"):
+        try:
+            import_module(module)
+        except ImportError as error:
+            raise ToolkitError(
+                "emulating needs omtoolkit's extra [emulate]: pip install unicorn pyelftools"
+            ) from error
+
+
+def build(
+    sources: Mapping[str, str], entries: Sequence[str], core: str, level: str = "-O2"
+) -> bytes:
+    """An ELF file with these functions, and all that they need of the C library."""
+    require_tools()
+    with tempfile.TemporaryDirectory(prefix="omtoolkit-") as folder:
+        for name, content in {**sources, "link.ld": _LINKER_SCRIPT}.items():
+            Path(folder, name).write_text(content)
+        command = [COMPILER, *CORES[core].flags, "-std=c99", level, "-ffunction-sections"]
+        command += ["-fdata-sections", "--specs=nano.specs", "--specs=nosys.specs", "-nostartfiles"]
+        command += ["-Tlink.ld", "-Wl,--gc-sections", f"-Wl,--entry={entries[0]}"]
+        command += [f"-Wl,--undefined={entry}" for entry in entries]
+        command += [*(name for name in sources if name.endswith(".c")), "-lm", "-o", "firmware.elf"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise ToolkitError(f"{COMPILER} failed: {' '.join(done.stderr.split())[:400]}")
+        return Path(folder, "firmware.elf").read_bytes()
+
+
+class InstructionLimitError(ToolkitError):
+    """The emulated code ran for longer than it may."""
+
+
+class Machine:
+    """`counts` has the instructions so far, by the `watched` function that was entered last.
+
+    So what a function calls counts towards it.
+    """
+
+    def __init__(self, elf: bytes, core: str, spare_bytes: int, watched: Sequence[str]) -> None:
+        import unicorn
+        from elftools.elf.elffile import ELFFile
+
+        self._arm: Any = import_module("unicorn.arm_const")
+        self._cpu: Any = unicorn.Uc(
+            unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS
+        )
+        self._cpu.ctl_set_cpu_model(getattr(self._arm, f"UC_CPU_ARM_{CORES[core].unicorn_model}"))
+        self._has_fpu = "-mfloat-abi=hard" in CORES[core].flags
+        image: Any = ELFFile(io.BytesIO(elf))
+        sections = {item.name: item for item in image.iter_sections() if item["sh_addr"]}
+        sizes = Counter({name: item["sh_size"] for name, item in sections.items()})
+        self.static_ram_bytes = sizes[".data"] + sizes[".bss"]  # The C library's, such as errno.
+        self.flash_bytes = sizes.total() - sizes[".bss"]
+        self.code_bytes = sizes[".text"]
+        self._next_free = _RAM + _pages(self.static_ram_bytes + 1)
+        self._cpu.mem_map(
+            _FLASH, _pages(self.flash_bytes + 64), unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
+        )
+        self._cpu.mem_map(_RAM, self._next_free - _RAM + _pages(spare_bytes + _PAGE_BYTES))
+        self._cpu.mem_map(_STACK, _STACK_BYTES)
+        self._cpu.mem_map(_RETURN, _PAGE_BYTES)
+        self.write(_STACK, bytes([_PAINT]) * _STACK_BYTES)
+        for section in sections.values():
+            self.write(section["sh_addr"], section.data())
+        symbols = image.get_section_by_name(".symtab").iter_symbols()
+        # The compiler names its clones of a function "name.constprop.0" and the like.
+        functions = [
+            (s.name.partition(".")[0], s) for s in symbols if s["st_info"]["type"] == "STT_FUNC"
+        ]
+        self.function_bytes = {name: symbol["st_size"] for name, symbol in functions}
+        self._addresses = {name: symbol["st_value"] for name, symbol in functions}
+        self._entries = {
+            symbol["st_value"] & ~1: name for name, symbol in functions if name in watched
+        }
+        self.counts: Counter[str] = Counter()
+        self.instruction_limit = float("inf")
+        self._blocks: dict[tuple[int, int], int] = {}
+        self._function, self._uncounted = "", 0
+        self._allowed = self.instruction_limit
+        self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._enter_block)
+
+    def _enter_block(self, cpu: Any, address: int, size_bytes: int, _data: object) -> None:
+        if address in self._entries:
+            self._count()
+            self._function = self._entries[address]
+        count = self._blocks.get((address, size_bytes))
+        if count is None:
+            count = self._blocks[address, size_bytes] = _instructions(
+                self.read(address, size_bytes)
+            )
+        self._uncounted += count
+        if self._uncounted > self._allowed:
+            cpu.emu_stop()
+
+    def _count(self) -> None:
+        self.counts[self._function] += self._uncounted
+        self._allowed -= self._uncounted
+        self._uncounted = 0
+
+    def allocate(self, size_bytes: int) -> int:
+        address, self._next_free = self._next_free, self._next_free + -(-size_bytes // 8) * 8
+        return address
+
+    def write(self, address: int, content: bytes) -> None:
+        self._cpu.mem_write(address, content)
+
+    def read(self, address: int, size_bytes: int) -> bytes:
+        return bytes(self._cpu.mem_read(address, size_bytes))
+
+    def call(self, function: str, *arguments: int) -> int:
+        arm, cpu = self._arm, self._cpu
+        for number, value in enumerate(arguments):
+            cpu.reg_write(getattr(arm, f"UC_ARM_REG_R{number}"), value)
+        cpu.reg_write(arm.UC_ARM_REG_SP, _STACK + _STACK_BYTES)
+        cpu.reg_write(arm.UC_ARM_REG_LR, _RETURN | 1)
+        self._function, self._allowed = function, self.instruction_limit - self.counts.total()
+        cpu.emu_start(self._addresses[function], _RETURN)
+        self._count()
+        if self._allowed < 0:
+            raise InstructionLimitError(
+                f"it passed the limit of {self.instruction_limit:,} instructions; give it fewer "
+                "samples, or raise max_instructions"
+            )
+        return cpu.reg_read(arm.UC_ARM_REG_R0)
+
+    def float_result(self) -> float:
+        """Of the last call."""
+        register = self._arm.UC_ARM_REG_S0 if self._has_fpu else self._arm.UC_ARM_REG_R0
+        return struct.unpack("<f", struct.pack("<I", self._cpu.reg_read(register)))[0]
+
+    @property
+    def stack_bytes(self) -> int:
+        """The deepest that it has been."""
+        return len(self.read(_STACK, _STACK_BYTES).lstrip(bytes([_PAINT])))
+
+
+def _pages(size_bytes: int) -> int:
+    return -(-size_bytes // _PAGE_BYTES) * _PAGE_BYTES
+
+
+def _instructions(code: bytes) -> int:
+    count = position = 0
+    while position < len(code):
+        is_wide = int.from_bytes(code[position : position + 2], "little") >= _FIRST_WIDE_HALFWORD
+        count, position = count + 1, position + (4 if is_wide else 2)
+    return count

@@ -1,0 +1,66 @@
+/* Runs one exported library, named net, as commands on the standard input say.
+ * Before each step, all of the arena that the schedule calls dead is spoiled and poisoned. */
+
+#include <sanitizer/asan_interface.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void before_step(void *state, int step);
+#define NET_BEFORE_STEP(state, step) before_step(state, step)
+
+#include "net.c"
+
+#include "dead_ranges.h" /* ARENA_BYTES, and `dead`: rows of step, start and end. */
+
+static void before_step(void *state, int step) {
+    char *arena = (char *)state + NET_RAM_BYTES - ARENA_BYTES;
+    ASAN_UNPOISON_MEMORY_REGION(arena, ARENA_BYTES);
+    for (size_t row = 0; row < sizeof dead / sizeof dead[0]; row++) {
+        if (dead[row][0] == step) {
+            const size_t bytes = (size_t)(dead[row][2] - dead[row][1]);
+            memset(arena + dead[row][1], 0xff, bytes);
+            ASAN_POISON_MEMORY_REGION(arena + dead[row][1], bytes);
+        }
+    }
+}
+
+/* On the heap and of the exact size, so that ASan sees a read past either end. */
+static void *received(size_t bytes) {
+    void *block = malloc(bytes);
+    if (fread(block, 1, bytes, stdin) != bytes) abort();
+    return block;
+}
+
+int main(void) {
+    net_state *state = malloc(sizeof *state);
+    memset(state, 0xa5, sizeof *state);
+    net_init(state);
+    for (int command; (command = getchar()) != EOF;) {
+        void *first = NULL, *second = NULL;
+        if (command == 'i') net_init(state);
+        if (command == 'p') {
+            first = received(NET_INPUT_SIZE * sizeof(net_input_t));
+            second = malloc(NET_OUTPUT_SIZE * sizeof(net_output_t));
+            net_predict(state, first, second);
+            fwrite(second, sizeof(net_output_t), NET_OUTPUT_SIZE, stdout);
+        }
+#ifdef NET_SAVED_BYTES
+        if (command == 't') {
+            first = received(NET_INPUT_SIZE * sizeof(net_input_t));
+            second = received(NET_TARGET_SIZE * sizeof(float));
+            const float loss = net_train(state, first, second);
+            fwrite(&loss, sizeof loss, 1, stdout);
+        }
+        if (command == 'f') net_flush(state);
+        if (command == 's') fwrite(net_saved(state), 1, NET_SAVED_BYTES, stdout);
+        if (command == 'l') {
+            first = received(NET_SAVED_BYTES + 1);
+            putchar(net_load(state, (char *)first + 1)); /* Stored bytes need not be aligned. */
+        }
+#endif
+        ASAN_UNPOISON_MEMORY_REGION(state, sizeof *state);
+        free(first), free(second);
+    }
+    free(state);
+    return 0;
+}

@@ -1,0 +1,123 @@
+"""Exported C, built with the host's compiler under ASan and UBSan, and driven from Python."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+import omtoolkit as om
+from omtoolkit.data import load_labelled
+from omtoolkit.exporting import device_targets
+from omtoolkit.targets import GENERATED_C
+from tests.support import assert_agrees, program_named
+
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wdouble-promotion", "-Wshadow"]
+SANITIZED = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+
+
+def run(*words, **options):
+    done = subprocess.run([*map(str, words)], capture_output=True, check=False, **options)
+    assert done.returncode == 0, (done.stdout[-2000:], done.stderr.decode()[:4000])
+    return done.stdout
+
+
+def dead_ranges(schedule):
+    for position in range(len(schedule.steps)):
+        live = [item for item in schedule.live_buffers(position) if item in schedule.offsets]
+        start = 0
+        for offset, size_bytes in sorted((schedule.offsets[b], b.size_bytes) for b in live):
+            assert offset >= start, "two live buffers overlap"
+            yield position, start, offset
+            start = offset + size_bytes
+        yield position, start, schedule.arena_bytes
+
+
+class Firmware:
+    """Commands are queued, and `results()` runs them all in one process."""
+
+    def __init__(self, folder, model, plan=None, config=None, optimization="-O0"):
+        self.folder, self.task = Path(folder), (model, plan, config)
+        compiler = program_named("cc")
+        om.export(model, folder, plan, config, target="c")
+        report = om.memory(model, plan, config, target="c")
+        schedule, self.header = report._schedule, (self.folder / "net.h").read_text()
+        assert self.defined("RAM_BYTES") == report.peak_bytes
+        rows = ", ".join("{{{}, {}, {}}}".format(*row) for row in dead_ranges(schedule))
+        (self.folder / "dead_ranges.h").write_text(
+            f"#define ARENA_BYTES {schedule.arena_bytes}\n"
+            f"static const int dead[][3] = {{{{-1, 0, 0}}, {rows}}};\n"
+        )
+        driver, self._binary = Path(__file__).with_name("driver.c"), self.folder / "driver"
+        flags = (*STRICT, *SANITIZED, optimization, "-Wno-unused-function", f"-I{folder}")
+        run(compiler, *flags, driver, "-lm", "-o", self._binary)
+        self._output_type = np.int8 if "int8_t net_output_t" in self.header else np.float32
+        self._commands, self._answers = [], []
+
+    def defined(self, name):
+        return int(re.search(rf"#define NET_{name} (\d+)", self.header)[1])
+
+    def _queue(self, command, *arrays, answer=None):
+        self._commands += [command, *(bytes(np.ascontiguousarray(item).data) for item in arrays)]
+        self._answers += [answer] if answer else []
+        return self
+
+    def init(self):
+        return self._queue(b"i")
+
+    def predict(self, samples):
+        for sample in samples:
+            self._queue(b"p", sample, answer=(self._output_type, self.defined("OUTPUT_SIZE")))
+        return self
+
+    def train(self, samples, targets):
+        for sample, target in zip(samples, targets, strict=True):
+            self._queue(b"t", sample, np.float32(target), answer=(np.float32, 1))
+        return self
+
+    def flush(self):
+        return self._queue(b"f")
+
+    def save(self):
+        return self._queue(b"s", answer=(np.uint8, self.defined("SAVED_BYTES")))
+
+    def load(self, saved):
+        return self._queue(b"l\0", np.frombuffer(bytes(saved), np.uint8), answer=(np.uint8, 1))
+
+    def results(self):
+        # Looking for leaks needs ptrace, which containers often forbid, and nothing is allocated.
+        environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
+        content, found = run(self._binary, input=b"".join(self._commands), env=environment), []
+        start = 0
+        for dtype, count in self._answers:
+            found.append(np.frombuffer(content, dtype, count, start))
+            start += found[-1].nbytes
+        self._commands, self._answers = [], []
+        return found
+
+    def trained(self, data):
+        """The model after `epochs` on the data, and the last epoch's mean loss."""
+        model, plan, config = self.task
+        data = load_labelled(model, data)
+        targets = device_targets(GENERATED_C.job(model, plan, config), data)
+        for _ in range(config.epochs):
+            self.train(data.inputs[0], targets).flush()
+        *losses, saved = self.save().results()
+        return om.load_state(model, saved.tobytes(), plan, config), np.mean(losses[-len(data) :])
+
+
+def assert_same_weights(model, expected):
+    for ours, theirs in zip(model.tensors, expected.tensors, strict=True):
+        if ours.is_constant:
+            assert_agrees(ours.data, theirs.data)
+
+
+def assert_trains_as_the_toolkit(folder, model, data, plan, config, **options):
+    expected = om.train(model, data, plan, config, target="c")
+    trained, loss = Firmware(folder, model, plan, config, **options).trained(data)
+    assert_agrees(loss, expected.history["loss"].iloc[-1])
+    assert_same_weights(trained, expected.model)
+    untrained = GENERATED_C.trained_model(GENERATED_C.job(model, plan, config), {})
+    assert [t.buffer for t in trained.tensors] != [t.buffer for t in untrained.tensors]
+    return expected

@@ -1,0 +1,161 @@
+"""Whole models: generated C against the toolkit, the recordings and TFLite Micro."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import omtoolkit as om
+from omtoolkit.runtime.builder import GraphBuilder
+from omtoolkit.runtime.host.loop import infer
+from omtoolkit.runtime.host.samples import random_sample
+from omtoolkit.runtime.program import compile_model
+from tests.runtime.test_recordings import model_and_data, plan_and_config, rows
+from tests.support import RECORDINGS, assert_agrees, corpus, tflite_micro_outputs
+from tests.targets.c.firmware import Firmware, assert_same_weights, assert_trains_as_the_toolkit
+from tests.targets.c.random_graphs import random_task
+
+CONVERTED = RECORDINGS / "converted"
+SHORT = om.TrainConfig(batch_size=4, epochs=2)
+
+
+def motion(count=6):
+    stored = np.load(CONVERTED / "motion.npz")
+    return stored["x_train"][:count].astype("f"), stored["y_train"][:count]
+
+
+def noise(model, count=3):
+    return np.concatenate([random_sample(model.tensors[model.inputs[0]], n) for n in range(count)])
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graphs_and_plans(tmp_path, seed):
+    assert_trains_as_the_toolkit(
+        tmp_path, *random_task(seed), optimization="-O0" if seed % 10 else "-O2"
+    )
+
+
+def test_the_arena_is_within_a_twentieth_of_the_most_that_is_live():
+    for seed in range(400):
+        model, _, plan, config = random_task(seed)
+        for report in (om.memory(model, plan, config, target="c"), om.memory(model, target="c")):
+            schedule = report._schedule
+            most_live = max(schedule.step_bytes) - (report.peak_bytes - schedule.arena_bytes)
+            assert most_live <= schedule.arena_bytes <= 1.05 * most_live, seed
+
+
+@pytest.mark.parametrize("case", rows("cases.jsonl"), ids=lambda case: case["id"])
+def test_recorded_plans_reach_the_correct_weights(tmp_path, case):
+    (model, data), (plan, config) = model_and_data(case["model"]), plan_and_config(case)
+    prefix, count = case["id"].split("/")[1] + "/", case["steps"] * case["batch_size"]
+    changed = {int(key[len(prefix) :]): data[key] for key in data if key.startswith(prefix)}
+    samples = (data["x"][:count], data["y"][:count])
+    trained, _ = Firmware(tmp_path, model, plan, config).trained(samples)
+    if changed:
+        assert_same_weights(
+            trained, model.with_constants({i: w.astype("f") for i, w in changed.items()})
+        )
+    else:  # None are recorded for a last-n plan that spans a depthwise conv.
+        assert_same_weights(trained, om.train(model, samples, plan, config, target="c").model)
+
+
+@pytest.mark.parametrize("name", ["ad01", "kws", "resnet8", "vww"])
+def test_the_mlperf_models_equal_tflite_micro(tmp_path, name):
+    model = om.load(corpus(f"models/{name}_int8.tflite"))
+    x = noise(model, 4)
+    outputs = Firmware(tmp_path, model, optimization="-O1").predict(x).results()
+    assert_agrees(np.stack(outputs), tflite_micro_outputs(model, [x])[0])
+
+
+@pytest.mark.parametrize("path", sorted(CONVERTED.glob("*.tflite")), ids=lambda path: path.stem)
+def test_keras_models_run_and_train_as_they_are(tmp_path, path):
+    model, (x, y) = om.load(path), motion()
+    x = om.quantize_input(model, x) if "int8" in path.name else x
+    outputs = Firmware(tmp_path / "inference", model).predict(x).results()
+    assert_agrees(np.stack(outputs), infer(compile_model(model, "tflite-micro"), [x[:, None]])[0])
+    layers = om.tables.kernels(om.dequantize(model)).query("trainable")["kernel_index"].tolist()
+    plan = om.TrainPlan(dict.fromkeys(layers[1:] or layers, "all"))
+    assert_trains_as_the_toolkit(tmp_path, model, (x, y), plan, SHORT)
+
+
+@pytest.mark.parametrize(
+    "ranks", [{0: "only_bias"}, {2: "all", 8: "lower_half"}, {3: "up_half"}, {8: "all"}]
+)
+def test_an_int8_model_keeps_its_int8_front(tmp_path, watch, int8_model, ranks):
+    plan, (x, y) = om.TrainPlan(ranks), (array[:6] for array in watch.train)
+    run = assert_trains_as_the_toolkit(tmp_path, int8_model, (x, y), plan, SHORT)
+    stored, first = om.quantize_input(int8_model, x), min(ranks)
+    assert [op.opcode for op in run.model.operators[: first + 1]] == [
+        *(op.opcode for op in int8_model.operators[:first]),
+        "DEQUANTIZE",
+    ]
+    firmware = Firmware(tmp_path, int8_model, plan, SHORT)
+    for _ in range(2):
+        firmware.train(stored, y).flush()
+    outputs = firmware.predict(stored).results()[-6:]
+    assert_agrees(np.stack(outputs), tflite_micro_outputs(run.model, [stored[:, None]])[0])
+    source = (tmp_path / "net.c").read_text()
+    assert ("int8_weights(weights_" in source) == (first < 8)
+    assert "const float weights_" not in source
+
+
+def test_an_lstm_remembers_between_calls_and_trains_on_single_samples(tmp_path):
+    model = om.load(corpus("models/mnist_lstm_fp32.tflite"))
+    x, plan = noise(model), om.TrainPlan.last(2)
+    assert_agrees(
+        np.stack(Firmware(tmp_path, model).predict(x).results()),
+        tflite_micro_outputs(model, [x])[0],
+    )
+    assert_trains_as_the_toolkit(tmp_path, model, (x, [1, 2, 3]), plan, SHORT)
+
+
+def test_weights_that_two_layers_share_get_both_gradients(tmp_path):
+    graph = GraphBuilder()
+    tip, weights = (
+        graph.input((1, 3)),
+        graph.constant(np.float32([[1, 2, 0], [0, -1, 1], [1, 0, 1]]) / 2),
+    )
+    for _ in range(2):
+        tip = graph.add("FULLY_CONNECTED", [tip, weights, None], graph.tensor((1, 3)))
+    model, data = graph.build(tip), (np.eye(3), np.ones((3, 3)))
+    config = om.TrainConfig(optimizer="sgd", loss="mse", learning_rate=0.1, batch_size=1, epochs=1)
+    assert_trains_as_the_toolkit(tmp_path, model, data, om.TrainPlan.last(0), config)
+    assert (
+        "which kernels [0, 1] share"
+        in om.check(model, om.TrainPlan({1: "all"}), target="c").reasons[0]
+    )
+
+
+def test_the_generated_code_learns_the_watch_task(tmp_path, watch):
+    plan, config = om.TrainPlan({2: "all", 7: "all"}), om.TrainConfig()
+    firmware, (x, y) = Firmware(tmp_path, watch.model, plan, config, "-O2"), watch.test
+    for _ in range(config.epochs):
+        firmware.train(*watch.train).flush()
+    predicted = np.argmax(firmware.predict(x).results()[-len(x) :], axis=1)
+    expected = om.train(watch.model, watch.train, plan, config, watch.test, target="c")
+    accuracy = np.mean(predicted == y.argmax(axis=1))
+    assert accuracy == pytest.approx(expected.scores["accuracy"], abs=0.005) and accuracy > 0.82
+
+
+def test_a_sweep_of_an_int8_model_scores_what_training_gives(watch, int8_model, tmp_path):
+    train, test = ([array[:64] for array in split] for split in (watch.train, watch.test))
+    config = replace(SHORT, learning_rate=0.01)
+    result = om.sweep(
+        int8_model, train, test, config, target="c", budget=12_000, journal=tmp_path / "j"
+    )
+    for trial in result.front:
+        run = om.train(int8_model, train, trial.plan, config, test, target="c")
+        assert run.scores["cross_entropy"] == trial.score
+        probabilities = om.predict(
+            run.model, om.quantize_input(int8_model, test[0]), runtime="tflite-micro"
+        )
+        assert_agrees(-np.log(probabilities[test[1] == 1]).mean(), trial.score)
+        assert om.memory(int8_model, trial.plan, config, target="c").peak_bytes == trial.peak_bytes
+    assert result.best.score < result.untrained["cross_entropy"]
+
+
+def test_a_checkpoint_of_an_int8_model_resumes(watch, int8_model, tmp_path):
+    task = (int8_model, [array[:8] for array in watch.train], om.TrainPlan({3: "all"}))
+    om.train(*task, replace(SHORT, epochs=1), target="c").save_checkpoint(tmp_path / "a")
+    resumed = om.train(*task, replace(SHORT, epochs=1), resume=tmp_path / "a", target="c")
+    assert_same_weights(resumed.model, om.train(*task, SHORT, target="c").model)
