@@ -22,6 +22,7 @@ for name in (
 
 subprocess.run([Path(sys.executable).with_name("omtoolkit"), "demo"], check=True)
 assert om.TrainPlan.load("omtoolkit-demo/plan.bin").ranks == {2: "all", 7: "all"}
+om.export(om.examples.watch_int8(), "generated", om.TrainPlan.last(2), target="c")
 
 notebooks = copy_notebooks("notebooks")
 assert len(notebooks) == 7, notebooks

@@ -1,12 +1,13 @@
 import argparse
 
-from benchmarks import inference, loading, responsiveness, search, training
+from benchmarks import firmware, inference, loading, responsiveness, search, training
 
 BENCHMARKS = {
     "training": training.run,
     "sweep": training.run_sweeps,
     "inference": inference.run,
     "loading": loading.run,
+    "firmware": firmware.run,
     "waits": responsiveness.run,
     "growth": responsiveness.run_growth,
     "guided": search.run,

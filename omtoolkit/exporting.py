@@ -47,14 +47,14 @@ def export(
     """Write the firmware that runs the model or, given a plan, trains it. Returns the files.
 
     The self-test takes the first few samples of `data`, or else noise. A verdict other than ok is
-    refused, unless `force` is set.
+    refused. `force` exports for onert-micro all the same.
     """
     device = target_named(target)
     require_c_name(name)
     report = check(model, plan, config, target=target)
     if report.verdict != Verdict.OK:
         problem = f"the verdict for {target} is {report.verdict}: {report.reasons[0]}"
-        if not force:
+        if not (force and device.can_be_forced):
             raise ToolkitError(problem)
         warnings.warn(problem, DeviceWarning, stacklevel=2)
     job = device.job(model, plan, config) if plan else None

@@ -83,6 +83,10 @@ def random_inputs(rng, model, count=3):
     return [random_values(rng, (count, *tensor.shape), tensor.dtype) for tensor in tensors]
 
 
+def needs_emulator():
+    program_named("arm-none-eabi-gcc"), needs("unicorn"), needs("elftools")
+
+
 def program_named(name):
     """The path of a compiler. CI installs them all, so there a missing one fails."""
     path = shutil.which(name)

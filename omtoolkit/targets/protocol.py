@@ -44,6 +44,7 @@ class Target(ABC):
     # What to try where it can train nothing of a model.
     way_out = ""
     keeps_model_in_flash = False  # Even in training, so that its RAM figure is all but the stack.
+    can_be_forced = True  # Whether firmware can be written in spite of a verdict other than ok.
 
     @property
     def device(self) -> "Target":

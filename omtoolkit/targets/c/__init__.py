@@ -40,6 +40,7 @@ class GeneratedC(Target):
     subject = "generated C"
     arithmetic = Arithmetic("tflite-micro")
     keeps_model_in_flash = True
+    can_be_forced = False
 
     def training_program(self, source: Program) -> Program:
         return source.derived(float_twin)

@@ -40,9 +40,18 @@ typedef struct {
     float low, high;  /* The fused activation. */
 } layer_params;
 
+/* A sum starts at its bias, which saves an addition, unless the sum is still to be scaled. */
+KERNEL float start_sum(weights w, const float *bias, int channel) {
+    return bias && !w.scales ? bias[channel] : 0.0f;
+}
+
 KERNEL float finish(const layer_params *p, weights w, const float *bias, int channel, float sum) {
     const float value = scaled(w, channel, sum);
-    return clamp_f32(bias ? value + bias[channel] : value, p->low, p->high);
+    return clamp_f32(bias && w.scales ? value + bias[channel] : value, p->low, p->high);
+}
+
+KERNEL void start_rows(weights w, const float *bias, int c, int rows, float *sums) {
+    UNROLLED for (int i = 0; i < rows; i++) sums[i] = start_sum(w, bias, c + i);
 }
 
 /* Adds the products of `x` with 1 or 4 rows of weights, so that each input is loaded once. */
@@ -81,6 +90,7 @@ KERNEL void bias_gradient(const float *dy, int rows, int channels, float factor,
 KERNEL void dense_channels(const layer_params *p, const float *x, weights w, const float *bias,
                            int c, int rows, float *y) {
     float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
+    start_rows(w, bias, c, rows, sums);
     dot_rows(x, p->depth, w, c * p->depth, p->depth, rows, sums);
     finish_rows(p, w, bias, c, rows, sums, y);
 }
@@ -135,6 +145,7 @@ KERNEL void conv_channels(const conv_params *p, const float *x, window at, weigh
                           const float *bias, int c, int rows, float *y) {
     const int run = taps_in_run(&p->window, at, p->layer.depth);
     float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
+    start_rows(w, bias, c, rows, sums);
     UNROLLED for (int row = at.first_row; row < at.end_row; row++) {
         for (int column = at.first_column; column < at.end_column; column += run) {
             dot_rows(x + under_tap(&p->window, at, row, column), run * p->layer.depth, w,
@@ -161,7 +172,7 @@ KERNEL void conv_input_gradient(const conv_params *p, const float *dy, weights w
         for (int c = 0; c < p->layer.channels; c++) {
             const float gradient = dy[position * p->layer.out_channels + c];
             if (gradient == 0.0f) continue;
-            for (int row = at.first_row; row < at.end_row; row++) {
+            UNROLLED for (int row = at.first_row; row < at.end_row; row++) {
                 for (int column = at.first_column; column < at.end_column; column += run) {
                     add_scaled_weights(dx + under_tap(&p->window, at, row, column), w,
                                        tap_weights(p, c, row, column), run * p->layer.depth,
@@ -180,7 +191,7 @@ KERNEL void conv_weight_gradient(const conv_params *p, const float *dy, const fl
         for (int c = 0; c < p->layer.channels; c++) {
             const float gradient = dy[position * p->layer.out_channels + c];
             if (gradient == 0.0f) continue;
-            for (int row = at.first_row; row < at.end_row; row++) {
+            UNROLLED for (int row = at.first_row; row < at.end_row; row++) {
                 for (int column = at.first_column; column < at.end_column; column += run) {
                     add_scaled(dw + tap_weights(p, c, row, column),
                                x + under_tap(&p->window, at, row, column), run * p->layer.depth,
@@ -202,7 +213,7 @@ KERNEL void depthwise_f32(const conv_params *p, const float *x, weights w, const
     for (int position = 0; position < p->layer.rows; position++) {
         const window at = window_at(&p->window, position);
         float *sums = y + position * channels;
-        fill_f32(sums, channels, 0.0f);
+        start_rows(w, bias, 0, channels, sums);
         for (int row = at.first_row; row < at.end_row; row++) {
             for (int column = at.first_column; column < at.end_column; column++) {
                 const float *pixel = x + under_tap(&p->window, at, row, column);
@@ -260,7 +271,7 @@ KERNEL void transpose_conv_f32(const conv_params *p, const float *x, weights w, 
     const layer_params *layer = &p->layer;
     const int pixels = p->window.images * p->window.in_height * p->window.in_width;
     for (int pixel = 0; pixel < pixels; pixel++) {
-        fill_f32(y + pixel * layer->out_channels, layer->channels, 0.0f);
+        start_rows(w, bias, 0, layer->channels, y + pixel * layer->out_channels);
     }
     for (int position = 0; position < layer->rows; position++) {
         const window at = window_at(&p->window, position);

@@ -1,0 +1,51 @@
+"""A generated library, built for a Cortex-M and called in the emulator."""
+
+import re
+
+import numpy as np
+
+from omtoolkit.runtime.model import Array
+from omtoolkit.targets import emulator
+from omtoolkit.targets.c.generator import Library
+
+
+class EmulatedLibrary:
+    """Its methods are the library's functions. `machine.counts` has the instructions by step."""
+
+    def __init__(self, library: Library, core: str, level: str = "-O2") -> None:
+        self.library, name = library, library.name
+        functions = ["init", "predict", *("train", "flush", "saved", "load") * bool(library.job)]
+        entries = [f"{name}_{function}" for function in functions]
+        sources = {f"{name}.h": library.header, f"{name}.c": library.source}
+        self.state_bytes = library.lowering.schedule.peak_bytes
+        # A target is at most a float for each output.
+        sizes = (self.state_bytes, library.input.size_bytes, 4 * library.output.size)
+        steps = re.findall(r"^STEP \w+ (\w+)", library.source, re.MULTILINE)
+        elf = emulator.build(sources, entries, core, level)
+        self.machine = emulator.Machine(elf, core, sum(sizes), [*steps, *entries])
+        self._state, self._input, self._other = map(self.machine.allocate, sizes)
+        self._call("init")
+        self.machine.counts.clear()
+
+    def _call(self, function: str, *arguments: int) -> int:
+        return self.machine.call(f"{self.library.name}_{function}", self._state, *arguments)
+
+    def predict(self, sample: Array) -> Array:
+        output = self.library.output
+        self.machine.write(self._input, sample.tobytes())
+        self._call("predict", self._input, self._other)
+        content = self.machine.read(self._other, output.size_bytes)
+        return np.frombuffer(content, output.dtype).reshape(output.shape)
+
+    def train(self, sample: Array, target: Array) -> float:
+        self.machine.write(self._input, sample.tobytes())
+        self.machine.write(self._other, np.asarray(target, np.float32).tobytes())
+        self._call("train", self._input, self._other)
+        return self.machine.float_result()
+
+    def flush(self) -> None:
+        self._call("flush")
+
+    def saved(self) -> bytes:
+        assert self.library.lowering.saved
+        return self.machine.read(self._call("saved"), self.library.lowering.saved.size_bytes)
