@@ -10,6 +10,7 @@ from .inference import (
     quantize_input as quantize_input,
 )
 from .model_files import load as load, save as save, save_weights as save_weights
+from .preparing import prepare as prepare
 from .reports import check as check, memory as memory
 from .runs import Training as Training, train as train
 from .runtime.ops.conv import ConvParams as ConvParams

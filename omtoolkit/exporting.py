@@ -1,6 +1,7 @@
 """Writing firmware, and reading back what it has learned."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from omtoolkit.data import load_or_invent
 from omtoolkit.reports import check
 from omtoolkit.runs import Training
 from omtoolkit.runtime.host.loop import infer
-from omtoolkit.runtime.host.samples import random_sample
+from omtoolkit.runtime.host.samples import random_samples
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.support import files
@@ -52,6 +53,8 @@ def export(
     device = target_named(target)
     require_c_name(name)
     report = check(model, plan, config, target=target)
+    if report.verdict == Verdict.OK and device.interprets:
+        report = check(model, target=target)  # Its predictions run in another mode.
     if report.verdict != Verdict.OK:
         problem = f"the verdict for {target} is {report.verdict}: {report.reasons[0]}"
         if not (force and device.can_be_forced):
@@ -60,6 +63,9 @@ def export(
     job = device.job(model, plan, config) if plan else None
     if job:
         preconditions.require_trainable(job.program, job.config)
+        if job.config.shuffle:
+            message = "firmware trains in the order that it is given; shuffle the samples yourself"
+            warnings.warn(message, DeviceWarning, stacklevel=2)
     examples = _examples(device, model, plan, job, data)
     contents = device.firmware(device.program(model), job, name, examples)
     with files.opened(folder) as place:
@@ -75,15 +81,18 @@ def export(
 def _examples(
     device: Target, model: Model, plan: TrainPlan | None, job: Job | None, data: Any
 ) -> Examples:
-    source = device.program(model).inputs[0]
-    count = min(max(_EXAMPLE_BYTES // source.size_bytes, 1), _MOST_EXAMPLES)
-    samples = Dataset((np.concatenate([random_sample(source, seed) for seed in range(count)]),))
+    sources = device.program(model).inputs
+    sample_bytes = max(sum(tensor.size_bytes for tensor in sources), 1)
+    count = min(max(_EXAMPLE_BYTES // sample_bytes, 1), _MOST_EXAMPLES)
+    samples = Dataset(tuple(random_samples(tensor, count) for tensor in sources))
     if data is not None:
         samples = load_or_invent(model, data).take(slice(count))
-    inputs = samples.inputs[0]
+    inputs = samples.inputs
     if plan is None or job is None:
         return Examples(inputs, _outputs(device, model, inputs))
     examples = Examples(inputs, _outputs(device, device.trained_model(job, {}), inputs))
+    if len(inputs) != 1 or len(examples.outputs) != 1:
+        return examples
     if not samples.targets:
         samples = replace(samples, targets=(_invented_targets(job, len(samples)),))
     config = replace(job.config, epochs=1, shuffle=False)
@@ -93,22 +102,23 @@ def _examples(
         first_loss = next(iter(first)).loss
         training = Training(model, samples, plan, config, target=device.name)
         list(training)
-        outputs = _outputs(device, training.run.model, inputs)
+        (outputs,) = _outputs(device, training.run.model, inputs)
         return examples._replace(training=(device_targets(job, samples), first_loss, outputs))
     return examples
 
 
 def device_targets(job: Job, data: Dataset) -> Array:
     """A row for each sample, as firmware takes it: a sparse target is a class number."""
-    if job.config.loss != "sparse_cross_entropy":
+    if not job.is_sparse:
         return data.targets[0]
     return heads(job.program)[0].by_cell(data.targets[0]).argmax(axis=2).astype(np.float32)
 
 
-def _outputs(device: Target, model: Model, inputs: Array) -> Array:
+def _outputs(device: Target, model: Model, inputs: Sequence[Array]) -> list[Array]:
     """Each sample from a reset."""
     program = device.program(model)
-    return np.concatenate([infer(program, [sample[None]])[0] for sample in inputs])
+    calls = [infer(program, [x[None] for x in sample]) for sample in zip(*inputs, strict=True)]
+    return [np.concatenate(rows) for rows in zip(*calls, strict=True)]
 
 
 def _invented_targets(job: Job, count: int) -> Array:

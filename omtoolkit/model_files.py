@@ -13,6 +13,7 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.limits import Limits
 
 _IDENTIFIERS = {".circle": schema.CIRCLE_ID, ".tflite": schema.TFLITE_ID}
+_HEADER_SUFFIXES = (".h", ".hpp")
 
 
 def load(
@@ -42,7 +43,10 @@ def _model_in_source(source: bytes) -> bytes:
 
 
 def save(model: Model, path: files.PathLike, wof: files.PathLike | None = None) -> None:
-    """Write Circle or TFLite, as the suffix says. With `wof`, the weights go there instead."""
+    """Write Circle or TFLite, as the suffix says. With `wof`, the weights go there instead.
+
+    "name.h" is a C header of the Circle file, and "name.tflite.h" one of the TFLite file.
+    """
     content = model_file(model, path, without_weights=wof is not None)
     files.require_writable(path)
     if wof is not None:
@@ -55,11 +59,19 @@ def model_file(model: Model, path: files.PathLike, *, without_weights: bool = Fa
     """What `save` would write under this name."""
     compile_model(model)
     with files.opened(path) as file:
-        if file.suffix.lower() not in _IDENTIFIERS:
-            raise ToolkitError("a model's name must end in .circle or .tflite")
+        suffix = file.suffix.lower()
+        is_header = suffix in _HEADER_SUFFIXES
+        if is_header:
+            suffix = ".tflite" if file.stem.lower().endswith(".tflite") else ".circle"
+        if suffix not in _IDENTIFIERS:
+            raise ToolkitError("a model's name must end in .circle, .tflite or .h")
         moved = _weight_tensors(model) if without_weights else []
         emptied = {index: replace(model.tensors[index], buffer=None) for index in moved}
-        return serialize_model(model.with_tensors(emptied), _IDENTIFIERS[file.suffix.lower()])
+        content = serialize_model(model.with_tensors(emptied), _IDENTIFIERS[suffix])
+    if not is_header:
+        return content
+    comment = f"The model {model.name}, as a {suffix} file. onert-micro takes it cast to char"
+    return c_array.c_header(content, file.stem, comment, "const unsigned char").encode()
 
 
 def save_weights(model: Model, path: files.PathLike) -> None:

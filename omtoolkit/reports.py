@@ -13,7 +13,7 @@ from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import describe_step
-from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets import DEFAULT_TARGET, target_named, with_remedies
 from omtoolkit.targets.verdicts import CheckReport, Finding, by_severity
 
 if TYPE_CHECKING:
@@ -31,16 +31,17 @@ def check(
 ) -> CheckReport:
     """Whether the target runs the model correctly or, given a plan, trains it correctly."""
     device = target_named(target)
-    problem = device.program(model).placeholder_problem
-    first = [Finding(Verdict.UNSUPPORTED, None, problem)] if problem else []
+    source = device.program(model)
+    # These messages say what to do themselves.
+    advice = (source.placeholder_problem, plan is None and source.missing_data)
+    first = [Finding(Verdict.UNSUPPORTED, None, text, text) for text in advice if text]
     if plan is None:
-        program = device.program(model)
-        found = [*first, *device.inference_findings(program), *device.file_findings(program, None)]
-        if program.missing_data:
-            found.append(Finding(Verdict.UNSUPPORTED, None, program.missing_data))
-        return CheckReport(by_severity(found), tuple(device.traps(program, None)), device.subject)
+        found = [*first, *device.inference_findings(source), *device.file_findings(source, None)]
+        found = with_remedies(found, device, source)
+        return CheckReport(by_severity(found), tuple(device.traps(source, None)), device.subject)
     program, selection, config, _ = job = device.job(model, plan, config)
     found = [*first, *device.file_findings(program, selection), *device.training_findings(job)]
+    found = with_remedies(found, device, source, job)
     warnings = [*preconditions.idle_warnings(program, selection), *device.traps(program, job)]
     warnings += filter(None, [preconditions.loss_misfit(program, config)])
     return CheckReport(by_severity(found), tuple(warnings), device.subject)

@@ -60,9 +60,9 @@ def test_every_output_is_checked_before_the_work(words, bad, monkeypatch, tmp_pa
 def test_a_failed_output_does_not_skip_the_others(monkeypatch, tmp_path, capsys):
     (tmp_path / "gone").mkdir()
 
-    def train_then_lose_the_folder(*args):
+    def train_then_lose_the_folder(*args, **options):
         (tmp_path / "gone").rmdir()
-        return om.train(*args)
+        return om.train(*args, **options)
 
     monkeypatch.setattr(commands, "train", train_then_lose_the_folder)
     assert main([*TRAIN, "--checkpoint", "gone/a.ckpt", "-o", "trained.circle"]) == 2

@@ -47,7 +47,7 @@ def add_commands(commands: Any) -> None:
 
     parser = parsing.command(commands, "convert", _convert)
     parsing.add_model(parser)
-    parser.add_argument("output", help="a .circle or .tflite file")
+    parser.add_argument("output", help="a .circle or .tflite file, or a .h for a C header")
     parser.add_argument("--split", metavar="WOF", help="move the weights to this file")
     parser.add_argument("--dequantize", action="store_true", help="write the float twin")
 

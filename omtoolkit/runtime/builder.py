@@ -62,10 +62,7 @@ class GraphBuilder:
         **options: Any,
     ) -> int:
         """Add a kernel and return its first output, if any. `table` names its options' table."""
-        if table is None:
-            namesake = f"{opcode.replace('_', '')}options".lower()
-            tables = schema.numbers("BuiltinOptions")
-            table = next((name for name in tables if name.lower() == namesake), None)
+        table = table or schema.options_table(opcode)
         if options and table is None:
             raise ValueError(f"name the table that holds the options of {opcode}")
         indexes = tuple(ABSENT if index is None else index for index in inputs)

@@ -77,13 +77,12 @@ class Program:
     ) -> None:
         self.model, self.arithmetic = model, arithmetic
         self._path, self._subprograms, self._handles = path, subprograms, handles
-        self.graph = model.graphs[path[-1]]
-        self.kernels = tuple(self._kernel(operator) for operator in self.graph.operators)
+        self.index, self.graph = path[-1], model.graphs[path[-1]]
+        self.kernels = tuple(self.kernel_for(op, self.graph.tensors) for op in self.graph.operators)
         self._parameters: dict[tuple[int, Rank], tuple[Parameter, ...]] = {}
         self._derived: dict[Any, Any] = {}
 
-    def _kernel(self, operator: Operator) -> Kernel:
-        tensors = self.graph.tensors
+    def kernel_for(self, operator: Operator, tensors: Sequence[Tensor]) -> Kernel:
         node = Node(
             operator,
             tuple(None if index == ABSENT else tensors[index] for index in operator.inputs),
@@ -91,7 +90,7 @@ class Program:
             self.arithmetic,
             self._subprogram,
             self.model.limits.enforce,
-            self._handles[self._path[-1]],
+            self._handles[self.index],
         )
         with concerning(operator):
             try:
@@ -120,6 +119,10 @@ class Program:
                 )
             self._subprograms[index] = program
         return self._subprograms[index]
+
+    def with_subprograms(self) -> list["Program"]:
+        """Of a main graph: itself, and every subgraph that it calls, however deeply."""
+        return [self, *self._subprograms.values()]
 
     def derived(self, make: Callable[["Program"], Derived]) -> Derived:
         """`make(self)`, computed once. This is how later layers cache what they work out."""

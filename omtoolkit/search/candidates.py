@@ -14,6 +14,7 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import backward_macs, select
 from omtoolkit.search.trials import Trial
+from omtoolkit.targets import with_remedies
 from omtoolkit.targets.protocol import Job, Target
 from omtoolkit.targets.verdicts import by_severity
 
@@ -45,7 +46,8 @@ class Space:
         )
         reason = found[0].reason if found else ""
         if objections:
-            state, reason = "rejected", objections[0].reason
+            (gravest,) = with_remedies(objections[:1], target, self.source, job)
+            state, reason = "rejected", gravest.reason
         elif problem := self._obstacle(selection):
             state, reason = "rejected", problem
         elif self.budget is not None and peak_bytes > self.budget:

@@ -1,13 +1,16 @@
 """What a device makes of a model. A target is what will run it."""
 
+from collections.abc import Iterable
+
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.support.errors import require_choice
 from omtoolkit.targets import tflite_micro
 from omtoolkit.targets.any_device import AnyDevice
 from omtoolkit.targets.c import GeneratedC
 from omtoolkit.targets.onert_micro import OnertMicro
-from omtoolkit.targets.protocol import Target
-from omtoolkit.targets.verdicts import by_severity
+from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.remedies import Remedies
+from omtoolkit.targets.verdicts import Finding, by_severity
 
 ONERT_MICRO, GENERATED_C = OnertMicro(), GeneratedC()
 _BY_NAME = {target.name: target for target in (ONERT_MICRO, GENERATED_C, AnyDevice(ONERT_MICRO))}
@@ -21,6 +24,16 @@ def target_named(name: str) -> Target:
     return _BY_NAME[name]
 
 
+def _remedies(source: Program) -> Remedies:
+    return Remedies(source, (GENERATED_C, ONERT_MICRO))
+
+
+def with_remedies(
+    found: Iterable[Finding], target: Target, source: Program, job: Job | None = None
+) -> list[Finding]:
+    return source.derived(_remedies).added(found, target, job)
+
+
 def preset_warning(program: Program) -> str:
     """Empty unless the runtime whose arithmetic the program has would not give its results."""
     if program.arithmetic.is_tflite_micro:
@@ -28,4 +41,5 @@ def preset_warning(program: Program) -> str:
         others = f" (the first of {len(reasons)} reasons)" if len(reasons) > 1 else ""
         return reasons[0] + others if reasons else ""
     found = (*ONERT_MICRO.inference_findings(program), *ONERT_MICRO.file_findings(program, None))
-    return f"{by_severity(found)[0].reason} (om.check lists all such kernels)" if found else ""
+    gravest = with_remedies(by_severity(found)[:1], ONERT_MICRO, program)
+    return f"{gravest[0].reason} (om.check lists all such kernels)" if gravest else ""

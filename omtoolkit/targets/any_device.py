@@ -39,7 +39,7 @@ class AnyDevice(Target):
     def training_findings(self, job: Job) -> Iterator[Finding]:
         yield from self.inference_findings(job.program)
         if problem := preconditions.obstacle(job.program, job.selection):
-            yield Finding(Verdict.UNSUPPORTED, None, problem)
+            yield Finding(Verdict.UNSUPPORTED, None, problem, remedy=problem)
 
     def is_modelled(self, verdict: Verdict) -> bool:
         return True

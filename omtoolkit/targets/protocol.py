@@ -1,7 +1,7 @@
 """What every target provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
@@ -9,9 +9,11 @@ from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program, Selection, compile_model
 from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.rewrites.mending import Mending
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
 from omtoolkit.targets.verdicts import Finding
@@ -25,12 +27,22 @@ class Job(NamedTuple):
     config: TrainConfig
     source: Program  # The model as it was given. It has the same kernel and tensor indexes.
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether firmware takes class numbers as its targets."""
+        return self.config.loss == "sparse_cross_entropy"
+
+    @property
+    def target_size(self) -> int:
+        """The floats that firmware takes as one sample's target."""
+        return heads(self.program)[0].cells if self.is_sparse else self.program.outputs[0].size
+
 
 class Examples(NamedTuple):
     """A few samples with the toolkit's results, for firmware to check itself against."""
 
-    inputs: Array
-    outputs: Array
+    inputs: Sequence[Array]  # An array for each of the model's.
+    outputs: Sequence[Array]
     # Their targets, the first one's loss, and the outputs after one epoch on them.
     training: tuple[Array, float, Array] | None = None
 
@@ -45,6 +57,9 @@ class Target(ABC):
     way_out = ""
     keeps_model_in_flash = False  # Even in training, so that its RAM figure is all but the stack.
     can_be_forced = True  # Whether firmware can be written in spite of a verdict other than ok.
+    # Whether it runs each kernel of the file as it stands, even one whose result never changes.
+    interprets = True
+    mendings: Sequence[Mending] = ()  # What `om.prepare` does about the kernels that it gets wrong.
 
     @property
     def device(self) -> "Target":

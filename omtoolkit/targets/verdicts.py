@@ -1,7 +1,7 @@
 """What a target says of a model or a plan."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from omtoolkit.runtime.kernel import Verdict
 
@@ -10,9 +10,19 @@ _ORDER = {verdict: position for position, verdict in enumerate(Verdict)}
 
 @dataclass(frozen=True)
 class Finding:
+    """`reason` ends with `remedy`, once it has one. Some messages are both in one."""
+
     verdict: Verdict
     kernel_index: int | None
     reason: str
+    remedy: str = ""
+
+    @property
+    def cause(self) -> str:
+        return self.reason.removesuffix(f"; {self.remedy}")
+
+    def with_remedy(self, remedy: str) -> "Finding":
+        return replace(self, reason=f"{self.cause}; {remedy}", remedy=remedy)
 
 
 def by_severity(found: Iterable[Finding]) -> tuple[Finding, ...]:

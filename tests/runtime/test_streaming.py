@@ -177,7 +177,10 @@ def test_the_reports(stream):
     table = om.tables.kernels(model).set_index("operator")
     stateful = ["CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"]
     assert set(table.loc[stateful, "device"]) == {"unsupported"}
-    assert om.check(model).reasons[0] == "kernel 0 (CALL_ONCE): onert-micro lacks this operator"
+    assert om.check(model).reasons[0] == (
+        "kernel 0 (CALL_ONCE): onert-micro lacks this operator; "
+        "convert the model's non-streaming form"
+    )
     assert om.check(model, target="any").verdict == "ok"
     memory = om.memory(model)
     for step in range(len(model.operators)):

@@ -1,7 +1,6 @@
 """Bytes as a C array, which is how firmware projects keep a model or a plan."""
 
 import re
-import textwrap
 
 from omtoolkit.runtime.support.errors import ToolkitError
 
@@ -34,6 +33,7 @@ _NUMBER = re.compile(
 )
 _BASES = {"hex": 16, "binary": 2, "octal": 8, "decimal": 10}
 
+_BYTES_IN_ROW = 16
 _LONGEST_DECLARATION = 500
 # What stands beside the type: an attribute's arguments, and the array's name with its length.
 _BESIDE_THE_TYPE = re.compile(r"\((?:[^()]|\([^()]*\))*\)|\w+\s*\[[^\]]*\]")
@@ -120,20 +120,24 @@ def _packed(body: str, width: int) -> bytes | None:
     return b"".join(map(packed.__getitem__, items))
 
 
-def c_header(content: bytes, name: str, comment: str) -> str:
+def c_header(content: bytes, name: str, comment: str, element: str) -> str:
     """`name` is reduced to an identifier and `comment` to plain words, so neither becomes code."""
     identifier = re.sub(r"\W", "_", name, flags=re.ASCII)
     if not identifier[:1].isalpha():
         identifier = f"om_{identifier}"
     words = re.sub(r"[^\w .,:()+=-]", "_", comment, flags=re.ASCII)
-    rows = textwrap.fill(
-        " ".join(f"0x{byte:02x}," for byte in content),
-        initial_indent="  ",
-        subsequent_indent="  ",
-        width=74,
-    )
     return (
-        f"/* {words} */\n#pragma once\n\n"
-        f"static unsigned char {identifier}_data[] = {{\n{rows}\n}};\n"
+        f"/* {words} */\n#pragma once\n\n{definition(element, f'{identifier}_data', content)}"
         f"static const unsigned int {identifier}_size = {len(content)};\n"
     )
+
+
+def definition(element: str, name: str, content: bytes) -> str:
+    """An array of the type `element`, aligned as the floats in it need."""
+    # Whether a plain char has a sign depends on the CPU, and C++ converts neither way unasked.
+    cast = "(char)" * (element == "char")
+    words = [f"{cast * (byte > 127)}0x{byte:02x}," for byte in range(256)]
+    starts = range(0, len(content), _BYTES_IN_ROW)
+    rows = (" ".join(words[byte] for byte in content[n : n + _BYTES_IN_ROW]) for n in starts)
+    body = "".join(f"  {row}\n" for row in rows)
+    return f"__attribute__((aligned(16))) static {element} {name}[] = {{\n{body}}};\n"

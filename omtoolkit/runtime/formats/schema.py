@@ -73,3 +73,10 @@ def number_of(enum: str, name: str) -> int:
 @cache
 def snake_case(name: str) -> str:
     return re.sub("([A-Z])", r"_\1", name).lower()
+
+
+@cache
+def options_table(opcode: str) -> str | None:
+    """The table that is named after the operator, if there is one."""
+    namesake = f"{opcode.replace('_', '')}options".lower()
+    return next((name for name in numbers("BuiltinOptions") if name.lower() == namesake), None)

@@ -94,5 +94,9 @@ def random_sample(tensor: Tensor, seed: int = 0) -> Array:
     return (rng.normal(size=shape) * (tensor.dtype.kind == "f")).astype(tensor.dtype)
 
 
+def random_samples(tensor: Tensor, count: int) -> Array:
+    return np.concatenate([random_sample(tensor, seed) for seed in range(count)])
+
+
 def _squeezed(shape: Shape) -> list[int]:
     return [length for length in shape if length != 1]

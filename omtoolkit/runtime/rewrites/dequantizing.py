@@ -47,7 +47,7 @@ def _without_last_kernel(model: Model) -> Model:
 def float_twin(program: Program) -> Program:
     """The twin, compiled. It is the program itself if that is all float32, or has no twin."""
     if all(
-        _as_float(replace(tensor, buffer=None)).dtype == tensor.dtype
+        as_float(replace(tensor, buffer=None)).dtype == tensor.dtype
         for tensor in program.graph.tensors
     ):
         return program
@@ -69,7 +69,7 @@ def float_from(model: Model, twin: Model, start: int) -> Model:
     operators = list(front)
     copies: dict[int, int] = {}
 
-    def as_float(index: int) -> int:
+    def on_float_side(index: int) -> int:
         """A tensor that both sides use gets a float32 copy."""
         if index == ABSENT or tensors[index].dtype == floats.tensors[index].dtype:
             return index
@@ -81,8 +81,10 @@ def float_from(model: Model, twin: Model, start: int) -> Model:
                 operators.append(Operator(len(operators), "DEQUANTIZE", (index,), (copies[index],)))
         return copies[index]
 
-    tail = [replace(op, inputs=tuple(map(as_float, op.inputs))) for op in floats.operators[start:]]
-    outputs = tuple(map(as_float, graph.outputs))
+    tail = [
+        replace(op, inputs=tuple(map(on_float_side, op.inputs))) for op in floats.operators[start:]
+    ]
+    outputs = tuple(map(on_float_side, graph.outputs))
     numbered = tuple(replace(op, index=n) for n, op in enumerate((*operators, *tail)))
     graph = replace(graph, tensors=tuple(tensors), operators=numbered, outputs=outputs)
     signatures = model.signatures if outputs == model.outputs else ()
@@ -92,7 +94,7 @@ def float_from(model: Model, twin: Model, start: int) -> Model:
 def _twin(program: Program) -> Model:
     """Subgraphs stay as they are, so a loop must carry no quantized values."""
     model = program.model
-    if program.uses_variables or any(
+    if (program.uses_variables and len(model.graphs) > 1) or any(
         kernel.subprograms
         and any(tensor and quant.is_quantized(tensor) for tensor in kernel.node.inputs)
         for kernel in program.kernels
@@ -102,13 +104,9 @@ def _twin(program: Program) -> Model:
     for kernel in program.kernels:
         if isinstance(kernel, Unrunnable):
             raise ToolkitError(f"{kernel.node.operator}: {kernel.reason}")
-        if isinstance(kernel, Linear) and kernel.is_quantized and kernel.bias:
-            # The runtimes never read a bias's own scale, so files get it wrong or leave it out.
-            scales = np.multiply(kernel.input.scale, kernel.weights.required_quantization().scales)
-            axis = max(len(kernel.bias.shape) - 1, 0)
-            bias = replace(kernel.bias, quantization=quantization(scales, 0, axis))
+        if bias := scaled_bias(kernel):
             tensors[bias.index] = bias
-    tensors = [_as_float(tensor) for tensor in tensors]
+    tensors = [as_float(tensor) for tensor in tensors]
     # Readers of a converted constant take the constant itself, so that it can be trained.
     sources = {
         kernel.node.output.index: kernel.node.input().index
@@ -129,7 +127,16 @@ def dequantize_data(model: Model, data: Dataset) -> Dataset:
     return replace(data, inputs=tuple(quant.real_values(*pair) for pair in pairs))
 
 
-def _as_float(tensor: Tensor) -> Tensor:
+def scaled_bias(kernel: Kernel) -> Tensor | None:
+    """No runtime reads an integer bias's own scale, so files get it wrong or leave it out."""
+    if not (isinstance(kernel, Linear) and kernel.is_quantized and kernel.bias):
+        return None
+    scales = np.multiply(kernel.input.scale, kernel.weights.required_quantization().scales)
+    axis = max(len(kernel.bias.shape) - 1, 0)
+    return replace(kernel.bias, quantization=quantization(scales, 0, axis))
+
+
+def as_float(tensor: Tensor) -> Tensor:
     if not quant.is_quantized(tensor) and tensor.dtype != np.float16:
         return tensor
     data, buffer = tensor.data, None

@@ -91,19 +91,26 @@ class TrainPlan:
         """None for a plan of ranks."""
         return self._last
 
-    def save(self, path: files.PathLike) -> None:
-        """Write the device's train config file, or with a C suffix the same bytes as a header."""
+    def file_content(self) -> bytes:
+        """The device's train config file."""
         if not self._ranks:
             raise ToolkitError(
                 f"a last-n plan has no train config file: set num_of_train_layers = {self._last} "
                 "on the device, or save om.as_ranks(model, plan)"
             )
-        require_plan_path(path)
         numbers = {index: _RANKS.index(rank) for index, rank in self._ranks.items()}
-        content = train_config.serialize_ranks(numbers)
+        return train_config.serialize_ranks(numbers)
+
+    def save(self, path: files.PathLike) -> None:
+        """Write the device's train config file, or with a C suffix the same bytes as a header."""
+        content = self.file_content()
+        require_plan_path(path)
         if Path(path).suffix.lower() in c_array.SUFFIXES:
-            comment = f"For training_config_info_data in onert-micro. Plan {self}"
-            content = c_array.c_header(content, Path(path).stem, comment).encode()
+            comment = (
+                f"Plan {self}, for training_config_info_data in onert-micro. It holds no settings: "
+                "om.export writes those too"
+            )
+            content = c_array.c_header(content, Path(path).stem, comment, "char").encode()
         files.write_atomically(path, content)
 
     @property

@@ -6,6 +6,8 @@ from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.rewrites.dequantizing import float_from, float_twin
+from omtoolkit.runtime.rewrites.mending import Mending
+from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.targets.c import companions, emitters, loops, rules  # noqa: F401  (they register)
 from omtoolkit.targets.c.generator import Library
@@ -41,6 +43,8 @@ class GeneratedC(Target):
     arithmetic = Arithmetic("tflite-micro")
     keeps_model_in_flash = True
     can_be_forced = False
+    interprets = False
+    mendings = (Mending(rules.kernel_problem, WORKAROUNDS),)
 
     def training_program(self, source: Program) -> Program:
         return source.derived(float_twin)

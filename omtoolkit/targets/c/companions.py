@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from omtoolkit.targets.c import text
+from omtoolkit.targets import c_text as text
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.protocol import Examples
 
@@ -21,8 +21,7 @@ def readme(library: Library) -> str:
         figures["Trained weights"] = f"{lowering.saved.count:,}"
         figures["Saved state"] = f"{lowering.saved.size_bytes:,} bytes"
     rows = "\n".join(f"| {name} | {value} |" for name, value in figures.items())
-    summary = text.plain_words(library.summary).translate(str.maketrans("<>[]", "____"))
-    return library.filled("README.md", summary=summary, figures=rows)
+    return library.filled("README.md", figures=rows)
 
 
 def example(library: Library) -> str:
@@ -34,14 +33,14 @@ def example(library: Library) -> str:
 
 
 def selftest(library: Library, examples: Examples) -> str:
-    tables = {"inputs": examples.inputs, "outputs": examples.outputs}
+    tables = {"inputs": examples.inputs[0], "outputs": examples.outputs[0]}
     if examples.training:
         targets, first_loss, trained_outputs = examples.training
         tables |= {"targets": targets, "first_loss": np.array([first_loss], np.float32)}
         tables["trained_outputs"] = trained_outputs
     return library.filled(
         "selftest.c",
-        samples=len(examples.inputs),
+        samples=len(examples.inputs[0]),
         tables="\n".join(text.table(name, values) for name, values in tables.items()),
         tolerance=text.literal(_TOLERANCE * (library.output.type_name == "float32")),
         reset=f"        {library.name}_reset(state);\n" * bool(library.lowering.variables),

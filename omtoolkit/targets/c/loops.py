@@ -5,7 +5,7 @@ from typing import Any
 
 from omtoolkit.runtime.ops import control
 from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets.c import text
+from omtoolkit.targets import c_text as text
 from omtoolkit.targets.c.emitters.base import Emitter, Site, emits
 from omtoolkit.targets.c.lowering import Argument, Lowering
 from omtoolkit.targets.c.sites import Context, KernelSite

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
-from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.kernel import Kernel, Verdict
 from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.heads import heads
+from omtoolkit.targets.c.analysis import analysis
+from omtoolkit.targets.c.emitters.base import emitter_for
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.verdicts import Finding
@@ -14,6 +17,18 @@ from omtoolkit.targets.verdicts import Finding
 def _unsupported(program: Program, kernel_index: int | None, cause: str) -> Finding:
     where = "" if kernel_index is None else f"{program.graph.operators[kernel_index]}: "
     return Finding(Verdict.UNSUPPORTED, kernel_index, f"{where}generated C {cause}")
+
+
+def kernel_problem(program: Program, kernel: Kernel) -> str | None:
+    """Why one kernel has no C, whether it is the program's own or one that a rewrite made."""
+    index = kernel.node.operator.index
+    if program.kernels[index] is kernel and index not in analysis(program).problems:
+        return None
+    try:
+        emitter_for(kernel)
+    except UnsupportedError as error:
+        return f"generated C {error}"
+    return None
 
 
 def end_findings(program: Program) -> Iterator[Finding]:
@@ -26,7 +41,8 @@ def end_findings(program: Program) -> Iterator[Finding]:
             readers = graph.readers.get(tensor.index, [None])
             kernel = readers[0] if role == "input" else graph.producers.get(tensor.index)
             if position:
-                yield _unsupported(program, kernel, f"has one {role}, and {tensor} is another")
+                finding = _unsupported(program, kernel, f"has one {role}, and {tensor} is another")
+                yield finding.with_remedy(f"join the {role}s into one in Keras, and convert again")
             elif tensor.type_name not in ("float32", "int8") or not tensor.size:
                 cause = f"needs an {role} of float32 or int8 values, and {tensor} is not one"
                 yield _unsupported(program, kernel, cause)
@@ -38,7 +54,7 @@ def plan_findings(job: Job, lowering: Lowering) -> Iterator[Finding]:
     if not saved.count:
         yield _unsupported(program, None, "needs a plan that trains some weights")
     elif not lowering.problems and (problem := preconditions.obstacle(program, selection)):
-        yield Finding(Verdict.UNSUPPORTED, None, problem)
+        yield Finding(Verdict.UNSUPPORTED, None, problem, remedy=problem)
     for index, _, tensor, rows in selection.all_parameters():
         others = [k for k in program.graph.readers[tensor.index] if k in lowering.needed]
         is_layers_own = all(k >= lowering.first and k in program.trainable for k in others)

@@ -9,7 +9,7 @@ import numpy as np
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.schedule import Buffer
 from omtoolkit.runtime.support.markup import shape_text
-from omtoolkit.targets.c import text
+from omtoolkit.targets import c_text as text
 from omtoolkit.targets.c.emitters.base import Rows
 from omtoolkit.targets.c.lowering import VARIABLE, Argument, Known, Lowering, Place, Use, Widening
 from omtoolkit.targets.c.saved_state import Span

@@ -4,21 +4,27 @@ from collections.abc import Iterable
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
 from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.runtime.rewrites.mending import Mending
+from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
+from omtoolkit.runtime.rewrites.workarounds.arithmetic import operand_of_another_rank
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.targets.onert_micro import traps
 from omtoolkit.targets.onert_micro.file_rules import file_findings
-from omtoolkit.targets.onert_micro.graph_rules import GraphRules
+from omtoolkit.targets.onert_micro.firmware import UPSTREAM_COMMIT, Firmware
+from omtoolkit.targets.onert_micro.graph_rules import GraphRules, in_place_problem, kernel_problem
 from omtoolkit.targets.onert_micro.heap import Heap
-from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.protocol import Examples, Job, Target
 from omtoolkit.targets.verdicts import Finding
-
-UPSTREAM_COMMIT = "de7f4736d"
 
 
 class OnertMicro(Target):
     name = "onert-micro"
-    subject = f"onert-micro at commit {UPSTREAM_COMMIT}"
+    subject = f"onert-micro at commit {UPSTREAM_COMMIT[:9]}"
     way_out = "target='c' trains more, and target='any' lifts all of the device's limits"
+    mendings = (
+        Mending(kernel_problem, WORKAROUNDS),
+        Mending(in_place_problem, [operand_of_another_rank]),
+    )
 
     def inference_schedule(self, program: Program) -> Schedule:
         return program.derived(Heap).inference
@@ -40,3 +46,9 @@ class OnertMicro(Target):
 
     def checkpoint_traps(self, job: Job, checkpoint: Checkpoint) -> Iterable[str]:
         return traps.in_resuming(job, checkpoint)
+
+    def firmware(
+        self, program: Program, job: Job | None, name: str, examples: Examples
+    ) -> dict[str, str]:
+        schedule = self.training_schedule(job) if job else self.inference_schedule(program)
+        return Firmware(program, job, name).files(examples, schedule.peak_bytes)

@@ -13,18 +13,15 @@ from omtoolkit.runtime.program import Program, Selection, row_count
 from omtoolkit.targets.onert_micro.graph_rules import findings
 from omtoolkit.targets.verdicts import Finding
 
-_REMEDY = "om.save mends the file"
-
 
 def file_findings(program: Program, selection: Selection | None) -> list[Finding]:
     """Saving the model again mends them all."""
     found = list(program.derived(_findings_in_any_mode))
-    if selection is None or not program.derived(_stores_tensors_oddly):
-        return found
-    for op in program.graph.operators[selection.first :]:
-        faults = _backward_file_faults(program.model, op, selection)
-        found += findings((op, Fault(verdict, f"{cause}; {_REMEDY}")) for verdict, cause in faults)
-    return found
+    if selection is not None and program.derived(_stores_tensors_oddly):
+        for op in program.graph.operators[selection.first :]:
+            faults = _backward_file_faults(program.model, op, selection)
+            found += findings((op, fault) for fault in faults)
+    return [finding.with_remedy("om.save mends the file") for finding in found]
 
 
 def _stores_tensors_oddly(program: Program) -> bool:
@@ -42,13 +39,11 @@ def _findings_in_any_mode(program: Program) -> list[Finding]:
         in_weight_file = () if position else model.weight_file_constants
         for op in graph.operators:
             faults = [*_operator_file_faults(op), *_tensor_file_faults(graph, op, in_weight_file)]
-            found += findings(
-                (op, Fault(verdict, f"{cause}{place}; {_REMEDY}")) for verdict, cause in faults
-            )
+            found += findings((op, Fault(verdict, cause + place)) for verdict, cause in faults)
     for index in set(model.outputs).difference(model.weight_file_constants):
         if model.tensors[index].has_data_behind_flatbuffer:
             reason = f"onert-micro {_behind_flatbuffer(model.tensors[index])}"
-            found.append(Finding(Verdict.UNSAFE, None, f"{reason}; {_REMEDY}"))
+            found.append(Finding(Verdict.UNSAFE, None, reason))
     return found
 
 

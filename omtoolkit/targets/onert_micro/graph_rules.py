@@ -20,6 +20,7 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.model import Model, Operator
 from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.targets.onert_micro.heap import Heap
 from omtoolkit.targets.verdicts import Finding
@@ -76,13 +77,33 @@ def _forward_faults(program: Program, *, in_place: bool = True) -> Faults:
     """In train mode nothing runs in place."""
     for index, kernel in enumerate(program.kernels):
         overruns = _in_place_faults(program, index) if in_place else ()
-        for fault in (*_kernel_faults(kernel), *overruns):
+        for fault in (*_kernel_faults(kernel), *_subgraph_faults(kernel), *overruns):
             yield kernel.node.operator, fault
-    # Without assertions, importing keeps only the last kernel's status.
     for kernel in program.kernels[-1:]:
-        for objection in kernel.onert_import_objections():
-            cause = f"refuses a model whose last kernel has {objection}"
-            yield kernel.node.operator, Fault(Verdict.UNSUPPORTED, cause)
+        yield from ((kernel.node.operator, fault) for fault in _import_faults(kernel))
+
+
+def _import_faults(last: Kernel) -> Iterator[Fault]:
+    """Without assertions, importing keeps only the last kernel's status."""
+    for objection in last.onert_import_objections():
+        yield Fault(Verdict.UNSUPPORTED, f"refuses a model whose last kernel has {objection}")
+
+
+def kernel_problem(program: Program, kernel: Kernel) -> str | None:
+    """Of the kernel alone, which may be one that a rewrite made."""
+    last = _import_faults(kernel) if kernel is program.kernels[-1] else ()
+    return _first_cause((*_kernel_faults(kernel), *last))
+
+
+def in_place_problem(program: Program, kernel: Kernel) -> str | None:
+    index = kernel.node.operator.index
+    return _first_cause(
+        _in_place_faults(program, index) if program.kernels[index] is kernel else ()
+    )
+
+
+def _first_cause(faults: Iterable[Fault]) -> str | None:
+    return next((f"onert-micro {fault.cause}" for fault in faults), None)
 
 
 def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
@@ -110,6 +131,11 @@ def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
     for part, subprogram in kernel.subprograms.items():
         if any(tensor.is_constant for tensor in subprogram.outputs):
             yield Fault(Verdict.UNSUPPORTED, f"crashes where its {part} returns a constant")
+
+
+def _subgraph_faults(kernel: Kernel) -> Iterator[Fault]:
+    entry = registration(kernel.node) if kernel.subprograms else None
+    for part, subprogram in kernel.subprograms.items() if entry and entry.on_device else ():
         for operator, fault in _forward_faults(subprogram):
             yield Fault(fault.verdict, f"{fault.cause} ({operator} of its {part})")
 
@@ -130,6 +156,16 @@ def _model_training_findings(model: Model) -> Iterator[Finding]:
             "it applies the plan and the loss to each of them"
         )
         yield Finding(Verdict.UNSUPPORTED, None, reason)
+    for tensor in (model.tensors[index] for index in model.inputs):
+        if tensor.dtype.itemsize != 4:
+            verdict = Verdict.UNSAFE if tensor.dtype.itemsize < 4 else Verdict.WRONG_UPDATE
+            reason = (
+                f"onert-micro copies 4 bytes for each value of a training sample, and {tensor} "
+                f"is {tensor.type_name}"
+            )
+            remedy = "om.prepare(model, for_training=True) gives the model a float32 input"
+            finding = Finding(verdict, None, reason)
+            yield finding.with_remedy(remedy) if tensor.type_name == "int8" else finding
     if len(model.inputs) > 1 or len(model.outputs) > 1:
         reason = "onert-micro has not been recorded training with several inputs or outputs"
         yield Finding(Verdict.UNVERIFIED, None, reason)
@@ -138,8 +174,12 @@ def _model_training_findings(model: Model) -> Iterator[Finding]:
 def _backward_faults(program: Program, index: int, role: Role) -> Iterator[Fault]:
     kernel = program.kernels[index]
     tensors = (kernel.node.optional_input(kernel.typed_by), *kernel.node.outputs)
-    if any(tensor and tensor.dtype != np.float32 for tensor in tensors):
+    others = [tensor for tensor in tensors if tensor and tensor.dtype != np.float32]
+    if any(is_quantized(tensor) or tensor.dtype.kind == "f" for tensor in others):
         yield Fault(Verdict.UNSUPPORTED, "trains only float32")
+    elif others:
+        cause = f"has no backward pass for {others[0].type_name} values, such as a Flatten's shape"
+        yield Fault(Verdict.UNSUPPORTED, cause)
     elif not kernel.onert_trains:
         yield Fault(Verdict.UNSUPPORTED, "has no backward pass for it, and crashes")
     else:

@@ -28,7 +28,7 @@ def test_the_train_config_file(tmp_path):
 def test_a_plan_as_a_c_header_has_an_inert_name(tmp_path):
     path = tmp_path / "7 *; int x.h"
     om.TrainPlan({2: "up_half"}).save(path)
-    assert "unsigned char om_7____int_x_data[] = {\n  0x1d, 0x00, 0x01, 0x00," in path.read_text()
+    assert "static char om_7____int_x_data[] = {\n  0x1d, 0x00, 0x01, 0x00," in path.read_text()
     assert om.TrainPlan.load(path).ranks == {2: "up_half"}
 
 

@@ -13,6 +13,7 @@ from tests.support import assert_agrees, needs_emulator
 from tests.targets.c.test_operators import side_by_side, usable_cases
 
 
+@pytest.mark.filterwarnings("ignore:.*TFLite Micro joins at most")
 @pytest.mark.parametrize("core", CORES)
 @pytest.mark.parametrize("opcode", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "SOFTMAX"])
 def test_int8_kernels_give_the_same_bits(opcode, core):

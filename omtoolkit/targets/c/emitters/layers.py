@@ -11,7 +11,7 @@ from omtoolkit.runtime.ops.base.linear import WEIGHTS
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.emitters.base import Emitter, Rows, Site, emits
 from omtoolkit.targets.c.emitters.pools import window_fields
-from omtoolkit.targets.c.text import offset
+from omtoolkit.targets.c_text import offset
 
 
 class Group(NamedTuple):

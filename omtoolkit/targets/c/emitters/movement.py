@@ -11,7 +11,7 @@ from omtoolkit.runtime.ops import indexing, joining, layout, shape
 from omtoolkit.runtime.ops.base.unary import every_value
 from omtoolkit.targets.c.emitters.base import Emitter, Site, emits, require_constant_settings
 from omtoolkit.targets.c.emitters.walks import dense_strides, walk
-from omtoolkit.targets.c.text import offset
+from omtoolkit.targets.c_text import offset
 
 
 @emits(shape.Reshape, shape.ExpandDims, shape.Squeeze)

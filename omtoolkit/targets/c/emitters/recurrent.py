@@ -9,7 +9,7 @@ import numpy as np
 from omtoolkit.runtime.ops import arithmetic, comparison, indexing, lstm
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.emitters.base import Emitter, Site, emits
-from omtoolkit.targets.c.text import call
+from omtoolkit.targets.c_text import call
 
 _SYMBOLS = {
     **{"LESS": "<", "LESS_EQUAL": "<=", "GREATER": ">", "GREATER_EQUAL": ">="},

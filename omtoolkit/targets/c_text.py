@@ -12,7 +12,9 @@ from omtoolkit.runtime.model import Array
 
 _COLUMNS = 100
 _INDENT = "    "
-C_TYPES = {"float32": "float", "int8": "int8_t", "int32": "int32_t", "bool": "uint8_t"}
+C_TYPES = {"float32": "float", "bool": "uint8_t"} | {
+    name: f"{name}_t" for name in ("int8", "uint8", "int16", "int32", "int64")
+}
 
 
 def literal(value: Any) -> str:

@@ -1,0 +1,163 @@
+"""Rewriting a model so that a target runs it correctly."""
+
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from omtoolkit.data import load_or_invent
+from omtoolkit.reports import check
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.host.loop import infer
+from omtoolkit.runtime.host.samples import random_samples
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.program import Program, compile_model
+from omtoolkit.runtime.rewrites.dequantizing import float_twin
+from omtoolkit.runtime.rewrites.draft import Change
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.support.markup import captioned
+from omtoolkit.runtime.training.heads import heads
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets.preparing import revised, trained_correctly
+from omtoolkit.targets.verdicts import CheckReport
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_NOISE_SAMPLES = 16
+
+
+@dataclass(frozen=True, repr=False)
+class Prepared:
+    """`model` is the result. The two figures compare it with the original, and are None if the
+    toolkit cannot run that.
+    """
+
+    model: Model
+    report: CheckReport  # Of inference.
+    largest_difference: float | None  # In real values, over all outputs.
+    same_top_class: float | None  # A share of the samples.
+    trainable_kernels: tuple[int, ...]  # The layers that the target trains correctly.
+    problems: tuple[str, ...]  # What could not be mended.
+    _original: Model
+    _changes: tuple[Change, ...]
+    _compared_on: str
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.report.verdict
+
+    @property
+    def changes(self) -> "pd.DataFrame":
+        """A row for each change. `kernel_index` is the original's."""
+        import pandas as pd
+
+        rows: list[tuple[int | None, int, str, str, str]] = []
+        for subgraph, output, change, reason in self._changes:
+            graph = self._original.graphs[subgraph]
+            if output is None:
+                rows.append((None, subgraph, "(the model)", change, reason))
+            elif output in graph.producers:  # Else it is about a kernel that a rewrite made.
+                op = graph.operators[graph.producers[output]]
+                rows.append((op.index, subgraph, op.name, change, reason))
+        table = pd.DataFrame(
+            rows, columns=["kernel_index", "subgraph", "operator", "change", "reason"]
+        )
+        table = table.astype({"kernel_index": "Int64"})
+        return table.sort_values(["subgraph", "kernel_index"], kind="stable", ignore_index=True)
+
+    def __repr__(self) -> str:
+        count, subject = len(self.changes), self.report.subject
+        lines = [
+            f"{count or 'no'} change{'s' * (count != 1)}; verdict: {self.verdict} (for {subject})",
+            f"before: {self._original!r}\nafter:  {self.model!r}",
+        ]
+        if self.largest_difference is None:
+            lines.append(f"not compared, since the original does not run on {self._compared_on}")
+        else:
+            lines.append(
+                f"on {self._compared_on} the outputs differ by at most "
+                f"{self.largest_difference:.3g}; the top class is the same for "
+                f"{self.same_top_class:.1%}"
+            )
+        if self.trainable_kernels:
+            lines.append(f"it can train the kernels {', '.join(map(str, self.trainable_kernels))}")
+        return "\n".join((*lines, *(f"not mended: {problem}" for problem in self.problems)))
+
+    def _repr_html_(self) -> str:
+        return captioned(repr(self), self.changes.to_html(index=False) * bool(self._changes))
+
+
+def prepare(
+    model: Model, target: str = DEFAULT_TARGET, for_training: bool = False, *, data: Any = None
+) -> Prepared:
+    """Rewrite what the target would get wrong, and compare the result with the original.
+
+    With `for_training`, the layers that the target can train become float32, behind whatever is
+    int8 before them. The comparison is on `data`, or else on noise.
+    """
+    device, original = target_named(target), compile_model(model, "tflite-micro")
+    if data is None:
+        inputs = tuple(random_samples(tensor, _NOISE_SAMPLES) for tensor in original.inputs)
+    else:
+        inputs = load_or_invent(model, data).inputs
+    revision = revised(model, device, for_training)
+    result = revision.model
+    report = check(result, target=target)
+    problems, trainable = report.reasons, []
+    if not problems:
+        trainable = trained_correctly(result, device)
+    if for_training and not (problems or trainable):
+        problems = _why_nothing_trains(result, target)
+    if problems:
+        warnings.warn(f"not mended: {problems[0]}", DeviceWarning, stacklevel=2)
+    count = max(map(len, inputs), default=1)
+    return Prepared(
+        result,
+        report,
+        *_agreement(original, device.program(result), inputs),
+        tuple(trainable),
+        tuple(problems),
+        model,
+        tuple(revision.changes),
+        f"{count:,} samples{' of noise' * (data is None)}",
+    )
+
+
+def _why_nothing_trains(model: Model, target: str) -> list[str]:
+    """Of the float twin, since making it float would not have helped."""
+    twin = float_twin(compile_model(model))
+    if not twin.trainable:
+        return ["the model has no weights to train"]
+    return check(twin.model, TrainPlan({max(twin.trainable): "all"}), target=target).reasons
+
+
+def _agreement(
+    original: Program, result: Program, inputs: tuple[Array, ...]
+) -> tuple[float | None, float | None]:
+    try:
+        ends = zip(inputs, original.inputs, result.inputs, strict=True)
+        taken = tuple(
+            x if x.dtype == new.dtype else quant.dequantize(x, old) for x, old, new in ends
+        )
+        before, after = _real_outputs(original, inputs), _real_outputs(result, taken)
+    except ToolkitError:
+        return None, None
+    # Equal infinities, or NaN on both sides, are no difference.
+    gaps = [
+        np.where(np.isclose(a, b, 0, 0, equal_nan=True), 0, np.abs(a - b)).max(initial=0)
+        for a, b in zip(before, after, strict=True)
+    ]
+    head = heads(original)[0]
+    cells = (head.by_cell(side[0].reshape(len(side[0]), -1)) for side in (before, after))
+    tops = [cell.argmax(axis=2) if head.classes > 1 else cell > 0.5 for cell in cells]
+    return float(np.max(gaps)), float(np.mean(tops[0] == tops[1]))
+
+
+def _real_outputs(program: Program, inputs: tuple[Array, ...]) -> list[Array]:
+    program.require_fixed_shapes()
+    pairs = zip(infer(program, inputs), program.outputs, strict=True)
+    return [quant.real_values(*pair).astype(np.float64) for pair in pairs]

@@ -1,0 +1,98 @@
+"""The order in which a model is rewritten for a target."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+from omtoolkit.runtime.builder import as_saved
+from omtoolkit.runtime.formats.train_info import METADATA_NAME
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.rewrites import tails
+from omtoolkit.runtime.rewrites.dequantizing import float_from, float_twin
+from omtoolkit.runtime.rewrites.draft import Change, Revision
+from omtoolkit.runtime.rewrites.tidying import TIDYING, without_unused_tensors
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets.protocol import Target
+
+_INDEXED_METADATA = (METADATA_NAME, "OfflineMemoryAllocation")  # They list kernels and tensors.
+_ANY_LOSS = TrainConfig(loss="mse")  # It fits every output, on every target.
+
+
+def revised(model: Model, target: Target, for_training: bool) -> Revision:
+    revision, program = Revision(model), target.program(model)
+    if program.placeholder_problem or program.missing_data:
+        return revision
+    tidying = TIDYING if target.interprets else ()
+    revision.apply(*tidying)
+    if for_training:
+        _make_tail(revision, target)
+    for mending in target.mendings:
+        revision.apply(*tidying, mending)
+    if revision.changes:
+        revision.model = without_unused_tensors(revision.model, model)
+        for name in sorted(model.metadata.keys() & _INDEXED_METADATA):
+            reason = "the kernels and tensors that it lists have other indexes now"
+            revision.changes.append(Change(0, None, f"its metadata {name} is dropped", reason))
+        metadata = {k: v for k, v in model.metadata.items() if k not in _INDEXED_METADATA}
+        revision.model = replace(revision.model, metadata=metadata)
+    for finding in list(target.file_findings(program, None))[:1]:
+        revision.changes.append(Change(0, None, "written again", finding.cause))
+    if revision.changes:
+        revision.model = as_saved(revision.model)
+    return revision
+
+
+def trained_correctly(model: Model, target: Target) -> list[int]:
+    """The layers that the target trains when each is a plan's first, if all before it runs."""
+    program, found = target.training_program(target.program(model)), []
+    for index in program.trainable:
+        for rank in [rank for rank in program.useful_ranks(index) if not rank.is_half]:
+            job = target.job(model, TrainPlan({index: rank}), _ANY_LOSS)
+            places = [finding.kernel_index for finding in target.training_findings(job)]
+            if all(place is not None and place < index for place in places):
+                found.append(index)
+                break
+    return found
+
+
+def _make_tail(revision: Revision, target: Target) -> None:
+    if not target.interprets:
+        revision.apply(partial(tails.own_constants, start=0))
+        return
+    model = revision.model
+    twin = float_twin(compile_model(model)).model
+    trial = _with_plain_tail(Revision(twin), 0).model
+    with suppress(ToolkitError, IndexError):
+        # Rewrites may rename a layer's output, but they keep the layers in their order.
+        position = [*compile_model(trial).trainable].index(trained_correctly(trial, target)[0])
+        start = [*compile_model(model).trainable][position]
+        if twin is not model:
+            _cut(revision, twin, start)
+        _with_plain_tail(revision, start + len(revision.model.operators) - len(model.operators))
+        revision.apply(tails.float_inputs)
+
+
+def _with_plain_tail(revision: Revision, start: int) -> Revision:
+    rewrites = (partial(tail, start=start) for tail in (tails.own_constants, tails.plain_shapes))
+    return revision.apply(*rewrites, *TIDYING)
+
+
+def _cut(revision: Revision, twin: Model, start: int) -> None:
+    model = revision.model
+    for op in model.operators[start:]:
+        if any(
+            model.tensors[index].dtype != twin.tensors[index].dtype
+            for index in (*op.inputs, *op.outputs)
+            if index >= 0
+        ):
+            change = Change(0, op.outputs[0], "made float32", "only float32 kernels are trained")
+            revision.changes.append(change)
+            revision.model = twin
+    if revision.model is twin:
+        revision.model = float_from(model, twin, start) if start else twin
+        if not start and twin.tensors[twin.inputs[0]].dtype != model.tensors[model.inputs[0]].dtype:
+            reason = "the first kernel is trained"
+            revision.changes.append(Change(0, None, "input 0 takes float32", reason))

@@ -1,0 +1,128 @@
+"""What a user can do about each finding. A remedy is named only where it was seen to apply."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from omtoolkit.runtime import placeholders, quant
+from omtoolkit.runtime.host.constants import known_values
+from omtoolkit.runtime.kernel import Kernel, Unrunnable
+from omtoolkit.runtime.ops.base.linear import Linear
+from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.rewrites.draft import Draft
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.verdicts import Finding
+
+_FOR_TRAINING = "om.prepare(model, for_training=True)"
+
+
+class Remedies:
+    """For one model. `devices` are the real targets, which may stand in for each other."""
+
+    def __init__(self, source: Program, devices: Sequence[Target]) -> None:
+        self._source, self._devices = source, devices
+        self._mended: dict[tuple[str, int], bool] = {}
+        self._trainers: dict[tuple[str, int], bool] = {}
+
+    def added(self, found: Iterable[Finding], target: Target, job: Job | None) -> list[Finding]:
+        return [
+            item if item.remedy else item.with_remedy(self._remedy(item, target, job))
+            for item in found
+        ]
+
+    def _remedy(self, finding: Finding, target: Target, job: Job | None) -> str:
+        index, ways = finding.kernel_index, []
+        kernel = None if index is None else self._source.kernels[index]
+        if job and kernel and kernel.node.operator.index >= job.selection.first:
+            ways += _for_training(self._source, kernel) if target.interprets else []
+        if not ways and index is not None and self._is_mended(target, index):
+            ways.append(f"om.prepare(model, target={target.name!r}) mends this")
+        for other in self._devices:
+            if other is not target and self._can(other, job):
+                ways.append(f"target={other.name!r} {'trains' if job else 'runs'} it as it is")
+        return ", and ".join(ways) or self._in_keras(kernel, job)
+
+    def _is_mended(self, target: Target, index: int) -> bool:
+        if (target.name, index) not in self._mended:
+            program = target.program(self._source.model)
+            self._mended[target.name, index] = _is_mended(target, program, program.kernels[index])
+        return self._mended[target.name, index]
+
+    @cached_property
+    def _runners(self) -> list[Target]:
+        model = self._source.model
+        return [d for d in self._devices if not any(d.inference_findings(d.program(model)))]
+
+    def _can(self, other: Target, job: Job | None) -> bool:
+        if job is None or other not in self._runners:
+            return other in self._runners
+        if other.interprets:  # Its verdict depends on the whole plan, and is nearly always worse.
+            return False
+        # A sweep asks for many plans, and what a compiler can do depends on where they start.
+        key = (other.name, min(job.selection.ranks, default=job.selection.first))
+        if key not in self._trainers:
+            plan = TrainPlan.last(len(self._source.kernels) - key[1])
+            self._trainers[key] = not any(
+                other.training_findings(other.job(self._source.model, plan, job.config))
+            )
+        return self._trainers[key]
+
+    def _in_keras(self, kernel: Kernel | None, job: Job | None) -> str:
+        program = self._source
+        types = {t.type_name for t in program.graph.tensors if quant.is_quantized(t)}
+        if program.placeholder_problem:
+            return placeholders.ADVICE
+        if job and not job.selection.ranks:
+            return "give the plan a kernel that has weights"
+        if program.uses_variables:
+            return "convert the model's non-streaming form"
+        if job and kernel and self._runners:
+            return "train only the kernels behind it"
+        if kernel and kernel.node.operator.custom_code:
+            return "convert with supported_ops = [TFLITE_BUILTINS] alone, and replace its layer"
+        if types & {"uint8", "int16"} and not isinstance(kernel, Unrunnable):
+            return (
+                "om.dequantize(model) gives a float32 model; or convert with supported_ops = "
+                "[TFLITE_BUILTINS_INT8] and tf.int8 at both ends"
+            )
+        if kernel and kernel.subprograms:
+            return "give the recurrent layer unroll=True in Keras, and convert again"
+        if kernel is None:
+            return "no rewrite is known, so change the model in Keras and convert again"
+        return "no rewrite is known, so replace its layer in Keras and convert again"
+
+
+def _for_training(program: Program, kernel: Kernel) -> list[str]:
+    node, known = kernel.node, known_values(program)
+    computed = [t for t in (*node.inputs, *node.outputs) if t and not t.is_constant]
+    if any(tensor.index in known for tensor in computed):
+        return [f"{_FOR_TRAINING} folds what never changes into constants"]
+    is_hybrid = isinstance(kernel, Linear) and kernel.is_hybrid
+    if is_hybrid or any(quant.is_quantized(t) or t.dtype == np.float16 for t in computed):
+        return [f"{_FOR_TRAINING} makes as many layers float32 as can be trained"]
+    if kernel.only_reshapes and node.operator.opcode != "RESHAPE":
+        return [f"{_FOR_TRAINING} makes it a RESHAPE"]
+    return []
+
+
+def _is_mended(target: Target, program: Program, kernel: Kernel) -> bool:
+    outputs = kernel.node.operator.outputs
+    if outputs and known_values(program).keys() >= {*outputs}:
+        return target.interprets and not {*outputs} & {*program.graph.outputs}
+    if kernel.subprograms:
+        return _only_its_parts_are_wrong(target, program, kernel)
+    applying = [mending for mending in target.mendings if mending.problem(program, kernel)]
+    return bool(applying) and all(mending.mend(kernel, Draft(program)) for mending in applying)
+
+
+def _only_its_parts_are_wrong(target: Target, program: Program, loop: Kernel) -> bool:
+    wrong = [
+        (part, kernel)
+        for part in loop.subprograms.values()
+        for kernel in part.kernels
+        if any(mending.problem(part, kernel) for mending in target.mendings)
+    ]
+    is_sound = not any(mending.problem(program, loop) for mending in target.mendings)
+    return is_sound and bool(wrong) and all(_is_mended(target, *pair) for pair in wrong)
