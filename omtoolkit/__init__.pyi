@@ -2,7 +2,9 @@
 
 from . import examples as examples, plots as plots, tables as tables, widgets as widgets
 from .data import load_data as load_data
+from .emulating import emulate as emulate
 from .exporting import export as export, load_state as load_state
+from .footprints import footprint as footprint
 from .inference import (
     dequantize_output as dequantize_output,
     params as params,
@@ -25,6 +27,7 @@ from .runtime.training.selection import as_ranks as as_ranks
 from .search.configuring import TrainData as TrainData, configure as configure
 from .search.sweeping import Sweep as Sweep, sweep as sweep
 from .stepping.interpreter import Interpreter as Interpreter
+from .targets.boards import Board as Board
 from .targets.onert_micro.metadata import (
     train_info as train_info,
     with_train_info as with_train_info,

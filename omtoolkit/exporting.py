@@ -52,14 +52,7 @@ def export(
     """
     device = target_named(target)
     require_c_name(name)
-    report = check(model, plan, config, target=target)
-    if report.verdict == Verdict.OK and device.interprets:
-        report = check(model, target=target)  # Its predictions run in another mode.
-    if report.verdict != Verdict.OK:
-        problem = f"the verdict for {target} is {report.verdict}: {report.reasons[0]}"
-        if not (force and device.can_be_forced):
-            raise ToolkitError(problem)
-        warnings.warn(problem, DeviceWarning, stacklevel=2)
+    require_exportable(model, plan, config, device, force=force)
     job = device.job(model, plan, config) if plan else None
     if job:
         preconditions.require_trainable(job.program, job.config)
@@ -69,13 +62,32 @@ def export(
     examples = _examples(device, model, plan, job, data)
     contents = device.firmware(device.program(model), job, name, examples)
     with files.opened(folder) as place:
-        place.mkdir(parents=True, exist_ok=True)
-    paths = [place / file_name for file_name in contents]
+        paths = [place / file_name for file_name in contents]
+        for path in paths:
+            path.parent.mkdir(parents=True, exist_ok=True)
     for path in paths:
         files.require_writable(path)
     for path, content in zip(paths, contents.values(), strict=True):
         files.write_atomically(path, content.encode())
     return paths
+
+
+def require_exportable(
+    model: Model,
+    plan: TrainPlan | None,
+    config: TrainConfig | None,
+    device: Target,
+    *,
+    force: bool = False,
+) -> None:
+    report = check(model, plan, config, target=device.name)
+    if report.verdict == Verdict.OK and device.interprets:
+        report = check(model, target=device.name)  # Its predictions run in another mode.
+    if report.verdict != Verdict.OK:
+        problem = f"the verdict for {device.name} is {report.verdict}: {report.reasons[0]}"
+        if not (force and device.can_be_forced):
+            raise ToolkitError(problem)
+        warnings.warn(problem, DeviceWarning, stacklevel=3)
 
 
 def _examples(
@@ -94,7 +106,7 @@ def _examples(
     if len(inputs) != 1 or len(examples.outputs) != 1:
         return examples
     if not samples.targets:
-        samples = replace(samples, targets=(_invented_targets(job, len(samples)),))
+        samples = replace(samples, targets=(invented_targets(job, len(samples)),))
     config = replace(job.config, epochs=1, shuffle=False)
     # A rate that suits real data may diverge on noise. The self-test then checks only the outputs.
     with suppress(DivergedError), warnings.catch_warnings(action="ignore"):
@@ -121,7 +133,7 @@ def _outputs(device: Target, model: Model, inputs: Sequence[Array]) -> list[Arra
     return [np.concatenate(rows) for rows in zip(*calls, strict=True)]
 
 
-def _invented_targets(job: Job, count: int) -> Array:
+def invented_targets(job: Job, count: int) -> Array:
     head, rng = heads(job.program)[0], np.random.default_rng(0)
     if LOSSES[job.config.loss].metric != "cross_entropy":
         return rng.uniform(size=(count, head.size)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Float networks with seeded weights, layer by layer, for the example and the benchmarks."""
+"""Float networks with seeded weights, for the example, the benchmarks and the cost tasks."""
 
 import math
 from typing import Any
@@ -20,7 +20,7 @@ class Network:
     def shape(self) -> tuple[int, ...]:
         return self._graph.tensors[self.tip].shape[1:]
 
-    def _add(
+    def kernel(
         self, opcode: str, more: list[int], shape: tuple[int, ...], **options: Any
     ) -> "Network":
         name = f"{opcode.lower()}_{len(self._graph.tensors)}"
@@ -40,9 +40,21 @@ class Network:
     def dense(self, units: int, activation: str = "RELU") -> "Network":
         if len(self.shape) > 1:
             size = math.prod(self.shape)
-            self._add("RESHAPE", [self._graph.constant(np.array([1, size], np.int32))], (size,))
+            self.kernel("RESHAPE", [self.integers(1, size)], (size,))
         weights = self._weights((units, self.shape[0]), units)
-        return self._add("FULLY_CONNECTED", weights, (units,), fused_activation_function=activation)
+        return self.kernel(
+            "FULLY_CONNECTED", weights, (units,), fused_activation_function=activation
+        )
+
+    def integers(self, *values: Any) -> int:
+        return self._graph.constant(np.array(values, np.int32))
+
+    def _window(self, window: tuple[int, int], padding: str, stride: int) -> tuple[int, ...]:
+        """The output's height and width."""
+        reach = [
+            n - (k - 1) * (padding == "VALID") for n, k in zip(self.shape, window, strict=False)
+        ]
+        return tuple(-(-length // stride) for length in reach)
 
     def conv(
         self,
@@ -50,22 +62,31 @@ class Network:
         window: tuple[int, int],
         padding: str = "VALID",
         activation: str = "RELU",
+        stride: int = 1,
     ) -> "Network":
-        height, width, depth = self.shape
-        if padding == "VALID":
-            height, width = height - window[0] + 1, width - window[1] + 1
-        weights = self._weights((channels, *window, depth), channels)
+        weights = self._weights((channels, *window, self.shape[2]), channels)
+        shape = (*self._window(window, padding, stride), channels)
         options = {"padding": padding, "fused_activation_function": activation}
-        return self._add(
-            "CONV_2D", weights, (height, width, channels), stride_h=1, stride_w=1, **options
+        return self.kernel("CONV_2D", weights, shape, stride_h=stride, stride_w=stride, **options)
+
+    def depthwise(
+        self, window: tuple[int, int], padding: str = "SAME", stride: int = 1
+    ) -> "Network":
+        weights = self._weights((1, *window, self.shape[2]), self.shape[2])
+        shape = (*self._window(window, padding, stride), self.shape[2])
+        options = {"padding": padding, "fused_activation_function": "RELU", "depth_multiplier": 1}
+        return self.kernel(
+            "DEPTHWISE_CONV_2D", weights, shape, stride_h=stride, stride_w=stride, **options
         )
 
-    def depthwise(self, window: tuple[int, int]) -> "Network":
-        weights = self._weights((1, *window, self.shape[2]), self.shape[2])
-        options = {"padding": "SAME", "fused_activation_function": "RELU", "depth_multiplier": 1}
-        return self._add(
-            "DEPTHWISE_CONV_2D", weights, self.shape, stride_h=1, stride_w=1, **options
-        )
+    def transpose_conv(self, channels: int) -> "Network":
+        height, width, depth = self.shape
+        shape = (2 * height, 2 * width, channels)
+        weights, bias = self._weights((channels, 2, 2, depth), channels)
+        inputs = [self.integers(1, *shape), weights, self.tip, bias]
+        output, options = self._graph.tensor((1, *shape)), {"stride_h": 2, "stride_w": 2}
+        self.tip = self._graph.add("TRANSPOSE_CONV", inputs, output, padding="VALID", **options)
+        return self
 
     def pool(self, rows: int, columns: int, opcode: str = "MAX_POOL_2D") -> "Network":
         shape = (self.shape[0] // rows, self.shape[1] // columns, self.shape[2])
@@ -75,13 +96,13 @@ class Network:
             "stride_h": rows,
             "stride_w": columns,
         }
-        return self._add(opcode, [], shape, table="Pool2DOptions", padding="VALID", **window)
+        return self.kernel(opcode, [], shape, table="Pool2DOptions", padding="VALID", **window)
 
     def add(self, tensor: int) -> "Network":
-        return self._add("ADD", [tensor], self.shape, fused_activation_function="RELU")
+        return self.kernel("ADD", [tensor], self.shape, fused_activation_function="RELU")
 
     def classify(self, classes: int) -> Model:
-        return self.dense(classes, "NONE")._add("SOFTMAX", [], self.shape, beta=1.0).build()
+        return self.dense(classes, "NONE").kernel("SOFTMAX", [], self.shape, beta=1.0).build()
 
     def build(self) -> Model:
         return self._graph.build(self.tip)

@@ -109,7 +109,7 @@ def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = N
     """
     metric = metric or ("accuracy" if "accuracy" in result.metrics else result.metric)
     label, factor = _metric_axis(metric)
-    trained = [t for t in result.repick(metric=metric).trials if t.state == "trained"]
+    trained = [t for t in result.under(metric=metric).trials if t.state == "trained"]
     modelled = ", modelled" if target_named(result.target).is_modelled(Verdict.OK) else ""
     ax = labelled(ax, f"peak RAM (bytes{modelled})", label)
 

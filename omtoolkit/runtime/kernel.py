@@ -268,6 +268,11 @@ class Kernel:
         is_float = all(tensor.dtype == np.float32 for tensor in self.node.outputs)
         return type(self).backward is not Kernel.backward and is_float
 
+    @property
+    def onert_container_bytes(self) -> tuple[int, ...]:
+        """The C++ containers that its forward step makes and frees, which the peak leaves out."""
+        return ()
+
     def onert_faults(self) -> Iterator[Fault]:
         """Where onert-micro has this operator and type, but would not compute what we do."""
         return iter(())

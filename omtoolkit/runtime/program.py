@@ -33,8 +33,12 @@ class Parameter(NamedTuple):
     rows: range
 
     @property
+    def trained_values(self) -> int:
+        return self.tensor.size // row_count(self.tensor) * len(self.rows)
+
+    @property
     def trained_bytes(self) -> int:
-        return self.tensor.size_bytes // row_count(self.tensor) * len(self.rows)
+        return self.trained_values * self.tensor.dtype.itemsize
 
 
 class Selection(NamedTuple):

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from omtoolkit.runtime.kernel import Rank, Verdict
 from omtoolkit.runtime.program import Program, Selection
@@ -15,27 +15,63 @@ from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import backward_macs, select
 from omtoolkit.search.trials import Trial
 from omtoolkit.targets import with_remedies
+from omtoolkit.targets.boards import Board
 from omtoolkit.targets.protocol import Job, Target
 from omtoolkit.targets.verdicts import by_severity
+
+# In a deep model the guided search picks among the last layers and evenly spaced earlier ones.
+_LAST_LAYERS, _EARLIER_LAYERS = 16, 16
 
 
 @dataclass(frozen=True)
 class Space:
     source: Program
-    config: TrainConfig
+    config: TrainConfig  # The one that a plan gets unless another is named.
     budget: int | None
     target: Target
     metric: str
+    board: Board | None = None
+    samples: int = 0  # In an epoch.
+    _assessed: dict[object, Trial] = field(default_factory=dict)
 
     @property
     def program(self) -> Program:
         return self.target.training_program(self.source)
 
-    def assess(self, plan: TrainPlan) -> Trial:
+    @property
+    def is_bounded(self) -> bool:
+        return self.budget is not None or bool(self.board and self.board.is_bounded)
+
+    def _job(self, plan: TrainPlan, config: TrainConfig) -> Job:
+        return Job(self.program, select(self.program, plan), config, self.source)
+
+    def least_bytes(self, plan: TrainPlan, config: TrainConfig) -> int | None:
+        """A quick lower bound on a plan's peak, or None if it is rejected or cannot fit.
+
+        It counts live bytes, which another layer never lowers. It may lower an arena's layout.
+        """
+        job = self._job(plan, config)
+        if any(self.target.training_findings(job)) or self._obstacle(job.selection):
+            return None
+        live_bytes = max(self.target.training_schedule(job).step_bytes)
+        if self.budget is not None and live_bytes > self.budget:
+            return None
+        if self.board and self.board.excess(live_bytes + self.target.caller_bytes(job), 0):
+            return None
+        return live_bytes
+
+    def assess(self, plan: TrainPlan, config: TrainConfig | None = None) -> Trial:
         """A row that is "pending" if the plan may be trained, and else says why not."""
-        program, target = self.program, self.target
-        selection = select(program, plan)
-        job = Job(program, selection, self.config, self.source)
+        config = config or self.config
+        key = (plan, config.optimizer, config.batch_size)
+        if key not in self._assessed:
+            self._assessed[key] = self._assess(plan, config)
+        found = self._assessed[key]
+        return found if found.config == config else replace(found, config=config)
+
+    def _assess(self, plan: TrainPlan, config: TrainConfig) -> Trial:
+        job, target = self._job(plan, config), self.target
+        program, selection = job.program, job.selection
         peak_bytes = 0
         if not preconditions.integer_obstacle(program, selection):
             with suppress(UnsupportedError):
@@ -44,7 +80,7 @@ class Space:
         objections = (
             found if target is target.device else by_severity(target.training_findings(job))
         )
-        reason = found[0].reason if found else ""
+        state, reason = "pending", found[0].reason if found else ""
         if objections:
             (gravest,) = with_remedies(objections[:1], target, self.source, job)
             state, reason = "rejected", gravest.reason
@@ -52,9 +88,8 @@ class Space:
             state, reason = "rejected", problem
         elif self.budget is not None and peak_bytes > self.budget:
             state, reason = "over_budget", f"{peak_bytes - self.budget:,} bytes over the budget"
-        else:
-            state = "pending"
-        return Trial(
+        learning = [item for item in selection.all_parameters() if item.rows]
+        trial = Trial(
             plan.with_ranks(selection.ranks) if selection.is_last_n else plan,
             peak_bytes,
             found[0].verdict if found else Verdict.OK,
@@ -63,6 +98,24 @@ class Space:
             backward_macs(program, selection),
             self._last_n(selection),
             self.metric,
+            config=config,
+            trained_layers=len({item.kernel_index for item in learning}),
+            trained_weights=sum({item.tensor: item.trained_values for item in learning}.values()),
+        )
+        return (
+            self._on_board(trial, job, self.board) if self.board and state != "rejected" else trial
+        )
+
+    def _on_board(self, trial: Trial, job: Job, board: Board) -> Trial:
+        costs = self.target.costs(self.source, job, board.core)
+        excess = board.excess(costs.ram_bytes, costs.flash_bytes)
+        if excess and trial.state == "pending":
+            trial = replace(trial, state="over_budget", reason=excess)
+        return replace(
+            trial,
+            ram_bytes=costs.ram_bytes,
+            flash_bytes=costs.flash_bytes,
+            epoch_seconds=board.seconds(costs.total_instructions * self.samples),
         )
 
     def _obstacle(self, selection: Selection) -> str | None:
@@ -81,21 +134,24 @@ class Space:
     def last_plans(self) -> Iterator[TrainPlan]:
         return map(TrainPlan.last, range(1, len(self.program.kernels) + 1))
 
-    def last_plans_as_ranks(self) -> Iterator[TrainPlan]:
-        """One for each distinct set of weights, in the form that needs the least RAM."""
+    def opening_plans(self) -> Iterator[TrainPlan]:
+        """Always in a guided table: the last-n plans, in the form that needs the least RAM, and
+        each layer alone, which shows why it is closed.
+        """
         layers = list(self.program.trainable)
-        for position in reversed(range(len(layers))):
-            yield TrainPlan(dict.fromkeys(layers[position:], Rank.ALL))
+        earlier = layers[:-_LAST_LAYERS]
+        picked = earlier[:: -(-len(earlier) // _EARLIER_LAYERS) or 1] + layers[-_LAST_LAYERS:]
+        for first in reversed(picked):
+            yield TrainPlan(dict.fromkeys(layers[layers.index(first) :], Rank.ALL))
+        for index in picked:
+            yield from (TrainPlan({index: rank}) for rank in self.program.useful_ranks(index))
 
     def ranks(self) -> Mapping[int, list[Rank]]:
         return {index: self.program.useful_ranks(index) for index in self.program.trainable}
 
-    def single_plans(self) -> Iterator[TrainPlan]:
-        return (TrainPlan({i: rank}) for i, ranks in self.ranks().items() for rank in ranks)
-
-    def require_few_plans(self, max_plans: int) -> None:
+    def require_few_plans(self, max_plans: int, configs: int) -> None:
         ranks = self.ranks()
-        count = math.prod(len(choices) + 1 for choices in ranks.values()) - 1
+        count = (math.prod(len(choices) + 1 for choices in ranks.values()) - 1) * configs
         if count > max_plans:
             size = f"{count:,}" if count < 10**15 else f"about 10^{math.floor(math.log10(count))}"
             raise ToolkitError(

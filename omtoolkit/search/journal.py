@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,12 @@ class Journal:
             "version": _VERSION,
             "model": model_digest(task.model),
             "data": [data and _data_digest(data) for data in (task.train, task.test, task.holdout)],
+            "keep": task.keep and _data_digest(task.keep),
             "config": asdict(task.config),
             # Targets give a model's integer kernels other results, and its floats the same.
             "target": _integer_arithmetic(bench),
         }
-        self._is_abandoned = False
+        self._config, self._is_abandoned = task.config, False
         files.require_writable(path)
         with files.opened(path) as file:
             self._file = file.absolute()  # A notebook may change its folder during the sweep.
@@ -44,7 +45,7 @@ class Journal:
             files.write_atomically(path, self._content())
 
     def _content(self) -> bytes:
-        return _line(self._header) + b"".join(map(_row, self.outcomes.values()))
+        return _line(self._header) + b"".join(map(self._row, self.outcomes.values()))
 
     def _restore(self, content: bytes, bench: Workbench) -> list[Outcome]:
         first, *lines = content.split(b"\n")
@@ -56,18 +57,47 @@ class Journal:
             expected["model"] = journal_v1.model_digest(bench.task.model)
         elif version != _VERSION:
             raise ToolkitError(f"journal version {version} needs a newer omtoolkit")
-        for key in ("model", "data", "config", "target"):
-            if stored.get(key, Arithmetic().runtime) != expected[key]:
-                raise _another_task(key)
+        stored = {"target": Arithmetic().runtime, "keep": None} | stored  # Version 1 has neither.
+        for key in ("model", "data", "config", "target", "keep"):
+            if stored.get(key) != expected[key]:
+                raise _another_task("data to keep" if key == "keep" else key)
         # Whatever follows the last newline was torn.
         numbered = enumerate(lines[:-1], start=2)
-        outcomes = [_outcome(_parsed(line), number) for number, line in numbered if line.strip()]
+        outcomes = [
+            self._outcome(_parsed(line), number) for number, line in numbered if line.strip()
+        ]
         if version != 1:
             return outcomes
         outcomes = journal_v1.rightly_scored(outcomes, bench)
         if not journal_v1.is_this_models(outcomes, bench):
             raise _another_task("model")
         return outcomes
+
+    def _row(self, outcome: Outcome) -> bytes:
+        """Its `config` has only what differs from the header's."""
+        plan, epochs, config = outcome.request
+        own = {
+            k: v for k, v in vars(config).items() if k != "seed" and v != getattr(self._config, k)
+        }
+        record = {"plan": str(plan), "epochs": epochs, "seed": config.seed, "config": own}
+        return _line(record | {"scores": outcome.scores, "failure": outcome.failure})
+
+    def _outcome(self, record: dict[str, Any], line_number: int) -> Outcome:
+        try:
+            config = replace(self._config, seed=record["seed"], **record.get("config", {}))
+            request = Request(TrainPlan.parse(record["plan"]), int(record["epochs"]), config)
+            scores = {name: float(value) for name, value in record["scores"].items()}
+            return Outcome(request, scores, str(record["failure"]))
+        except (
+            KeyError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            OverflowError,
+            ToolkitError,
+        ) as error:
+            message = f"line {line_number} is damaged; delete that line to go on"
+            raise ToolkitError(message) from error
 
     def append(self, outcome: Outcome) -> None:
         """Trouble with the file must not cost the sweep, so that only gives a warning."""
@@ -80,7 +110,7 @@ class Journal:
                 first = stream.readline()
                 if first and first != _line(self._header):
                     raise ToolkitError("another file has taken this journal's place")
-                stream.write(_row(outcome) if first else self._content())
+                stream.write(self._row(outcome) if first else self._content())
         except ToolkitError as error:
             self._is_abandoned = True
             warnings.warn(f"{error}; the sweep goes on without a journal", stacklevel=2)
@@ -96,29 +126,12 @@ def _line(record: dict[str, Any]) -> bytes:
     return json.dumps(record).encode() + b"\n"
 
 
-def _row(outcome: Outcome) -> bytes:
-    plan, epochs, seed = outcome.request
-    record = {"plan": str(plan), "epochs": epochs, "seed": seed}
-    return _line(record | {"scores": outcome.scores, "failure": outcome.failure})
-
-
 def _parsed(line: bytes) -> dict[str, Any]:
     try:
         record = json.loads(line)
     except (ValueError, RecursionError):
         return {}
     return record if isinstance(record, dict) else {}
-
-
-def _outcome(record: dict[str, Any], line_number: int) -> Outcome:
-    try:
-        request = Request(
-            TrainPlan.parse(record["plan"]), int(record["epochs"]), int(record["seed"])
-        )
-        scores = {name: float(value) for name, value in record["scores"].items()}
-        return Outcome(request, scores, str(record["failure"]))
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, ToolkitError) as error:
-        raise ToolkitError(f"line {line_number} is damaged; delete that line to go on") from error
 
 
 def _data_digest(data: Dataset) -> str:

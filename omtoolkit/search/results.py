@@ -1,33 +1,42 @@
 """What a sweep found."""
 
 import math
+import warnings
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from omtoolkit.runtime.kernel import Verdict
-from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
-from omtoolkit.runtime.support.markup import captioned
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
+from omtoolkit.runtime.support.markup import captioned, duration_text
+from omtoolkit.runtime.training.config import settings_text
+from omtoolkit.runtime.training.forgetting import checked_drop, drop_from, drop_text, kept_metric
 from omtoolkit.runtime.training.metrics import higher_is_better, score_text, scores_text
 from omtoolkit.runtime.training.selection import COMPUTED_WEIGHTS
+from omtoolkit.search.candidates import Space
 from omtoolkit.search.trials import Trial, by_score, by_size, pareto_front, smallest_near_best
 from omtoolkit.targets import target_named
-from omtoolkit.targets.protocol import Target
+from omtoolkit.targets.boards import Board
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _STATE_ORDER = ("trained", "pruned", "diverged", "pending", "over_budget", "rejected")
+SETTINGS = ("optimizer", "learning_rate", "batch_size")  # What tuning changes.
+_FLATTERED = (
+    "the settings were chosen on the test data, so that score is flattered; "
+    "a holdout gives a fair one"
+)
+_TOO_FORGETFUL = "it forgets more than max_drop allows"
+_FEWEST_TO_CHOOSE_FROM = 8
 _UNCHANGED: Any = object()
 
 
 def checked_budget(budget: Any) -> int | None:
-    if isinstance(budget, float) and budget.is_integer():
-        budget = int(budget)
-    return None if budget is None else require_int("budget, in bytes,", budget, 1)
+    return None if budget is None else require_count("budget, in bytes,", budget)
 
 
 def checked_diff(acceptable_diff: Any) -> float:
@@ -36,13 +45,20 @@ def checked_diff(acceptable_diff: Any) -> float:
     return float(acceptable_diff)
 
 
-def nothing_fits(trials: list[Trial], budget: int | None, target: Target) -> ToolkitError:
-    too_large = [trial for trial in trials if trial.state != "rejected"]
+def nothing_fits(trials: list[Trial], space: Space) -> ToolkitError:
+    too_large, target = [trial for trial in trials if trial.state != "rejected"], space.target
     if too_large:
         least = min(too_large, key=lambda trial: trial.peak_bytes)
+        if space.budget and least.peak_bytes > space.budget:
+            return ToolkitError(
+                f"no plan fits in {space.budget:,} bytes; the smallest budget that would is "
+                f"{least.peak_bytes} bytes, for '{least.plan}'"
+            )
+        least = min(too_large, key=lambda trial: trial.size_bytes)
         return ToolkitError(
-            f"no plan fits in {budget:,} bytes; the smallest budget that would is "
-            f"{least.peak_bytes} bytes, for '{least.plan}'"
+            f"no plan fits the board; the smallest, '{least.plan}', takes about "
+            f"{least.ram_bytes:,} bytes of RAM and {least.flash_bytes:,} of flash, which is "
+            f"{least.reason}. A smaller batch may help"
         )
     with_weights = [trial for trial in trials if trial.plan.ranks]
     if not with_weights:
@@ -65,30 +81,58 @@ class SweepResult:
     class_order: str
     swept_budget: int | None
     failure: str = ""  # What ended the sweep early, other than its user.
+    board: Board | None = None
+    max_drop: float | None = None
+    caution: str = ""  # Set by `repick` if its answer rests on too few trials.
+
+    @cached_property
+    def _candidates(self) -> list[Trial]:
+        return [t for t in self.trials if t.state == "trained" and not t.forgets_too_much]
 
     @cached_property
     def front(self) -> list[Trial]:
-        """The Pareto front of score against RAM, among the plans that were trained to the end."""
-        return pareto_front(trial for trial in self.trials if trial.state == "trained")
+        """The Pareto front of score against RAM, among the plans that were trained to the end.
+
+        The RAM is the peak or, with a board, all of it. A plan that forgets too much is left out.
+        """
+        return pareto_front(self._candidates)
+
+    def _fitting(self, trials: Iterable[Trial]) -> list[Trial]:
+        return [t for t in trials if self.budget is None or t.peak_bytes <= self.budget]
 
     @property
     def has_best(self) -> bool:
-        return bool(self.front) and (self.budget is None or self.front[0].peak_bytes <= self.budget)
+        return bool(self._fitting(self._candidates))
 
     @property
     def best(self) -> Trial:
         """The smallest plan that fits and is within `acceptable_diff` of the best that fits."""
-        fitting = [t for t in self.front if self.budget is None or t.peak_bytes <= self.budget]
-        if fitting:
-            return smallest_near_best(fitting, self.acceptable_diff)
+        if self.has_best:
+            return smallest_near_best(self._fitting(self._candidates), self.acceptable_diff)
         raise ToolkitError(self.why_no_best)
+
+    @cached_property
+    def is_tuned(self) -> bool:
+        """Whether its trials have several configs."""
+        return len({trial.config for trial in self.trials}) > 1
+
+    @property
+    def has_keep(self) -> bool:
+        return any(name.startswith("keep_") for name in self.untrained)
 
     @property
     def why_no_best(self) -> str:
+        if forgetful := [t for t in self._fitting(self.trials) if t.state == "trained"]:
+            least = min(forgetful, key=lambda trial: trial.drop)
+            return (
+                f"every plan forgets more than max_drop={self.max_drop:g} allows, '{least.plan}' "
+                f"least: {drop_text(self.untrained, least.scores, self.metric)}. Try a lower "
+                "learning rate or tune=True, or mix old samples into the training data"
+            )
         if self.front:
             return (
                 f"no plan that was trained fits in {self.budget:,} bytes (the smallest takes "
-                f"{self.front[0].peak_bytes:,}); sweep again with this budget"
+                f"{min(t.peak_bytes for t in self.front):,}); sweep again with this budget"
             )
         failed = [trial.reason for trial in self.trials if trial.state == "diverged"]
         return f"no plan was trained to the end{f': {failed[0]}' if failed else ''}"
@@ -113,30 +157,77 @@ class SweepResult:
         budget: int | None = _UNCHANGED,
         acceptable_diff: float = _UNCHANGED,
         metric: str = _UNCHANGED,
+        max_drop: float | None = _UNCHANGED,
     ) -> "SweepResult":
         """The same trials under other terms. Nothing is trained again."""
-        result = self
-        if budget is not _UNCHANGED:
-            result = replace(result, budget=checked_budget(budget))
-        if acceptable_diff is not _UNCHANGED:
-            result = replace(result, acceptable_diff=checked_diff(acceptable_diff))
-        if metric is not _UNCHANGED and metric != self.metric:
-            require_choice("metric", metric, self.metrics)
-            trials = tuple(replace(trial, metric=metric) for trial in self.trials)
-            result = replace(result, metric=metric, trials=trials)
+        terms = {
+            "budget": budget,
+            "acceptable_diff": acceptable_diff,
+            "metric": metric,
+            "max_drop": max_drop,
+        }
+        result = self.under(**{name: v for name, v in terms.items() if v is not _UNCHANGED})
+        if result.caution and result.caution != self.caution:
+            warnings.warn(result.caution, stacklevel=2)
         return result
+
+    def under(self, **terms: Any) -> "SweepResult":
+        """`repick` without its warning."""
+        metric, max_drop = terms.get("metric", self.metric), terms.get("max_drop", self.max_drop)
+        require_choice("metric", metric, self.metrics)
+        max_drop, trials = checked_drop(max_drop, self.has_keep), self.trials
+        if (metric, max_drop) != (self.metric, self.max_drop):
+            trials = tuple(
+                replace(
+                    t,
+                    metric=metric,
+                    max_drop=max_drop,
+                    drop=drop_from(self.untrained, t.scores, metric),
+                )
+                for t in trials
+            )
+        result = replace(
+            self,
+            trials=trials,
+            metric=metric,
+            max_drop=max_drop,
+            budget=checked_budget(terms.get("budget", self.budget)),
+            acceptable_diff=checked_diff(terms.get("acceptable_diff", self.acceptable_diff)),
+        )
+        is_narrower = result.budget != self.swept_budget or max_drop != self.max_drop
+        return replace(
+            result,
+            caution=result._too_few()
+            if is_narrower
+            else self.caution * (result.budget == self.budget),
+        )
+
+    def _too_few(self) -> str:
+        finished = len(self._fitting(self._candidates))
+        unfinished = len(self._fitting(t for t in self.trials if t.state in ("pruned", "pending")))
+        if not (finished and unfinished) or finished >= _FEWEST_TO_CHOOSE_FROM:
+            return ""
+        return (
+            f"this choice rests on too few trials: {finished} that fit these terms were trained to "
+            f"the end, and {unfinished} more were not; sweep again with these terms"
+        )
+
+    @cached_property
+    def rows(self) -> list[Trial]:
+        """The trials in the order of `table`: the trained ones first, best score first."""
+        trials = by_score(t for t in self.trials if t.epochs)
+        trials += by_size(t for t in self.trials if not t.epochs)
+        return sorted(trials, key=lambda trial: _STATE_ORDER.index(trial.state))
 
     @cached_property
     def table(self) -> "pd.DataFrame":
-        """A row per plan: the trained ones first, best score first."""
+        """A row per plan and config."""
         import pandas as pd
 
         found = dict.fromkeys(name for trial in self.trials for name in trial.scores)
         scores = list(dict.fromkeys((*self.metrics, *found)))
         on_front = {id(trial) for trial in self.front}
-        trials = by_size(t for t in self.trials if not t.epochs)
-        trials[:0] = by_score(t for t in self.trials if t.epochs)
-        trials.sort(key=lambda trial: _STATE_ORDER.index(trial.state))
+        trials = self.rows
         columns: dict[str, Any] = {
             "plan": pd.Series([t.plan for t in trials], dtype=object),
             "peak_bytes": [t.peak_bytes or math.nan for t in trials],
@@ -148,8 +239,16 @@ class SweepResult:
             "backward_macs": [t.backward_macs for t in trials],
             "last_n": pd.array([t.last_n for t in trials], dtype="Int64"),
             "ram": ["modelled" if self._is_modelled(t) else "exact" for t in trials],
-            "reason": [t.reason for t in trials],
+            "reason": [_TOO_FORGETFUL if t.forgets_too_much else t.reason for t in trials],
+            "trained_layers": [t.trained_layers for t in trials],
+            "trained_weights": [t.trained_weights for t in trials],
+            **{name: [getattr(t.config, name) for t in trials] for name in SETTINGS},
+            "config": pd.Series([t.config for t in trials], dtype=object),
         }
+        for name in ("ram_bytes", "flash_bytes", "epoch_seconds") * bool(self.board):
+            columns[name] = [getattr(t, name) or math.nan for t in trials]
+        if self.has_keep:
+            columns["drop"] = [t.drop for t in trials]
         return pd.DataFrame(columns)
 
     def _is_modelled(self, trial: Trial) -> bool:
@@ -171,12 +270,24 @@ class SweepResult:
             best = self.best
             modelled = " (modelled)" if self._is_modelled(best) else ""
             scores = scores_text(self._leading(best.scores))
-            lines.append(f"best: '{best.plan}' at {best.peak_bytes:,} bytes{modelled}, {scores}")
+            settings = f" with {settings_text(best.config)}" * self.is_tuned
+            peak = f"a peak of {best.peak_bytes:,} bytes{modelled}"
+            lines.append(f"best: '{best.plan}'{settings} at {peak}, {scores}")
             if (holdout := best.scores.get(f"holdout_{self.metric}")) is not None:
                 lines[-1] += f"; on the holdout {score_text(self.metric, holdout)}"
+            elif self.is_tuned:
+                lines.append(_FLATTERED)
+            if self.board:
+                lines.append(
+                    f"on the board that is about {best.ram_bytes:,} bytes of RAM, "
+                    f"{best.flash_bytes:,} of flash and {duration_text(best.epoch_seconds)} "
+                    "an epoch"
+                )
+            if self.has_keep:
+                lines.append(drop_text(self.untrained, best.scores, self.metric))
             if best.verdict != Verdict.OK:
                 lines.append(f"not for the device ({best.verdict}): {best.reason}")
-        lines.append(self.no_gain_warning)
+        lines += [self.no_gain_warning, self.caution]
         if self.swept_budget and (self.budget or math.inf) > self.swept_budget:
             lines.append(f"no plan above {self.swept_budget:,} bytes was trained; sweep again")
         return "\n".join(filter(None, (*lines, self.class_order)))
@@ -188,15 +299,22 @@ class SweepResult:
         """Rows of `table` as text, with accuracy in percent and without the rarer columns."""
         shown = list(dict.fromkeys((self.metric, *self.metrics)))[:2]
         text = table[["plan"]].astype(str)
-        text["peak_bytes"] = table["peak_bytes"].map("{:,.0f}".format, na_action="ignore")
-        extras = (f"{self.metric}_std", f"holdout_{self.metric}")
-        for column in (*shown, *(name for name in extras if name in table)):
-            metric = column if column in shown else self.metric
-            text[column] = ["" if math.isnan(v) else score_text(metric, v) for v in table[column]]
+        if self.is_tuned:
+            text["settings"] = [*map(settings_text, table["config"])]
+        for name in ("peak_bytes", *("ram_bytes", "flash_bytes") * bool(self.board)):
+            text[name] = table[name].map("{:,.0f}".format, na_action="ignore")
+        metrics = {name: name for name in shown}
+        metrics |= dict.fromkeys((f"{self.metric}_std", f"holdout_{self.metric}"), self.metric)
+        kept = kept_metric(self.untrained, self.metric)
+        for column, metric in (metrics | {f"keep_{kept}": kept}).items():
+            if column in table:
+                text[column] = [
+                    "" if math.isnan(v) else score_text(metric, v) for v in table[column]
+                ]
         return text.join(table[["epochs", "verdict", "state"]])
 
     def _front_text(self) -> "pd.DataFrame":
-        return self.readable(self.table[self.table["on_front"]].sort_values("peak_bytes"))
+        return self.readable(self.table[self.table["on_front"]].iloc[::-1])
 
     def __repr__(self) -> str:
         if not self.front:

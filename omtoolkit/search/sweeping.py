@@ -1,7 +1,7 @@
 """Running a sweep."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -13,21 +13,28 @@ from omtoolkit.runs import prepared
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.support.progress import progress_bar
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.forgetting import checked_drop
 from omtoolkit.runtime.training.metrics import METRICS
 from omtoolkit.runtime.training.stopping import Stopped
-from omtoolkit.search import guided
+from omtoolkit.search import proposals, tuning
 from omtoolkit.search.candidates import Space
+from omtoolkit.search.guided import Halving
 from omtoolkit.search.journal import Journal
 from omtoolkit.search.results import SweepResult, checked_budget, checked_diff, nothing_fits
 from omtoolkit.search.trial_table import TrialTable
 from omtoolkit.search.trials import Trial
 from omtoolkit.search.workers import Task, Workbench, WorkerLostError
 from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets.boards import Board, board_or_default
 
 SEARCHES = ("guided", "last", "exhaustive")
 _ROWS_BETWEEN_TRIALS = 64
+_TUNED_EPOCHS = (
+    130  # Of a tuned search, as a multiple of one run's. It only paces the progress bar.
+)
 
 
 class SweepFailure(UserWarning):
@@ -42,7 +49,7 @@ class Sweep:
         model: Model,
         train: Any,
         test: Any,
-        config: TrainConfig | None = None,
+        config: TrainConfig | Sequence[TrainConfig] | None = None,
         *,
         budget: int | None = None,
         search: str = "guided",
@@ -54,50 +61,63 @@ class Sweep:
         repeats: int = 1,
         journal: files.PathLike | None = None,
         max_plans: int = 100_000,
+        board: Board | None = None,
+        tune: bool | Sequence[TrainConfig] = False,
+        keep: Any = None,
+        max_drop: float | None = None,
     ) -> None:
         chosen = target_named(target)
         source = chosen.program(model)
         require_choice("search", search, SEARCHES)
         if require_int("n_jobs", n_jobs, -1) == 0:
             raise ToolkitError("n_jobs must be at least 1, or -1 for all cores")
-        train, config = prepared(chosen, model, train, config)
-        if require_int("repeats", repeats, 1) > 1 and not config.shuffle:
+        given = _given_configs(config, tune)
+        train, config = prepared(chosen, model, train, given[0])
+        self._tunes = tune is True and search == "guided"
+        self._configs = [config, *filter(None, given[1:])]
+        if tune is True:
+            self._configs = tuning.families(config) if self._tunes else tuning.grid(config)
+        if require_int("repeats", repeats, 1) > 1 and not all(c.shuffle for c in self._configs):
             raise ToolkitError("repeats differ only in the order of batches; set shuffle=True")
         test, holdout = _split(model, load_labelled(model, test, like=train), holdout, train)
-        self._bench = Workbench(Task(model, train, test, holdout, config, target))
+        keep = None if keep is None else load_labelled(model, keep, like=train)
+        self._bench = Workbench(Task(model, train, test, holdout, config, target, keep))
         scorer = self._bench.scorer
         metric = scorer.usual_metrics[0] if metric is None else metric
         require_choice("metric", metric, METRICS)
         require_choice("for this model and these targets, metric", metric, scorer.possible_metrics)
         self._metrics = list(dict.fromkeys((*scorer.usual_metrics, metric)))
-        space = Space(source, config, checked_budget(budget), chosen, metric)
-        if search == "exhaustive":
-            space.require_few_plans(require_int("max_plans", max_plans, 1))
-        self._search = search
-        log = None if journal is None else Journal(journal, self._bench)
-        self._table = TrialTable(
-            space, self._bench, log, self._metrics, checked_diff(acceptable_diff), n_jobs, repeats
+        space = Space(
+            source,
+            config,
+            checked_budget(budget),
+            chosen,
+            metric,
+            board and board_or_default(board),
+            len(train),
         )
-        self._untrained: dict[str, float] = {}
+        if search == "exhaustive":
+            space.require_few_plans(require_int("max_plans", max_plans, 1), len(self._configs))
+        self._search = search
+        terms = (checked_diff(acceptable_diff), n_jobs, repeats, checked_drop(max_drop, bool(keep)))
+        log = None if journal is None else Journal(journal, self._bench)
+        self._table = TrialTable(space, self._bench, log, self._metrics, *terms)
         self._is_complete = False
         self._failure = ""
 
     def __iter__(self) -> Iterator[Trial]:
         table, space = self._table, self._table.space
         opening = {
-            "guided": lambda: guided.opening_plans(space),
+            "guided": space.opening_plans,
             "last": space.last_plans,
-            "exhaustive": lambda: chain(space.all_plans(likely=True), guided.opening_plans(space)),
+            "exhaustive": lambda: chain(space.all_plans(likely=True), space.opening_plans()),
         }
         try:
-            table.list_plans(opening[self._search]())
+            table.list_plans(opening[self._search](), *self._configs)
             if not table.fits_any():
-                raise nothing_fits([*table.trials.values()], space.budget, space.target)
-            self._untrained = table.untrained_scores()
-            if self._search == "guided":
-                yield from guided.search(table, self._bench.train_data)
-            else:
-                yield from self._train_all()
+                raise nothing_fits([*table.trials.values()], space)
+            table.score_untrained()
+            yield from self._guided() if self._search == "guided" else self._train_all()
         except Stopped:
             return
         except WorkerLostError as error:
@@ -105,15 +125,41 @@ class Sweep:
             raise
         self._is_complete = True
 
+    def _guided(self) -> Iterator[Trial]:
+        table = self._table
+        singles = [trial for trial in table.trials.values() if len(trial.plan.ranks) == 1]
+        found: dict[tuple[str, int], list[proposals.Proposal]] = {}
+
+        def proposed(config: TrainConfig) -> list[proposals.Proposal]:
+            if (kind := (config.optimizer, config.batch_size)) not in found:
+                plans = dict.fromkeys(trial.plan for trial in singles if trial.state != "rejected")
+                choices = [
+                    min(p.ranks.items()) for p in plans if table.space.least_bytes(p, config)
+                ]
+                gains = proposals.rate(self._bench.train_data, choices, config) if choices else {}
+                found[kind] = proposals.propose(table.space, config, gains, table.stop.check)
+            return found[kind]
+
+        if not self._tunes:
+            yield from Halving(table, {config: proposed(config) for config in self._configs})
+            return
+        table.expect_epochs(_TUNED_EPOCHS * table.space.config.epochs)
+        yield from (tuner := tuning.Tuner(table, proposed))
+        table.list_plans(
+            dict.fromkeys(t.plan for t in [*table.trials.values()] if t.last_n), *tuner.chosen
+        )
+        yield from Halving(table, tuner.chosen)
+        yield from tuner.polish()
+
     def _train_all(self) -> Iterator[Trial]:
         """Most mixes are rejected, and their rows can be filled in while the workers train."""
-        table, epochs = self._table, self._table.space.config.epochs
+        table = self._table
         others = table.space.all_plans() if self._search == "exhaustive" else iter(())
-        for trial in table.train(table.pending(), epochs):
-            table.list_plans(islice(others, _ROWS_BETWEEN_TRIALS))
+        for trial in table.train(table.pending()):
+            table.list_plans(islice(others, _ROWS_BETWEEN_TRIALS), *self._configs)
             yield trial
-        table.list_plans(others)
-        yield from table.train(table.pending(), epochs)  # Choices that pass only together.
+        table.list_plans(others, *self._configs)
+        yield from table.train(table.pending())  # Choices that pass only together.
 
     def stop(self) -> None:
         """From any thread. With one job the current trial is dropped at once."""
@@ -143,12 +189,31 @@ class Sweep:
             space.budget,
             table.acceptable_diff,
             space.target.name,
-            self._untrained,
+            table.untrained,
             self._is_complete,
             self._bench.task.train.class_order(),
             space.budget,
             self._failure,
+            space.board,
+            table.max_drop,
         )
+
+
+def _given_configs(config: Any, tune: Any) -> list[TrainConfig | None]:
+    """A list may stand in place of either."""
+    lists = [item for item in (config, tune) if isinstance(item, list | tuple)]
+    if not lists:
+        if not isinstance(tune, bool):
+            raise ToolkitError(f"tune must be True, False or a list of configs, not {tune!r}")
+        return [config]
+    if len(lists) > 1 or tune is True:
+        raise ToolkitError("give either a list of configs or tune=True")
+    configs = lists[0]
+    if not configs or not all(isinstance(item, TrainConfig) for item in configs):
+        raise ToolkitError("a list of configs must hold one om.TrainConfig or more")
+    if len({(item.loss, item.from_logits) for item in configs}) > 1:
+        raise ToolkitError("the configs of one sweep must share their loss and from_logits")
+    return list(dict.fromkeys(configs))
 
 
 def _split(
@@ -169,14 +234,18 @@ def sweep(
     model: Model,
     train: Any,
     test: Any,
-    config: TrainConfig | None = None,
+    config: TrainConfig | Sequence[TrainConfig] | None = None,
     *,
     progress: bool = False,
     **terms: Any,
 ) -> SweepResult:
     """Find which layers to retrain. An interrupt or a dead worker returns what has finished.
 
-    budget: the most bytes of peak RAM, or None.
+    config: one, or a list of them to try with each plan.
+    tune: also search the optimizer, the learning rate and the batch size.
+    budget: the most bytes of `om.memory`'s peak, or None. A board needs more RAM than that.
+    board: an `om.Board`, which bounds all RAM and flash.
+    keep, max_drop: old data to score too, and how much accuracy the best plan may lose on it.
     search: "guided", "last" or "exhaustive" (refused past `max_plans`).
     metric: what the plans are compared by, on `test`; by default the loss's own.
     acceptable_diff: how much of the metric a smaller plan may give up.
@@ -187,14 +256,11 @@ def sweep(
     journal: a file that keeps finished trials, so that the same call goes on after a kill.
     progress: show a progress bar.
     """
-    from tqdm import tqdm
-
     running = Sweep(model, train, test, config, **terms)
-    layout = "sweeping {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
     try:
-        with tqdm(total=1000, disable=not progress, bar_format=layout, leave=False) as bar:
+        with progress_bar("sweeping", progress) as show:
             for _ in running:
-                bar.update(int(1000 * running.fraction_done) - bar.n)
+                show(running.fraction_done)
     except KeyboardInterrupt:
         warnings.warn("the sweep was interrupted; the result holds what had finished", stacklevel=2)
     except WorkerLostError as error:

@@ -5,11 +5,17 @@ import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.forgetting import drop_from
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search.candidates import Space
 from omtoolkit.search.journal import Journal
-from omtoolkit.search.trials import Trial
+from omtoolkit.search.trials import HAIR, Key, Trial
 from omtoolkit.search.workers import Outcome, Request, Workbench, run_all
+
+
+def epochs_of(config: TrainConfig, share: float) -> int:
+    return max(int(config.epochs * share + HAIR), 1)
 
 
 class TrialTable:
@@ -22,21 +28,28 @@ class TrialTable:
         acceptable_diff: float,
         n_jobs: int,
         repeats: int,
+        max_drop: float | None,
     ) -> None:
-        self.space, self.acceptable_diff = space, acceptable_diff
+        self.space, self.acceptable_diff, self.max_drop = space, acceptable_diff, max_drop
         self._bench, self._journal, self._metrics = bench, journal, metrics
         self._n_jobs, self._repeats = n_jobs, repeats
         self._outcomes = dict(journal.outcomes) if journal else {}
-        self.trials: dict[TrainPlan, Trial] = {}
+        self.trials: dict[Key, Trial] = {}
+        self.untrained: dict[str, float] = {}
         self.stop = bench.stop
         self.done_epochs = self.expected_epochs = 0
 
-    def list_plans(self, plans: Iterable[TrainPlan]) -> list[Trial]:
+    def list_plans(self, plans: Iterable[TrainPlan], *configs: TrainConfig) -> list[Trial]:
+        """Each plan with each config."""
+        return self.listed((plan, config) for plan in plans for config in configs)
+
+    def listed(self, keys: Iterable[Key]) -> list[Trial]:
+        """Their rows as they stand now. Those that are new enter the table."""
         listed = []
-        for plan in plans:
-            trial = self.trials.get(plan)
+        for key in keys:
+            trial = self.trials.get(key)
             if trial is None:
-                trial = self.trials[plan] = self.space.assess(plan)
+                trial = self.trials[key] = self.space.assess(*key)
             listed.append(trial)
             self.stop.check()
         return listed
@@ -47,42 +60,51 @@ class TrialTable:
     def fits_any(self) -> bool:
         return any(t.state not in ("rejected", "over_budget") for t in self.trials.values())
 
-    def untrained_scores(self) -> dict[str, float]:
+    def score_untrained(self) -> None:
         open_plans = (trial.plan for trial in self.trials.values() if trial.state != "rejected")
         plan = max(open_plans, key=lambda plan: min(plan.ranks))
-        return self._combine([self._bench.run(Request(plan, 0, 0))])
+        request = Request(TrainPlan(plan.ranks), 0, self.space.config)
+        self.untrained = self._combine([self._bench.run(request)])
 
     def expect_epochs(self, epochs: int) -> None:
         self.expected_epochs = max(self.expected_epochs, self.done_epochs + epochs)
 
-    def train(self, trials: Iterable[Trial], epochs: int) -> Iterator[Trial]:
-        """Yield each trial once all its seeds are in. What the journal holds is not run again."""
-        config = self.space.config
-        seeds = range(config.seed, config.seed + (self._repeats if epochs == config.epochs else 1))
-        waiting: dict[TrainPlan, list[Trial]] = {}
+    def train(self, trials: Iterable[Trial], share: float = 1) -> Iterator[Trial]:
+        """For this share of its epochs. Each is yielded once all its seeds are in, and what the
+        journal holds is not run again.
+        """
+        waiting: dict[tuple[Request, ...], list[Trial]] = {}
         # Earliest kernel first: each cached cut builds on the last, and long trials start early.
         for trial in sorted(trials, key=lambda trial: min(trial.plan.ranks)):
-            if trial.epochs < epochs:
-                waiting.setdefault(TrainPlan(trial.plan.ranks), []).append(trial)
-        self.expect_epochs(epochs * len(waiting))
+            config, epochs = trial.config, epochs_of(trial.config, share)
+            if trial.epochs < epochs and trial.state != "diverged":
+                plan, repeats = (
+                    TrainPlan(trial.plan.ranks),
+                    self._repeats if epochs == config.epochs else 1,
+                )
+                configs = (replace(config, seed=config.seed + n) for n in range(repeats))
+                seeds = tuple(Request(plan, epochs, item) for item in configs)
+                waiting.setdefault(seeds, []).append(trial)
+        self.expect_epochs(sum(seeds[0].epochs - same[0].epochs for seeds, same in waiting.items()))
+        owners = {request: seeds for seeds in waiting for request in seeds}
 
-        def finished(plan: TrainPlan) -> Iterator[Trial]:
-            outcomes = [self._outcomes.get(Request(plan, epochs, seed)) for seed in seeds]
-            if all(outcomes):
-                self.done_epochs += epochs
-                for trial in waiting[plan]:
-                    self.trials[trial.plan] = self._scored(trial, [*filter(None, outcomes)])
-                    yield self.trials[trial.plan]
+        def finished(seeds: tuple[Request, ...]) -> Iterator[Trial]:
+            if all(request in self._outcomes for request in seeds):
+                self.done_epochs += seeds[0].epochs - waiting[seeds][0].epochs
+                for trial in waiting[seeds]:
+                    self.trials[trial.key] = self._scored(
+                        trial, [*map(self._outcomes.__getitem__, seeds)]
+                    )
+                    yield self.trials[trial.key]
 
-        for plan in waiting:
-            yield from finished(plan)
-        requests = [Request(plan, epochs, seed) for plan in waiting for seed in seeds]
-        requests = [request for request in requests if request not in self._outcomes]
+        for seeds in waiting:
+            yield from finished(seeds)
+        requests = [request for request in owners if request not in self._outcomes]
         for outcome in run_all(self._bench, requests, self._n_jobs):
             self._outcomes[outcome.request] = outcome
             if self._journal:
                 self._journal.append(outcome)
-            yield from finished(outcome.request.plan)
+            yield from finished(owners[outcome.request])
 
     def _scored(self, trial: Trial, outcomes: list[Outcome]) -> Trial:
         epochs = outcomes[0].request.epochs
@@ -91,13 +113,16 @@ class TrialTable:
         if failure or trial.metric not in scores:
             reason = failure or f"its {trial.metric} is not finite"
             return replace(trial, state="diverged", reason=reason, epochs=epochs, scores={})
-        state = "trained" if epochs == self.space.config.epochs else "pruned"
-        return replace(trial, state=state, epochs=epochs, scores=scores)
+        state = "trained" if epochs == trial.config.epochs else "pruned"
+        drop = drop_from(self.untrained, scores, trial.metric)
+        return replace(
+            trial, state=state, epochs=epochs, scores=scores, drop=drop, max_drop=self.max_drop
+        )
 
     def _combine(self, outcomes: list[Outcome]) -> dict[str, float]:
         """The mean of each score and, over several seeds, the spread of those on the test data."""
         scores = {}
-        for name in (*self._metrics, *(f"holdout_{name}" for name in self._metrics)):
+        for name in (prefix + m for prefix in ("", "holdout_", "keep_") for m in self._metrics):
             values = [outcome.scores.get(name, math.nan) for outcome in outcomes]
             if all(map(math.isfinite, values)):
                 scores[name] = statistics.fmean(values)

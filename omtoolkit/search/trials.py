@@ -5,8 +5,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.metrics import higher_is_better
 from omtoolkit.runtime.training.plan import TrainPlan
+
+Key = tuple[TrainPlan, TrainConfig]
+
+HAIR = 1e-12  # It keeps 0.83 within 0.02 of 0.85.
 
 
 @dataclass(frozen=True)
@@ -16,7 +21,7 @@ class Trial:
     - "trained": to the end.
     - "pruned": for `epochs` only, and then dropped by the guided search.
     - "diverged": it reached NaN.
-    - "over_budget", "rejected": never trained, for the `reason` given.
+    - "over_budget" (or over the board's limits), "rejected": never trained, for the `reason` given.
     - "pending": it fits, but the sweep has not got to it.
     """
 
@@ -30,6 +35,33 @@ class Trial:
     metric: str
     epochs: int = 0
     scores: Mapping[str, float] = field(default_factory=dict)
+    config: TrainConfig = field(default_factory=TrainConfig)
+    trained_layers: int = 0
+    trained_weights: int = 0  # Biases count too.
+    # With a board: estimates of all RAM, of flash, and of one epoch's time.
+    ram_bytes: int = 0
+    flash_bytes: int = 0
+    epoch_seconds: float = math.nan
+    # With data to keep: how much worse it does there than the untrained model, and how much it may.
+    drop: float = math.nan
+    max_drop: float | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.plan, self.config
+
+    @property
+    def size_bytes(self) -> int:
+        """What a smaller plan saves: all RAM on a board, and else the peak."""
+        return self.ram_bytes or self.peak_bytes
+
+    @property
+    def forgets_too_much(self) -> bool:
+        return (
+            self.max_drop is not None
+            and bool(self.scores)
+            and not self.drop <= self.max_drop + HAIR
+        )
 
     @property
     def score(self) -> float:
@@ -45,8 +77,16 @@ class Trial:
 
 
 def by_size(trials: Iterable[Trial]) -> list[Trial]:
-    """With ties broken by the plan, so that the order of visits never matters."""
-    return sorted(trials, key=lambda trial: (trial.peak_bytes, trial.cost, trial.plan))
+    """With ties broken by the plan and the config, so that the order of visits never matters."""
+    return sorted(
+        trials,
+        key=lambda trial: (
+            trial.size_bytes,
+            trial.cost,
+            trial.plan,
+            (*vars(trial.config).values(),),
+        ),
+    )
 
 
 def by_score(trials: Iterable[Trial]) -> list[Trial]:
@@ -64,5 +104,4 @@ def pareto_front(trials: Iterable[Trial]) -> list[Trial]:
 
 def smallest_near_best(trials: Iterable[Trial], acceptable_diff: float) -> Trial:
     front = pareto_front(trials)
-    # The hair's breadth keeps 0.83 within 0.02 of 0.85.
-    return next(item for item in front if item.cost <= front[-1].cost + acceptable_diff + 1e-12)
+    return next(item for item in front if item.cost <= front[-1].cost + acceptable_diff + HAIR)

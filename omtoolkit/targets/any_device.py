@@ -6,6 +6,7 @@ from omtoolkit.runtime.kernel import Unrunnable, Verdict
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.training import preconditions
+from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.protocol import Job, Target
 from omtoolkit.targets.verdicts import Finding
 
@@ -22,6 +23,9 @@ class AnyDevice(Target):
     @property
     def device(self) -> Target:
         return self._device
+
+    def costs(self, program: Program, job: Job | None, core: str) -> Costs:
+        return self._device.costs(program, job, core)
 
     def inference_schedule(self, program: Program) -> Schedule:
         return self._device.inference_schedule(program)

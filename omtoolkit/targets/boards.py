@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import NamedTuple
 
-from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
 
 
 class Core(NamedTuple):
@@ -37,7 +37,7 @@ class Board:
         require_choice("core", self.core, CORES)
         for name in ("ram_bytes", "flash_bytes"):
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, require_int(name, getattr(self, name), 1))
+                object.__setattr__(self, name, require_count(name, getattr(self, name)))
         if self.cycles_per_instruction is None:
             assumed = CORES[self.core].cycles_per_instruction
             object.__setattr__(self, "cycles_per_instruction", assumed)
@@ -45,6 +45,19 @@ class Board:
             value = getattr(self, name)
             if not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise ToolkitError(f"{name} must be a number above 0, not {value!r}")
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(self.ram_bytes or self.flash_bytes)
+
+    def excess(self, ram_bytes: int, flash_bytes: int) -> str:
+        """Empty if both fit."""
+        sizes = (("RAM", ram_bytes, self.ram_bytes), ("flash", flash_bytes, self.flash_bytes))
+        return ", and ".join(
+            f"{needed - limit:,} bytes over the board's {name}"
+            for name, needed, limit in sizes
+            if limit and needed > limit
+        )
 
     def seconds(self, instructions: float) -> float:
         return instructions * (self.cycles_per_instruction or 0) / (self.clock_mhz * 1e6)

@@ -3,7 +3,8 @@
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -123,7 +124,7 @@ class Constants:
     def __init__(self) -> None:
         self._names: dict[object, str] = {}
         self._taken: set[str] = set()
-        self._unwritten: list[str] = []
+        self._unwritten: list[Callable[[], str]] = []  # An estimate never asks for the text.
         self.table_bytes = 0
 
     def _new_name(self, key: object, wish: str) -> str:
@@ -139,7 +140,7 @@ class Constants:
     def table(self, name: str, values: Array) -> str:
         key = (values.dtype.name, values.tobytes())
         if key not in self._names:
-            self._unwritten.append(table(self._new_name(key, name), values))
+            self._unwritten.append(partial(table, self._new_name(key, name), values))
             self.table_bytes += values.nbytes
         return self._names[key]
 
@@ -147,10 +148,10 @@ class Constants:
         """Returns a pointer to it."""
         key = (type_name, literal(fields))
         if key not in self._names:
-            self._unwritten.append(record(type_name, self._new_name(key, name), fields))
+            self._unwritten.append(partial(record, type_name, self._new_name(key, name), fields))
         return f"&{self._names[key]}"
 
     def take_new(self) -> list[str]:
         """The definitions since the last call."""
         new, self._unwritten = self._unwritten, []
-        return new
+        return [write() for write in new]

@@ -66,8 +66,12 @@ def build(
         return Path(folder, "firmware.elf").read_bytes()
 
 
-class InstructionLimitError(ToolkitError):
-    """The emulated code ran for longer than it may."""
+def require_within(instructions: float, limit: float) -> None:
+    if instructions > limit:
+        raise ToolkitError(
+            f"emulating this takes more than the limit of {limit:,} instructions; give it fewer "
+            "samples or epochs, or raise max_instructions"
+        )
 
 
 class Machine:
@@ -117,7 +121,14 @@ class Machine:
         self._blocks: dict[tuple[int, int], int] = {}
         self._function, self._uncounted = "", 0
         self._allowed = self.instruction_limit
-        self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._enter_block)
+        self._hook = self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, self._enter_block)
+        self.is_counting = True
+
+    def stop_counting(self) -> None:
+        if self.is_counting:
+            self._cpu.hook_del(self._hook)
+            self._cpu.ctl_flush_tb()  # The code that it has translated calls the hook.
+            self.is_counting = False
 
     def _enter_block(self, cpu: Any, address: int, size_bytes: int, _data: object) -> None:
         if address in self._entries:
@@ -156,11 +167,7 @@ class Machine:
         self._function, self._allowed = function, self.instruction_limit - self.counts.total()
         cpu.emu_start(self._addresses[function], _RETURN)
         self._count()
-        if self._allowed < 0:
-            raise InstructionLimitError(
-                f"it passed the limit of {self.instruction_limit:,} instructions; give it fewer "
-                "samples, or raise max_instructions"
-            )
+        require_within(self.counts.total(), self.instruction_limit)
         return cpu.reg_read(arm.UC_ARM_REG_R0)
 
     def float_result(self) -> float:

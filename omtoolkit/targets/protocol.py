@@ -16,6 +16,7 @@ from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
+from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.verdicts import Finding
 
 
@@ -87,6 +88,15 @@ class Target(ABC):
     ) -> dict[str, str]:
         """The text of each file that `om.export` writes, by its name."""
         raise ToolkitError(f"there is no firmware for the target {self.name!r}; choose a device")
+
+    def caller_bytes(self, job: Job) -> int:
+        """The samples and targets that firmware must hold for one call of training."""
+        sample_bytes = sum(tensor.size_bytes for tensor in job.source.inputs) + 4 * job.target_size
+        return sample_bytes * (job.config.batch_size if self.interprets else 1)
+
+    @abstractmethod
+    def costs(self, program: Program, job: Job | None, core: str) -> Costs:
+        """What its firmware takes of a board with this core."""
 
     @abstractmethod
     def inference_schedule(self, program: Program) -> Schedule: ...

@@ -93,6 +93,11 @@ class Convolution(Linear):
         node.expect_output(self.output_shape)
         self.macs = node.output.size * self.weights.size // self.channels
 
+    @property
+    def onert_container_bytes(self) -> tuple[int, ...]:
+        """Each channel's real multiplier as a double, and its integer multiplier and shift."""
+        return tuple(width * self.channels for width in (8, 4, 4)) if self.is_quantized else ()
+
     def onert_import_objections(self) -> Iterator[str]:
         if self.input.dtype == np.int8 and not self.per_channel:
             yield "a single weight scale"
@@ -157,7 +162,14 @@ class Conv2D(ForwardConvolution):
     def has_wide_accumulator(self) -> bool:
         return self.is_int16 and self.has_wide_bias
 
-    def _patches(self, x: Array) -> Array:
+    @property
+    def is_matrix_product(self) -> bool:
+        return self.groups == 1
+
+    def from_input_rows(self, rows: Array) -> Array:
+        return self.window.fold(rows.reshape(-1, self.window.area, self.input.shape[3]))
+
+    def input_rows(self, x: Array) -> Array:
         """What each window sees, as a row; with groups, as (groups, windows, values)."""
         patches = self.window.unfold(self.window.images(x))
         if self.groups == 1:
@@ -166,14 +178,14 @@ class Conv2D(ForwardConvolution):
         return patches.transpose(2, 0, 1, 3).reshape(self.groups, len(patches), -1)
 
     def accumulate(self, x: Array, weights: Array) -> tuple[Array, Array]:
-        patches = self._patches(x)
+        patches = self.input_rows(x)
         if self.groups == 1:
             return patches.dot(weights.reshape(self.channels, -1).T), patches
         sums = patches @ weights.reshape(self.groups, -1, patches.shape[2]).mT
         return np.ascontiguousarray(sums.transpose(1, 0, 2)).reshape(-1, self.channels), patches
 
     def weights_gradient(self, dy: Array, saved: Saved) -> Array:
-        patches = self._patches(saved.inputs[INPUT]) if saved.memo is None else saved.memo
+        patches = self.input_rows(saved.inputs[INPUT]) if saved.memo is None else saved.memo
         return dy.T.dot(patches) if self.groups == 1 else self._by_group(dy).mT @ patches
 
     def input_gradient(self, dy: Array, weights: Array) -> Array:

@@ -72,7 +72,17 @@ class FullyConnected(TrainableLinear):
         return weights.ravel().view(np.int8)[: weights.size].reshape(weights.shape)
 
     def accumulate(self, x: Array, weights: Array) -> tuple[Array, None]:
-        return x.reshape(-1, self.depth).dot(weights.T), None
+        return self.input_rows(x).dot(weights.T), None
+
+    @property
+    def is_matrix_product(self) -> bool:
+        return True
+
+    def input_rows(self, x: Array) -> Array:
+        return x.reshape(-1, self.depth)
+
+    def from_input_rows(self, rows: Array) -> Array:
+        return rows
 
     @property
     def has_wide_accumulator(self) -> bool:

@@ -98,6 +98,11 @@ class Reduction(TakesSettings):
         bounded = np.clip(np.nan_to_num(steps), *quant.integer_range(rows.dtype))
         return quant.round_half_away(bounded).astype(rows.dtype)
 
+    @property
+    def onert_container_bytes(self) -> tuple[int, ...]:
+        """A hash map with an entry for each output, and small ones for the axes."""
+        return (44 * self.node.output.size + 320,)
+
     def onert_import_objections(self) -> Iterator[str]:
         return iter(())  # The device tests the type of the axes, but drops the result.
 

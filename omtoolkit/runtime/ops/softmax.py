@@ -59,7 +59,8 @@ def softmax(x: Array, beta: float = 1.0) -> Array:
     if beta != 1:
         shifted *= beta
     np.exp(shifted, out=shifted)
-    shifted /= np.add.reduce(shifted)
+    # A lone row would be summed pairwise, and so round otherwise than it does among others.
+    shifted /= np.add.reduce(shifted) if len(x) > 1 else np.add.accumulate(shifted)[-1]
     return np.ascontiguousarray(shifted.T)
 
 

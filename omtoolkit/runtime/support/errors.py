@@ -37,3 +37,10 @@ def require_int(name: str, value: object, low: int, high: int | None = None) -> 
         return int(value)
     span = f"of at least {low}" if high is None else f"from {low} to {high}"
     raise ToolkitError(f"{name} must be a whole number {span}, not {value!r}")
+
+
+def require_count(name: str, value: object) -> int:
+    """At least 1. People write large ones as floats, such as 64e3."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return require_int(name, value, 1)

@@ -21,3 +21,9 @@ def captioned(caption: str, html: str) -> str:
 
 def shape_text(shape: Iterable[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
+
+
+def duration_text(seconds: float) -> str:
+    if seconds >= 120:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"

@@ -1,7 +1,8 @@
 """A data set, with what the frozen first kernels make of it, computed once for all epochs."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import real_values
 from omtoolkit.runtime.schedule import scheduler
 from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.spilling import SpilledRows, require_room
 from omtoolkit.runtime.training.stopping import StopSignal
 
 CACHE_BYTES = 128 * 2**20  # For each data set.
@@ -21,7 +23,7 @@ class Cut(NamedTuple):
     """All that the kernels from `start` on need, for every sample."""
 
     start: int
-    varying: dict[int, Array]
+    varying: dict[int, Array | SpilledRows]
     fixed: dict[int, Array]  # Computed from constants alone.
 
     def rows(self, rows: slice | Array) -> dict[int, Array]:
@@ -59,17 +61,18 @@ class CachedData:
         cache_bytes: int = CACHE_BYTES,
         source: Program | None = None,
     ) -> None:
-        self._stop = stop or StopSignal()
+        self.stop = stop or StopSignal()
         self.program, self.data, self._cache_bytes = program, data, cache_bytes
         self.source = source or program
         self._inputs = Cut(0, dict(zip(program.graph.inputs, data.inputs, strict=True)), {})
         self._cuts: dict[int, Cut] = {}  # Oldest first.
+        self._spilled: Cut | None = None
 
     def chunks(self, count: int) -> Iterator[slice]:
         """A model with state starts each chunk from a reset, so there a chunk is one sample."""
         singly = (slice(row, row + 1) for row in range(count))
         for chunk in singly if self.program.state_tensors else chunks(self.program, count):
-            self._stop.check()
+            self.stop.check()
             yield chunk
 
     def before(self, first: int) -> Cut | WidenedCut:
@@ -80,6 +83,18 @@ class CachedData:
         return WidenedCut(first, self.source, cut, self._crossing(first))
 
     def _cached_before(self, first: int) -> Cut:
+        """The cut at kernel `first`. One too large for the cache goes to a temporary file."""
+        earlier = self._in_memory_before(first)
+        if not any(kernel.macs for kernel in self.source.kernels[earlier.start : first]):
+            return earlier
+        if self._spilled is None or self._spilled.start != first:
+            self._spilled = None
+            with suppress(OSError):  # Without room there, each epoch computes the rest again.
+                require_room(self._size_bytes(first))
+                self._spilled = self._compute(earlier, first, SpilledRows)
+        return self._spilled or earlier
+
+    def _in_memory_before(self, first: int) -> Cut:
         """The latest cut, at or before kernel `first`, that fits the cache."""
         start = next(
             (i for i in range(first, 0, -1) if self._size_bytes(i) <= self._cache_bytes), 0
@@ -91,7 +106,7 @@ class CachedData:
             source = self._cuts.get(earlier, self._inputs)
             while sum(map(self._size_bytes, (start, *self._cuts))) > self._cache_bytes:
                 del self._cuts[next(iter(self._cuts))]
-            self._cuts[start] = self._compute(source, start)
+            self._cuts[start] = self._compute(source, start, np.empty)
         return self._cuts[start]
 
     def _crossing(self, start: int) -> list[int]:
@@ -107,11 +122,11 @@ class CachedData:
         tensors = self.source.graph.tensors
         return len(self.data) * sum(tensors[index].size_bytes for index in self._crossing(start))
 
-    def _compute(self, source: Cut, start: int) -> Cut:
+    def _compute(self, source: Cut, start: int, new: Callable[..., Any]) -> Cut:
         program, count = self.source, len(self.data)
         tensors = [program.graph.tensors[index] for index in self._crossing(start)]
         varying = {
-            tensor.index: np.empty((count, *tensor.shape), tensor.dtype)
+            tensor.index: new((count, *tensor.shape), tensor.dtype)
             for tensor in tensors
             if tensor.index in program.graph.varying
         }

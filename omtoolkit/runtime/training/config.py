@@ -50,6 +50,10 @@ class TrainConfig:
             raise ToolkitError(f"from_logits is for the cross-entropies, not for {self.loss}")
 
 
+def settings_text(config: TrainConfig) -> str:
+    return f"{config.optimizer} {config.learning_rate:g}, batch {config.batch_size}"
+
+
 def batching(config: TrainConfig) -> Batching:
     return Batching(config.batch_size > 1, moments=2 if config.optimizer == "adam" else 0)
 

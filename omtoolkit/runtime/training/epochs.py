@@ -48,6 +48,15 @@ class Progress(NamedTuple):
     ends_epoch: bool
 
 
+def sample_order(config: TrainConfig, first_step: int, count: int) -> Array | None:
+    """Of the epoch that starts at this step. A checkpoint keeps the step, so a resumed run sees
+    the same batches. None stands for the data's own order.
+    """
+    if not config.shuffle:
+        return None
+    return np.random.default_rng([config.seed, first_step]).permutation(count)
+
+
 class EpochLoop:
     """Trains one plan on `cached`'s data. It can stop after any batch and go on later."""
 
@@ -61,7 +70,7 @@ class EpochLoop:
         if selection.ranks:
             selection = select(program, TrainPlan(selection.ranks))
         self.first = selection.first
-        self._steps = scheduler(program).training(selection, batching(config)).steps
+        self.steps = scheduler(program).training(selection, batching(config)).steps
         self.objectives = [Objective(config.loss, config.from_logits, h) for h in heads(program)]
         self._lay_out()
         self._first_size = max(self._largest_weight(), 1.0)
@@ -76,66 +85,75 @@ class EpochLoop:
         """Put the trained tensors side by side, so that one call updates them all."""
         parameters = self.selection.all_parameters()
         tensors = {item.tensor.index: item.tensor for item in parameters if item.rows}
-        self._spans, size = {}, 0
+        self.spans, size = {}, 0
         for index, tensor in tensors.items():
-            self._spans[index] = slice(size, size + tensor.size)
+            self.spans[index] = slice(size, size + tensor.size)
             size += tensor.size
-        self.optimizer = Optimizer(self.config, np.empty(size, np.float32))
-        self.gradient = np.zeros(size, np.float32)
-        self.weights = self.by_tensor(self.optimizer.weights)
-        for index, tensor in tensors.items():
-            self.weights[index][...] = tensor.data
+        first_values = [np.asarray(tensor.data).ravel() for tensor in tensors.values()]
+        self.optimizer = Optimizer(self.config, np.concatenate([np.empty(0, "f"), *first_values]))
+        self.move_to(*np.zeros((2, size), np.float32))
+
+    def move_to(self, weights: Array, gradient: Array) -> None:
+        """Keep the weights and their gradient in these flat arrays from now on."""
+        weights[:], self.gradient = self.optimizer.weights, gradient
+        self.optimizer.weights, self.weights = weights, self.by_tensor(weights)
         self._values = {index: array[None] for index, array in self.weights.items()}
         # The other half of a half rank keeps a zero gradient, which neither optimizer acts on.
         sums = self.by_tensor(self.gradient)
         self._sums = {}
-        for _, _, tensor, rows in parameters:
+        for _, _, tensor, rows in self.selection.all_parameters():
             if rows:
                 where = (slice(rows.start, rows.stop),) if tensor.shape else (...,)
                 self._sums[tensor.index] = sums[tensor.index][where], (0, *where)
 
     @cached_property
-    def _cut(self) -> Cut | WidenedCut:
+    def cut(self) -> Cut | WidenedCut:
         return self.cached.before(self.first)
 
     def by_tensor(self, flat: Array) -> dict[int, Array]:
         """Views of an array that is laid out like the weights."""
         tensors = self.program.graph.tensors
-        return {i: flat[span].reshape(tensors[i].shape) for i, span in self._spans.items()}
+        return {i: flat[span].reshape(tensors[i].shape) for i, span in self.spans.items()}
 
     def batches(self, epochs: int) -> Iterator[Progress]:
         """Train until `epochs` are finished, and yield after each weight update."""
-        count, batch_size = len(self.cached.data), self.config.batch_size
         while self.epoch < epochs:
-            order = self._order(count)
-            for start in range(self._next_sample, count, batch_size):
-                stop = min(start + batch_size, count)
-                loss = self.accumulate(start, stop, order)
-                if not math.isfinite(loss):
-                    self._watch_weights()
-                    raise DivergedError(self.optimizer.step + 1)
-                if not self.epoch and not start:
-                    self._first_loss = loss / stop
-                    self._first_rows = slice(stop) if order is None else order[:stop]
-                self.optimizer.update(self.gradient, stop - start)
-                self._epoch_loss += loss
-                progress = Progress(
-                    self.optimizer.step, self.epoch + 1, self._epoch_loss / stop, stop == count
-                )
-                self._next_sample = stop
-                if progress.ends_epoch:
-                    self._watch_weights()
-                    if self.epoch + 1 == epochs and self.has_diverged():
-                        raise DivergedError(self._grown_at_step)
-                    self.epoch, self._next_sample, self._epoch_loss = self.epoch + 1, 0, 0.0
-                yield progress
+            order, spans = self.rest_of_epoch()
+            for start, stop in spans:
+                yield self.update(self.accumulate(start, stop, order), start, stop, order, epochs)
+
+    def rest_of_epoch(self) -> tuple[Array | None, Iterator[tuple[int, int]]]:
+        """The order of its samples, and where in that each batch starts and stops."""
+        count, size = len(self.cached.data), self.config.batch_size
+        starts = range(self._next_sample, count, size)
+        return self._order(count), ((start, min(start + size, count)) for start in starts)
+
+    def update(
+        self, loss: float, start: int, stop: int, order: Array | None, epochs: int
+    ) -> Progress:
+        """Apply `gradient`, which is that of one batch with this summed loss."""
+        if not math.isfinite(loss):
+            self._watch_weights()
+            raise DivergedError(self.optimizer.step + 1)
+        if not self.epoch and not start:
+            self._first_loss = loss / stop
+            self._first_rows = slice(stop) if order is None else order[:stop]
+        self.optimizer.update(self.gradient, stop - start)
+        self._epoch_loss += loss
+        self._next_sample, ends_epoch = stop, stop == len(self.cached.data)
+        progress = Progress(
+            self.optimizer.step, self.epoch + 1, self._epoch_loss / stop, ends_epoch
+        )
+        if ends_epoch:
+            self._watch_weights()
+            if self.epoch + 1 == epochs and self.has_diverged():
+                raise DivergedError(self._grown_at_step)
+            self.epoch, self._next_sample, self._epoch_loss = self.epoch + 1, 0, 0.0
+        return progress
 
     def _order(self, count: int) -> Array | None:
-        if not self.config.shuffle:
-            return None
-        # Seeded by the step, which a checkpoint keeps, so that a resumed run sees the same batches.
         first_step = self.optimizer.step - self._next_sample // self.config.batch_size
-        return np.random.default_rng([self.config.seed, first_step]).permutation(count)
+        return sample_order(self.config, first_step, count)
 
     def _largest_weight(self) -> float:
         return float(np.abs(self.optimizer.weights).max(initial=0))
@@ -163,7 +181,7 @@ class EpochLoop:
 
     def accumulate(self, start: int, stop: int, order: Array | None = None) -> float:
         """Sum the samples' gradients into `gradient`, and return their summed loss."""
-        program, cut = self.program, self._cut
+        program, cut = self.program, self.cut
         total_loss = 0.0
 
         def loss_gradient(outputs: Sequence[Array]) -> Iterator[Array]:
@@ -179,7 +197,7 @@ class EpochLoop:
             rows = span if order is None else order[span]
             frame = new_frame(program, self._values | cut.rows(rows))
             frame.loss_gradient, frame.first_trained = loss_gradient, self.first
-            execute(program, self._steps[cut.start :], frame)
+            execute(program, self.steps[cut.start :], frame)
             for index, (total, where) in self._sums.items():
                 if index not in frame.gradients:  # Nothing that the loss sees depends on it.
                     continue

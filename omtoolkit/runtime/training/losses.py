@@ -49,6 +49,10 @@ class Objective:
 
     def evaluate(self, output: Array, targets: Array) -> tuple[float, Array]:
         """The loss summed over the samples, and its gradient in the output's shape."""
+        losses, gradient = self.by_sample(output, targets)
+        return float(losses.sum()), gradient
+
+    def by_sample(self, output: Array, targets: Array) -> tuple[Array, Array]:
         y = self.predictions(output)
         if self._link == SOFTMAX:
             cells = self.head.by_cell(targets)
@@ -57,4 +61,4 @@ class Objective:
             gradient = (y - targets) / y.shape[1]
         else:
             gradient = self._loss.gradient(y, targets)
-        return float(self._distance(y, targets).sum()), gradient.reshape(output.shape)
+        return self._distance(y, targets), gradient.reshape(output.shape)

@@ -10,8 +10,10 @@ from omtoolkit.runtime.rewrites.mending import Mending
 from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.targets.c import companions, emitters, loops, rules  # noqa: F401  (they register)
+from omtoolkit.targets.c.costs import estimate
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.c.lowering import Lowering
+from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.protocol import Examples, Job, Target
 from omtoolkit.targets.verdicts import Finding
 
@@ -56,6 +58,9 @@ class GeneratedC(Target):
         return float_from(
             job.source.model, twin, min(job.selection.ranks, default=job.selection.first)
         )
+
+    def costs(self, program: Program, job: Job | None, core: str) -> Costs:
+        return estimate(lowered(program, job), core)
 
     def inference_schedule(self, program: Program) -> Schedule:
         return lowered(program, None).schedule

@@ -6,7 +6,9 @@ import numpy as np
 
 from omtoolkit.runtime.model import Array
 from omtoolkit.targets import emulator
+from omtoolkit.targets.c.costs import exact_ram
 from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.costs import EMULATED, Costs, Part, StepKey
 
 
 class EmulatedLibrary:
@@ -46,6 +48,29 @@ class EmulatedLibrary:
     def flush(self) -> None:
         self._call("flush")
 
-    def saved(self) -> bytes:
-        assert self.library.lowering.saved
-        return self.machine.read(self._call("saved"), self.library.lowering.saved.size_bytes)
+    def learned_weights(self) -> dict[int, Array]:
+        saved = self.library.lowering.saved
+        assert saved
+        return saved.parse(self.machine.read(self._call("saved"), saved.size_bytes))
+
+    def costs(self, samples: int) -> Costs:
+        """As measured so far, over this many counted samples."""
+        machine, lowering = self.machine, self.library.lowering
+        keys: dict[str, StepKey] = {"loss_step": ("loss", None)}
+        keys[f"{self.library.name}_flush"] = ("update", None)
+        for position, step in enumerate(lowering.steps):
+            keys.setdefault(lowering.function_name(position), (step.phase, step.kernel_index))
+        instructions: dict[StepKey, float] = {}
+        for function, count in machine.counts.items():
+            key = keys.get(function, ("input", None))
+            instructions[key] = instructions.get(key, 0) + count / samples
+        ram = (
+            *exact_ram(lowering),
+            Part("the stack", machine.stack_bytes, EMULATED),
+            Part("the C library's data", machine.static_ram_bytes, EMULATED),
+        )
+        flash = (
+            Part("the weights and tables", machine.flash_bytes - machine.code_bytes, EMULATED),
+            Part("the code", machine.code_bytes, EMULATED),
+        )
+        return Costs(ram, flash, instructions, basis=EMULATED)

@@ -7,7 +7,7 @@ from functools import cached_property
 from omtoolkit.runtime.training.heads import heads
 from omtoolkit.targets import c_text as text, templating
 from omtoolkit.targets.c import library, saved_state
-from omtoolkit.targets.c.lowering import Argument, Lowering, Use
+from omtoolkit.targets.c.lowering import Argument, Lowering
 from omtoolkit.targets.c.sites import WEIGHTS, Context
 
 
@@ -111,9 +111,7 @@ class Library:
         for position, step in enumerate(self.lowering.steps):
             if not (statements := self._context.statements(position)):
                 continue
-            name = f"{step.phase}_{step.kernel_index}"
-            if not isinstance(self.lowering.actions[position], Use):
-                name = f"widen_{step.kernel_index}_{step.sets[0].owner}"
+            name = self.lowering.function_name(position)
             parameters = _parameters(statements)
             function = self._function(f"STEP void {name}", parameters, statements)
             about = text.comment(self._context.heading(position))

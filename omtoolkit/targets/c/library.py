@@ -47,11 +47,20 @@ def names() -> set[str]:
     return {name for block in _blocks() for name in block.defines}
 
 
-def needed_by(code: str) -> str:
-    """The definitions that the code uses, directly or through others."""
+def _needed(code: str) -> tuple[list[str], set[str]]:
     wanted, chosen = set(_words(code)), []
     for block in reversed(_blocks()):
         if block.defines & wanted:
             chosen.append(block.text)
             wanted |= block.uses
-    return "\n\n".join(reversed(chosen))
+    return chosen[::-1], wanted
+
+
+def needed_by(code: str) -> str:
+    """The definitions that the code uses, directly or through others."""
+    return "\n\n".join(_needed(code)[0])
+
+
+def words_behind(code: str) -> set[str]:
+    """Every name in the code and in those definitions."""
+    return _needed(code)[1]

@@ -19,15 +19,15 @@ class While(Emitter):
 
     def __init__(self, kernel: Any) -> None:
         super().__init__(kernel)
-        self._parts = {name: Lowering(program) for name, program in kernel.subprograms.items()}
-        for name, part in self._parts.items():
+        self.parts = {name: Lowering(program) for name, program in kernel.subprograms.items()}
+        for name, part in self.parts.items():
             for index, problem in part.problems.items():
                 raise UnsupportedError(
                     f"{problem} ({part.source.graph.operators[index]} of its {name})"
                 )
             if part.variables:
                 raise UnsupportedError(f"cannot keep variables in a loop's {name}")
-        results = self._parts["body"].outputs
+        results = self.parts["body"].outputs
         handed_on = {
             n: item.position for n, item in enumerate(results) if isinstance(item, Argument)
         }
@@ -37,7 +37,7 @@ class While(Emitter):
             raise UnsupportedError(
                 "cannot run a loop whose body exchanges the values that it carries"
             )
-        self.scratch_bytes = max(part.schedule.arena_bytes for part in self._parts.values())
+        self.scratch_bytes = max(part.schedule.arena_bytes for part in self.parts.values())
 
     @property
     def data_slots(self) -> Sequence[int]:
@@ -63,7 +63,7 @@ class While(Emitter):
         site.statement("}")
 
     def _steps(self, site: KernelSite, name: str, carried: list[str]) -> Context:
-        part, outer, scratch = self._parts[name], site.context, site.use.scratch
+        part, outer, scratch = self.parts[name], site.context, site.use.scratch
         start_bytes = outer.start_bytes(scratch) if scratch else 0
         context = Context(part, outer.constants, carried, start_bytes, f"{site.label}_{name}_")
         for position in range(len(part.steps)):

@@ -120,6 +120,13 @@ class Lowering:
             tensor = operator.inputs[slot]
         return tensor
 
+    def function_name(self, position: int) -> str:
+        """Of a step, in the generated code."""
+        step = self.steps[position]
+        if isinstance(self.actions[position], Widening):
+            return f"widen_{step.kernel_index}_{step.sets[0].owner}"
+        return f"{step.phase}_{step.kernel_index}"
+
     def findings(self) -> Iterator[Finding]:
         for index, problem in sorted(self.problems.items()):
             reason = f"{self.source.graph.operators[index]}: generated C {problem}"

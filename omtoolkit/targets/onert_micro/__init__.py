@@ -8,7 +8,9 @@ from omtoolkit.runtime.rewrites.mending import Mending
 from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
 from omtoolkit.runtime.rewrites.workarounds.arithmetic import operand_of_another_rank
 from omtoolkit.runtime.schedule import Schedule
+from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.onert_micro import traps
+from omtoolkit.targets.onert_micro.costs import estimate
 from omtoolkit.targets.onert_micro.file_rules import file_findings
 from omtoolkit.targets.onert_micro.firmware import UPSTREAM_COMMIT, Firmware
 from omtoolkit.targets.onert_micro.graph_rules import GraphRules, in_place_problem, kernel_problem
@@ -25,6 +27,9 @@ class OnertMicro(Target):
         Mending(kernel_problem, WORKAROUNDS),
         Mending(in_place_problem, [operand_of_another_rank]),
     )
+
+    def costs(self, program: Program, job: Job | None, core: str) -> Costs:
+        return estimate(program, job, core)
 
     def inference_schedule(self, program: Program) -> Schedule:
         return program.derived(Heap).inference

@@ -83,6 +83,7 @@ class Firmware:
             f"{name}_main.cpp": self._filled("main.cpp", use=use),
             "KernelsToBuild.lst": kernel_list("REGISTER_KERNEL", used),
             "KernelsToTrain.lst": kernel_list("REGISTER_TRAIN_KERNEL", trained),
+            "for_the_runtime/iostream": self._filled("iostream"),
             f"README_{name}.md": self._readme(peak_bytes),
         }
 

@@ -97,7 +97,7 @@ def test_a_verdict_other_than_ok_is_refused_unless_forced(watch, tmp_path):
         om.export(watch.model, tmp_path / "out", plan)
     assert not (tmp_path / "out").exists()
     with pytest.warns(om.DeviceWarning, match="wrong_update"):
-        assert len(om.export(watch.model, tmp_path / "out", plan, force=True)) == 7
+        assert len(om.export(watch.model, tmp_path / "out", plan, force=True)) == 8
 
 
 def test_a_shuffle_that_firmware_will_not_make_is_named(watch, tmp_path):

@@ -158,7 +158,7 @@ class Linear(Kernel):
         if self._is_half:
             x, weights, bias = (array.astype(np.float32) for array in (x, weights, bias))
         sums, memo = self.accumulate(x, weights[0])
-        _finish(bias.ravel(), *self.bounds, sums.ravel())
+        finish(bias.reshape(1, -1), *self.bounds, sums.reshape(1, -1))
         return (sums.astype(np.float16) if self._is_half else sums).reshape(len(x), -1), memo
 
     @cached_property
@@ -249,11 +249,28 @@ class TrainableLinear(Linear):
         inputs = (self.typed_by,) * (WEIGHTS in wanted) + (WEIGHTS,) * (self.typed_by in wanted)
         return Reads(inputs, output_clamp=fused.is_fused(self.node))
 
+    @property
+    def is_matrix_product(self) -> bool:
+        """Whether its sums are `input_rows(x)` times the weights, taken as a row per channel."""
+        return False
+
+    def input_rows(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def from_input_rows(self, rows: Array) -> Array:
+        """The adjoint of `input_rows`."""
+        raise NotImplementedError
+
+    def sums_gradient(self, dy: Array, saved: Saved, groups: int) -> tuple[Array, Array]:
+        """As rows of channels; and its sum over the rows, for each of so many groups of samples."""
+        gradient = np.ascontiguousarray(dy).reshape(groups, -1)
+        rows, sums = np.empty_like(gradient), np.zeros((groups, self.channels), dy.dtype)
+        output = saved.output.ravel() if fused.is_fused(self.node) else gradient[0, :0]
+        _unfinish(gradient, output.reshape(groups, -1), *self.bounds, rows, sums)
+        return rows.reshape(-1, self.channels), sums
+
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        rows = np.empty((dy.size // self.channels, self.channels), dy.dtype)
-        sums, gradient = np.zeros(self.channels, dy.dtype), dy.ravel()
-        output = saved.output.ravel() if fused.is_fused(self.node) else gradient[:0]
-        _unfinish(gradient, output, *self.bounds, rows.ravel(), sums)
+        rows, sums = self.sums_gradient(dy, saved, 1)
         if self.bias_slot in wanted:
             yield self.bias_slot, sums
         if WEIGHTS in wanted:
@@ -263,45 +280,48 @@ class TrainableLinear(Linear):
 
 
 # Both loops take several rows at a time, because one row of few channels would not vectorize.
+# Their arrays have a row for each group of samples that has biases of its own.
 _BLOCK = 128
 
 
 @compiled(outputs=1)
-def _finish(bias: Array, low: float, high: float, out: Array) -> None:
+def finish(biases: Array, low: float, high: float, out: Array) -> None:
     """Add the bias and clamp. NaN stays NaN."""
-    block = np.empty(max(_BLOCK // len(bias), 1) * len(bias), out.dtype)
-    for start in range(0, len(block), len(bias)):
-        for channel in range(len(bias)):
-            block[start + channel] = bias[channel]
-    floor, ceiling = np.float32(low), np.float32(high)
-    for start in range(0, len(out), len(block)):
-        part = out[start : start + len(block)]
-        for i in range(len(part)):
-            value = part[i] + block[i]
-            value = floor if value < floor else value
-            part[i] = ceiling if value > ceiling else value
+    channels, floor, ceiling = biases.shape[1], np.float32(low), np.float32(high)
+    block = np.empty(min(max(_BLOCK // channels, 1) * channels, out.shape[1]), out.dtype)
+    for group in range(len(out)):
+        for start in range(0, len(block), channels):
+            for channel in range(channels):
+                block[start + channel] = biases[group, channel]
+        for start in range(0, out.shape[1], len(block)):
+            part = out[group, start : start + len(block)]
+            for i in range(len(part)):
+                value = part[i] + block[i]
+                value = floor if value < floor else value
+                part[i] = ceiling if value > ceiling else value
 
 
 @compiled(outputs=2)
 def _unfinish(dy: Array, y: Array, low: float, high: float, out: Array, out_sums: Array) -> None:
     """The gradient before the clamp, and its sum for each channel. Without a clamp `y` is empty."""
-    channels = len(out_sums)
-    block = np.empty(max(_BLOCK // channels, 1) * channels, out.dtype)
-    for i in range(len(block)):
-        block[i] = 0
-    floor, ceiling = np.float32(low), np.float32(high)
-    for start in range(0, len(out), len(block)):
-        part, gradients, outputs = out[start : start + len(block)], dy[start:], y[start:]
-        if not len(y):
+    channels, floor, ceiling = out_sums.shape[1], np.float32(low), np.float32(high)
+    block = np.empty(min(max(_BLOCK // channels, 1) * channels, out.shape[1]), out.dtype)
+    for group in range(len(out)):
+        for i in range(len(block)):
+            block[i] = 0
+        for start in range(0, out.shape[1], len(block)):
+            part = out[group, start : start + len(block)]
+            gradients, outputs = dy[group, start:], y[group, start:]
+            if not y.size:
+                for i in range(len(part)):
+                    part[i] = gradients[i]
+                    block[i] += part[i]
+                continue
             for i in range(len(part)):
-                part[i] = gradients[i]
+                gradient = gradients[i]
+                is_open = (outputs[i] > floor) & (outputs[i] < ceiling)
+                part[i] = gradient if is_open else np.float32(0)
                 block[i] += part[i]
-            continue
-        for i in range(len(part)):
-            gradient = gradients[i]
-            is_open = (outputs[i] > floor) & (outputs[i] < ceiling)
-            part[i] = gradient if is_open else np.float32(0)
-            block[i] += part[i]
-    for start in range(0, len(block), channels):
-        for channel in range(channels):
-            out_sums[channel] += block[start + channel]
+        for start in range(0, len(block), channels):
+            for channel in range(channels):
+                out_sums[group, channel] += block[start + channel]

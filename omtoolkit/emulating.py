@@ -1,0 +1,187 @@
+"""Running generated C on an emulated Cortex-M, to measure it and to check its results."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.data import load_or_invent
+from omtoolkit.exporting import device_targets, require_exportable
+from omtoolkit.footprints import Footprint
+from omtoolkit.runs import Training, prepared
+from omtoolkit.runtime.host.loop import infer
+from omtoolkit.runtime.host.samples import unstack
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.support.errors import DeviceWarning, require_count
+from omtoolkit.runtime.support.progress import progress_bar
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.epochs import sample_order
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.stopping import Stopped, StopSignal
+from omtoolkit.targets import GENERATED_C, emulator
+from omtoolkit.targets.boards import Board, board_or_default
+from omtoolkit.targets.c import lowered
+from omtoolkit.targets.c.emulated import EmulatedLibrary
+from omtoolkit.targets.c.generator import Library
+
+MOST_INSTRUCTIONS = 5_000_000_000
+# Counting is some twenty times slower than running, so it ends with the batch that passes this.
+_COUNTED_INSTRUCTIONS = 20_000_000
+_TOLERANCE = 1e-3  # The board's expf and its order of rounding are not the host's.
+
+
+@dataclass(frozen=True, repr=False)
+class Emulation(Footprint):
+    """The same figures, measured in an emulator. Only `seconds` is still an estimate."""
+
+    model: Model  # With the weights that the emulated code learned, if it trained.
+    outputs: Array | None  # Of an inference, as `om.predict` gives them.
+    stack_bytes: int
+    # From the toolkit's outputs or trained weights: relative or absolute, whichever is less.
+    largest_difference: float
+    equals_toolkit: bool  # Integers exactly, and floats within 0.001.
+
+    def summary(self) -> str:
+        what = "outputs" if self.plan is None else "trained weights"
+        verb = "equal" if self.equals_toolkit else "DIFFER from"
+        return (
+            f"{super().summary()}\nits {what} {verb} the toolkit's; the largest difference is "
+            f"{self.largest_difference:.2g}. An emulator is not a board."
+        )
+
+
+class Emulating:
+    """An emulation in progress. Iterating yields the fraction that is done, and sets `result`."""
+
+    def __init__(
+        self,
+        model: Model,
+        data: Any,
+        plan: TrainPlan | None,
+        config: TrainConfig | None,
+        board: Board | None,
+        max_instructions: int = MOST_INSTRUCTIONS,
+    ) -> None:
+        self._model, self._plan, self._board = model, plan, board_or_default(board)
+        self._limit = require_count("max_instructions", max_instructions)
+        require_exportable(model, plan, config, GENERATED_C)
+        self._program, self._job = GENERATED_C.program(model), None
+        if plan is None:
+            self._data = load_or_invent(model, data)
+        else:
+            self._data, config = prepared(GENERATED_C, model, data, config)
+            self._job = GENERATED_C.job(model, plan, config)
+        self._calls = len(self._data) * (self._job.config.epochs if self._job else 1)
+        expected = GENERATED_C.costs(self._program, self._job, self._board.core)
+        # The estimate may be a little high, and the emulator's own count has the last word.
+        emulator.require_within(expected.total_instructions * self._calls // 2, self._limit)
+        emulator.require_tools()
+        self._stop = StopSignal()
+        self.result: Emulation | None = None
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def __iter__(self) -> Iterator[float]:
+        library = Library(lowered(self._program, self._job), "net")
+        self._firmware = EmulatedLibrary(library, self._board.core)
+        self._firmware.machine.instruction_limit = self._limit
+        self._done = self._counted = 0
+        try:
+            yield from self._train() if self._job else self._predict()
+        except Stopped:
+            return
+
+    def _advance(self, calls: int) -> float:
+        machine, self._done = self._firmware.machine, self._done + calls
+        if machine.is_counting:
+            self._counted = self._done
+            if machine.counts.total() > _COUNTED_INSTRUCTIONS:
+                machine.stop_counting()
+                emulator.require_within(
+                    machine.counts.total() * self._calls // self._done, self._limit
+                )
+        self._stop.check()
+        return self._done / self._calls
+
+    def _predict(self) -> Iterator[float]:
+        # The toolkit goes first, because it ends a loop that would never end.
+        (expected,), outputs = infer(self._program, self._data.inputs), []
+        for sample in self._data.inputs[0]:
+            outputs.append(self._firmware.predict(sample))
+            yield self._advance(1)
+        self._finish(self._model, unstack(np.stack(outputs)), [(np.stack(outputs), expected)])
+
+    def _train(self) -> Iterator[float]:
+        assert self._job and self._plan
+        job, firmware, count = self._job, self._firmware, len(self._data)
+        expected = Training(self._model, self._data, self._plan, job.config, target="c")
+        for _ in expected:
+            self._stop.check()
+        inputs, targets = self._data.inputs[0], device_targets(job, self._data)
+        starts = range(0, count, job.config.batch_size)
+        for epoch in range(job.config.epochs):
+            order = sample_order(job.config, epoch * len(starts), count)
+            for rows in np.split(np.arange(count) if order is None else order, starts[1:]):
+                for row in rows:
+                    firmware.train(inputs[row], targets[row])
+                    self._stop.check()
+                firmware.flush()
+                yield self._advance(len(rows))
+        firmware.machine.stop_counting()
+        trained = GENERATED_C.trained_model(job, firmware.learned_weights())
+        tensors = zip(trained.tensors, expected.run.model.tensors, strict=True)
+        self._finish(trained, None, [(a.data, b.data) for a, b in tensors if a.buffer != b.buffer])
+
+    def _finish(self, model: Model, outputs: Array | None, pairs: list[tuple[Any, Any]]) -> None:
+        gaps = [_difference(ours, theirs) for ours, theirs in pairs]
+        difference, job = float(np.max(gaps, initial=0)), self._job
+        self.result = Emulation(
+            self._plan,
+            job.config if job else None,
+            GENERATED_C.name,
+            self._board,
+            Verdict.OK,
+            self._model,
+            self._firmware.costs(self._counted),
+            model,
+            outputs,
+            self._firmware.machine.stack_bytes,
+            difference,
+            difference <= _TOLERANCE,
+        )
+
+
+def _difference(ours: Array, theirs: Array) -> float:
+    gaps = np.abs(ours.astype(float) - theirs)
+    return float((gaps / np.maximum(np.abs(theirs), 1) if ours.dtype.kind == "f" else gaps).max())
+
+
+def emulate(
+    model: Model,
+    data: Any = None,
+    plan: TrainPlan | None = None,
+    config: TrainConfig | None = None,
+    *,
+    board: Board | None = None,
+    max_instructions: int = MOST_INSTRUCTIONS,
+    progress: bool | None = None,
+) -> Emulation:
+    """Build the generated C with arm-none-eabi-gcc, and run or train it on `data` in Unicorn.
+
+    Without data an inference runs on noise. The progress bar shows in a terminal or a notebook.
+    """
+    running = Emulating(model, data, plan, config, board, max_instructions)
+    if progress is None:
+        progress = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    with progress_bar("emulating", progress) as show:
+        for fraction in running:
+            show(fraction)
+    assert running.result
+    if not running.result.equals_toolkit:
+        warnings.warn(running.result.summary().splitlines()[-1], DeviceWarning, stacklevel=2)
+    return running.result

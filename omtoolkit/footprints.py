@@ -1,0 +1,141 @@
+"""What firmware takes of a board: all RAM, flash and time."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from omtoolkit.reports import check, memory
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.support.markup import captioned, duration_text
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets.boards import Board, board_or_default
+from omtoolkit.targets.costs import ESTIMATE, Costs
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_OTHER_STEPS = {"input": "calls and copies", "loss": "the loss", "update": "the update"}
+
+
+@dataclass(frozen=True, repr=False)
+class Footprint:
+    """`instructions` and `seconds` are for one sample. `table` says what each figure rests on."""
+
+    plan: TrainPlan | None
+    config: TrainConfig | None
+    target: str
+    board: Board
+    verdict: Verdict
+    _source: Model
+    _costs: Costs
+
+    @property
+    def ram_bytes(self) -> int:
+        """The heap or the state, the trained weights, the caller's samples and the stack."""
+        return self._costs.ram_bytes
+
+    @property
+    def heap_bytes(self) -> int:
+        """With the allocator's headers and holes. Generated C has no heap."""
+        return self._costs.heap_bytes
+
+    @property
+    def flash_bytes(self) -> int:
+        return self._costs.flash_bytes
+
+    @property
+    def instructions(self) -> int:
+        return self._costs.total_instructions
+
+    @property
+    def seconds(self) -> float:
+        """Always an estimate, from the board's clock and its cycles per instruction."""
+        return self.board.seconds(self.instructions)
+
+    @property
+    def fits(self) -> bool:
+        return not self.board.excess(self.ram_bytes, self.flash_bytes)
+
+    @property
+    def kernels(self) -> "pd.DataFrame":
+        """A row per kernel, with the instructions of each pass for one sample."""
+        import pandas as pd
+
+        counts, operators = self._costs.instructions, self._source.operators
+        table = pd.DataFrame(
+            {"kernel_index": range(len(operators)), "operator": [op.name for op in operators]}
+        )
+        for phase in ("forward", "backward"):
+            table[phase] = [round(counts.get((phase, op.index), 0)) for op in operators]
+        return table.assign(instructions=table["forward"] + table["backward"])
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each part of each figure, and one for its total."""
+        import pandas as pd
+
+        costs, board, rows = self._costs, self.board, list[tuple[str, str, float, str, str]]()
+        for figure, parts in (("RAM", costs.ram), ("flash", costs.flash)):
+            rows += [(figure, name, size, "bytes", basis) for name, size, basis in parts if size]
+            rows.append(
+                (figure, "total", sum(part.size_bytes for part in parts), "bytes", costs.basis)
+            )
+        counts = {
+            str(self._source.operators[index]): count
+            for index, count in self.kernels["instructions"].items()
+        }
+        counts |= {
+            _OTHER_STEPS[p]: round(n) for (p, k), n in costs.instructions.items() if k is None
+        }
+        for name, count in (counts | {"total": self.instructions}).items():
+            rows += [("instructions", name, count, "per sample", costs.basis)] * bool(count)
+        how = f"at {board.clock_mhz:g} MHz and {board.cycles_per_instruction:g} cycles each"
+        rows.append(("time", how, self.seconds, "seconds per sample", ESTIMATE))
+        return pd.DataFrame(rows, columns=["figure", "part", "value", "unit", "basis"])
+
+    def summary(self) -> str:
+        work = "one inference" if self.plan is None else f"training '{self.plan}'"
+        about = "about " * (self._costs.basis == ESTIMATE)
+        lines = [
+            f"{work} with {target_named(self.target).device.name} on a {self.board.core} "
+            f"({self._costs.basis}): {about}{self.ram_bytes:,} bytes of RAM, {self.flash_bytes:,} "
+            f"of flash, and {self.instructions:,} instructions a sample, which would take about "
+            f"{duration_text(self.seconds)}"
+        ]
+        if excess := self.board.excess(self.ram_bytes, self.flash_bytes):
+            lines.append(f"it does not fit: {excess}")
+        elif self.board.is_bounded:
+            lines.append("it fits the board")
+        if self.verdict != Verdict.OK:
+            lines.append(f"but the verdict is {self.verdict}; om.check says why")
+        return "\n".join(lines)
+
+    def readable(self) -> "pd.DataFrame":
+        """`table` as text."""
+        table = self.table
+        return table.assign(value=[f"{v:,.0f}" if v >= 100 else f"{v:.3g}" for v in table["value"]])
+
+    def __repr__(self) -> str:
+        return f"{self.readable().to_string(index=False, max_rows=40)}\n\n{self.summary()}"
+
+    def _repr_html_(self) -> str:
+        return captioned(self.summary(), self.readable().to_html(index=False, max_rows=40))
+
+
+def footprint(
+    model: Model,
+    plan: TrainPlan | None = None,
+    config: TrainConfig | None = None,
+    *,
+    target: str = DEFAULT_TARGET,
+    board: Board | None = None,
+) -> Footprint:
+    """What the firmware of `om.export` takes of the board. It needs no compiler."""
+    device, board = target_named(target), board_or_default(board)
+    config = memory(model, plan, config, target=target).config  # It refuses what has no figure.
+    verdict = check(model, plan, config, target=device.device.name).verdict
+    job = device.job(model, plan, config) if plan else None
+    costs = device.costs(device.program(model), job, board.core)
+    return Footprint(plan, config, target, board, verdict, model, costs)

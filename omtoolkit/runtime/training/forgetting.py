@@ -1,0 +1,39 @@
+"""How much worse a model has become on the data that it should keep knowing."""
+
+import math
+from collections.abc import Collection, Mapping
+from numbers import Real
+from typing import Any
+
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.metrics import higher_is_better, score_text
+
+
+def kept_metric(scores: Collection[str], metric: str) -> str:
+    """The one in which a drop is counted: accuracy wherever there is one."""
+    return "accuracy" if "keep_accuracy" in scores else metric
+
+
+def drop_from(before: Mapping[str, float], after: Mapping[str, float], metric: str) -> float:
+    """NaN if either lacks the score."""
+    name = kept_metric(before, metric)
+    change = after.get(f"keep_{name}", math.nan) - before.get(f"keep_{name}", math.nan)
+    return -change if higher_is_better(name) else change
+
+
+def drop_text(before: Mapping[str, float], after: Mapping[str, float], metric: str) -> str:
+    name = kept_metric(before, metric)
+    old, new = (
+        score_text(name, scores.get(f"keep_{name}", math.nan)) for scores in (before, after)
+    )
+    return f"on the data to keep, {name} goes from {old} to {new}"
+
+
+def checked_drop(max_drop: Any, has_keep: bool) -> float | None:
+    if max_drop is None:
+        return None
+    if not has_keep:
+        raise ToolkitError("max_drop needs the data to keep; give that as keep=")
+    if not isinstance(max_drop, Real) or not float(max_drop) >= 0:
+        raise ToolkitError(f"max_drop must be 0 or more, as 0.05 for five points, not {max_drop!r}")
+    return float(max_drop)

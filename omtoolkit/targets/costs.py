@@ -1,0 +1,127 @@
+"""What firmware takes of a board, and how work is counted in order to estimate that.
+
+An estimate is a sum of counts, such as a kernel's multiplications, each times a price. The prices
+are in each target's `prices.json`, and `scripts/fit_prices.py` fits them to an emulator's figures.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import NamedTuple
+
+import numpy as np
+
+from omtoolkit.runtime.kernel import Kernel
+from omtoolkit.runtime.ops.base.linear import Linear
+from omtoolkit.runtime.ops.base.windows import Window
+from omtoolkit.runtime.ops.control import While
+
+Counts = dict[str, float]  # By what is counted.
+Work = dict[str, Counts]  # By the routine that does it.
+StepKey = tuple[str, int | None]  # A phase, with its kernel's index if it has one.
+
+EXACT, ESTIMATE, EMULATED = "exact", "estimate", "emulated"  # What a figure rests on.
+ANY_ROUTINE = "*"  # The prices for a routine that was never measured.
+ASSUMED_ROUNDS = 10  # Of a loop whose length depends on the data.
+
+
+class Part(NamedTuple):
+    name: str
+    size_bytes: int
+    basis: str
+
+
+@dataclass(frozen=True)
+class Costs:
+    ram: tuple[Part, ...]
+    flash: tuple[Part, ...]
+    instructions: Mapping[StepKey, float]  # For one sample.
+    heap_bytes: int = 0
+    basis: str = ESTIMATE  # Of the instructions and the totals.
+
+    @property
+    def ram_bytes(self) -> int:
+        return sum(part.size_bytes for part in self.ram)
+
+    @property
+    def flash_bytes(self) -> int:
+        return sum(part.size_bytes for part in self.flash)
+
+    @property
+    def total_instructions(self) -> int:
+        return round(sum(self.instructions.values()))
+
+
+@cache
+def _prices(package: str) -> dict[str, dict[str, Work]]:
+    return json.loads((resources.files(package) / "prices.json").read_text())
+
+
+def priced(work: Work, package: str, core: str, unit: str = "instructions") -> float:
+    prices = _prices(package)[core][unit]
+    return sum(
+        count * prices.get(routine, prices[ANY_ROUTINE]).get(name, 0)
+        for routine, counts in work.items()
+        for name, count in counts.items()
+    )
+
+
+def add_work(total: Work, more: Work, times: float = 1) -> None:
+    for routine, counts in more.items():
+        sums = total.setdefault(routine, {})
+        for name, count in counts.items():
+            sums[name] = sums.get(name, 0) + count * times
+
+
+def rounds(loop: While) -> int:
+    return ASSUMED_ROUNDS if loop.iterations is None else loop.iterations
+
+
+def sizes(kernel: Kernel) -> Counts:
+    """What the work of any kernel grows with."""
+    source = kernel.node.optional_input(kernel.typed_by)
+    outputs = sum(tensor.size for tensor in kernel.node.outputs)
+    return {"calls": 1, "inputs": source.size if source else 0, "outputs": outputs}
+
+
+class Loops(NamedTuple):
+    """The nest of loops in a layer or a pool. A dense layer has a window of one tap."""
+
+    places: int  # Of the window.
+    channels: int  # Outputs at each place.
+    depth: int  # Products at each tap.
+    height: int
+    width: int
+    rows_inside: float  # The mean number of the window's rows that lie on the image.
+    columns_inside: float
+
+    @property
+    def is_padded(self) -> bool:
+        return (self.rows_inside, self.columns_inside) != (self.height, self.width)
+
+    @property
+    def taps_inside(self) -> float:
+        return self.rows_inside * self.columns_inside
+
+
+def loops(kernel: Kernel) -> Loops | None:
+    window: Window | None = getattr(kernel, "window", None)
+    if window is None:
+        if not isinstance(kernel, Linear):
+            return None
+        places = kernel.node.output.size // kernel.channels
+        return Loops(places, kernel.channels, kernel.weights.shape[1], 1, 1, 1, 1)
+    output = kernel.node.output
+    channels = kernel.channels if isinstance(kernel, Linear) else kernel.node.input().shape[3]
+    places = kernel.node.input(kernel.typed_by).shape[0] * math.prod(window.output)
+    depth = kernel.macs // (places * channels * window.area) if kernel.macs and output.size else 1
+    return Loops(places, channels, depth, *window.size, *(_inside(window, axis) for axis in (0, 1)))
+
+
+def _inside(window: Window, axis: int) -> float:
+    starts = np.arange(window.output[axis]) * window.stride[axis] - window.before[axis]
+    taps = starts[:, None] + np.arange(window.size[axis]) * window.dilation[axis]
+    return float(((taps >= 0) & (taps < window.image[axis])).sum() / max(len(starts), 1))

@@ -1,0 +1,128 @@
+"""What firmware on onert-micro takes of a board, as `om.export` writes it and built at -Os."""
+
+from omtoolkit.runtime.formats.circle_writer import serialize_model
+from omtoolkit.runtime.kernel import Kernel
+from omtoolkit.runtime.ops.base.linear import Linear
+from omtoolkit.runtime.ops.control import While
+from omtoolkit.runtime.program import Program, row_count
+from omtoolkit.targets import costs
+from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Counts, Part, StepKey, Work
+from omtoolkit.targets.onert_micro.firmware import weight_file
+from omtoolkit.targets.onert_micro.heap_trace import heap_bytes
+from omtoolkit.targets.protocol import Job
+
+# The most that was recorded, with the state's interpreter and config and the C library's own data.
+_STACK_BYTES, _STATIC_BYTES = 1_280, 640
+
+
+def estimate(program: Program, job: Job | None, core: str) -> Costs:
+    heap, weights_bytes = heap_bytes(program, job), len(weight_file(job)) if job else 0
+    input_bytes = sum(tensor.size_bytes for tensor in program.inputs)
+    samples_bytes = (
+        job.config.batch_size * (input_bytes + 4 * job.target_size) if job else input_bytes
+    )
+    ram = (
+        Part("the heap", heap, ESTIMATE),
+        Part("the trained weights", weights_bytes, EXACT),
+        Part("your batch of samples" if job else "your sample", samples_bytes, EXACT),
+        Part("your output", sum(tensor.size_bytes for tensor in program.outputs), EXACT),
+        Part("the stack and static data", _STACK_BYTES + _STATIC_BYTES, ESTIMATE),
+    )
+    code_bytes = round(costs.priced(linked(program, job), __package__, core, "code_bytes"))
+    flash = (
+        Part("the model", program.derived(_file_bytes), EXACT),
+        Part("the trained weights' first values", weights_bytes, EXACT),
+        Part("the code", code_bytes, ESTIMATE),
+    )
+    steps = {key: costs.priced(item, __package__, core) for key, item in work(program, job).items()}
+    return Costs(ram, flash, steps, heap)
+
+
+def _file_bytes(program: Program) -> int:
+    return len(serialize_model(program.model))
+
+
+def linked(program: Program, job: Job | None) -> Work:
+    """What the exported lists of kernels leave in the runtime."""
+    in_range = program.graph.operators[job.selection.first :] if job else ()
+    routines = [op.opcode for graph in program.model.graphs for op in graph.operators]
+    routines += [*(f"{op.opcode} backward" for op in in_range), "training" if job else "inference"]
+    return {routine: {"calls": 1} for routine in routines}
+
+
+def work(program: Program, job: Job | None) -> dict[StepKey, Work]:
+    """For one sample."""
+    copied = sum(tensor.size_bytes for tensor in program.inputs)
+    steps: dict[StepKey, Work] = {("input", None): {"input": {"calls": 1, "bytes": copied}}}
+    steps |= {("forward", n): item for n, item in enumerate(program.derived(_forward_work))}
+    if job is None:
+        return steps
+    selection, config = job.selection, job.config
+    listed = 0 if selection.is_last_n else len(selection.ranks)
+    loss: Counts = {"calls": 1, "outputs": program.outputs[0].size, "listed": listed}
+    steps["loss", None] = {"loss": loss}
+    for index in reversed(range(selection.first, len(program.kernels))):
+        steps["backward", index] = _backward_work(program.kernels[index], job)
+    parameters = selection.all_parameters()
+    trained: Counts = {"calls": 1, "tensors": len(parameters)}
+    trained["values"] = (
+        sum(item.trained_bytes or item.tensor.size_bytes for item in parameters) // 4
+    )
+    steps["update", None] = {}
+    for routine, share in (
+        ("sums", 1 - 1 / config.batch_size),
+        (config.optimizer, 1 / config.batch_size),
+    ):
+        costs.add_work(steps["update", None], {routine: trained}, share)
+    return steps
+
+
+def _forward_work(program: Program) -> list[Work]:
+    return [_kernel_work(kernel) for kernel in program.kernels]
+
+
+def _kernel_work(kernel: Kernel) -> Work:
+    source, counts = kernel.node.optional_input(kernel.typed_by), costs.sizes(kernel)
+    routine = f"{kernel.node.operator.opcode} {source.type_name if source else ''}"
+    if isinstance(kernel, Linear) and kernel.is_hybrid:
+        routine += " hybrid"
+    if getattr(kernel, "stretches", ESTIMATE):
+        routine += " broadcast"
+    found = {routine: counts | (_loop_counts(kernel) or Counts(macs=kernel.macs))}
+    if isinstance(kernel, While):
+        rounds, carried = costs.rounds(kernel), sum(item.size_bytes for item in kernel.carried)
+        found = {"input": {"calls": 3 * rounds, "bytes": 3 * rounds * carried}}  # Three copies.
+        for part in kernel.subprograms.values():
+            for inner in part.derived(_forward_work):
+                costs.add_work(found, inner, rounds)
+    return found
+
+
+def _loop_counts(kernel: Kernel) -> Counts:
+    if not (loops := costs.loops(kernel)):
+        return {}
+    outputs = loops.places * loops.channels
+    return {
+        "channels": loops.channels,
+        "rows": outputs * loops.height,
+        "taps": outputs * loops.height * loops.width,
+        "taps_inside": outputs * loops.taps_inside,
+        "macs": outputs * loops.taps_inside * loops.depth,
+    }
+
+
+def _backward_work(kernel: Kernel, job: Job) -> Work:
+    index, opcode = kernel.node.operator.index, kernel.node.operator.opcode
+    counts, loops = costs.sizes(kernel), _loop_counts(kernel)
+    if kernel.gives_probabilities:
+        counts["macs"] = kernel.node.output.size**2
+    found = {f"{opcode} backward": counts}
+    if index > job.selection.first:
+        found[f"{opcode} input gradient"] = counts | loops
+    for item in job.selection.parameters.get(index, ()):
+        is_weights = kernel.trainable and item.slot in kernel.trainable.weights
+        routine = f"{opcode} {'weight' if is_weights else 'bias'} gradient"
+        share = len(item.rows) / row_count(item.tensor)
+        sized = counts | loops | {"values": item.tensor.size} if is_weights else counts
+        costs.add_work(found, {routine: sized}, share)
+    return found

@@ -1,0 +1,180 @@
+"""Fit the prices behind `om.footprint`: `python -m scripts.fit_prices`, after any change to the C.
+
+Generated C is built and emulated here, which needs the extra [emulate] and the corpus, and takes
+about ten minutes. onert-micro's figures are recordings. The errors that it prints last are those on
+the tasks that the fit has not seen.
+"""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import omtoolkit as om
+from omtoolkit.exporting import device_targets, invented_targets
+from omtoolkit.runtime.host.samples import random_samples
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.targets import GENERATED_C, ONERT_MICRO
+from omtoolkit.targets.boards import CORES
+from omtoolkit.targets.c import costs as c_costs, lowered
+from omtoolkit.targets.c.emulated import EmulatedLibrary
+from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.costs import ANY_ROUTINE, Work, add_work
+from omtoolkit.targets.onert_micro import costs as onert_costs
+from scripts.cost_tasks import Task, task
+
+ROOT = Path(__file__).parents[1]
+CORPUS = Path(os.environ.get("OMTOOLKIT_CORPUS", ROOT.parent / "shared"))
+C_SEEDS = range(240)
+HELD_OUT_ONE_IN = 6
+_REAL_MODELS = ("converted/*.tflite", "models/*_int8.tflite", "models/*_fp32.tflite")
+_REAL_WEIGHT = 3  # They count for this many seeded networks each.
+_MOST_SOFT_FLOAT_MACS = 1_500_000
+
+
+class Row(NamedTuple):
+    """One step of one task."""
+
+    core: str
+    unit: str
+    work: Work
+    measured: float
+
+
+def _real_tasks() -> Iterator[Task]:
+    for path in sorted(path for pattern in _REAL_MODELS for path in CORPUS.glob(pattern)):
+        model = om.load(path)
+        if om.check(model, target="c").verdict == "ok":
+            yield Task(model, None, om.TrainConfig())
+            layers = [*GENERATED_C.training_program(GENERATED_C.program(model)).trainable]
+            plan = om.TrainPlan(dict.fromkeys(layers[-3:] or [0], "all"))
+            if layers and om.check(model, plan, target="c").verdict == "ok":
+                loss = GENERATED_C.job(model, plan, None).config.loss
+                yield Task(model, plan, om.TrainConfig(loss=loss, batch_size=2))
+
+
+def _emulated(source: int | Task) -> list[Row]:
+    warnings.simplefilter("ignore")
+    model, plan, config = task(source, "c") if isinstance(source, int) else source
+    program, rows = GENERATED_C.program(model), []
+    job = GENERATED_C.job(model, plan, config) if plan else None
+    lowering, count = lowered(program, job), config.batch_size if job else 1
+    steps, table_bytes = c_costs.workload(lowering)
+    x = random_samples((job.program if job else program).inputs[0], count)
+    x = x if x.dtype == program.inputs[0].dtype else om.quantize_input(model, x)
+    float_macs = sum(kernel.macs for kernel in program.kernels) * bool(job or x.dtype.kind == "f")
+    for core in CORES:
+        if core == "cortex-m3" and float_macs > _MOST_SOFT_FLOAT_MACS:
+            continue
+        firmware = EmulatedLibrary(Library(lowering, "net"), core)
+        if job:
+            targets = device_targets(job, Dataset((x,), (invented_targets(job, count),)))
+            for sample in zip(x, targets, strict=True):
+                firmware.train(*sample)
+        else:
+            firmware.predict(x[0])
+        machine = firmware.machine
+        left = {"instructions": machine.counts.total() / count}
+        left["code_bytes"] = machine.flash_bytes - table_bytes
+        for step in steps:
+            name = "net_flush" if step.function == "flush" else step.function
+            seen = dict(left)
+            if name:
+                seen["instructions"] = machine.counts[name] / count
+                seen["code_bytes"] = machine.function_bytes.get(name, 0)
+            left = {unit: left[unit] - seen[unit] for unit in left}
+            rows.append(Row(core, "instructions", step.instructions, seen["instructions"]))
+            rows.append(Row(core, "code_bytes", step.code, seen["code_bytes"]))
+    return rows
+
+
+def _recorded(line: str) -> list[Row]:
+    warnings.simplefilter("ignore")
+    seen = json.loads(line)
+    model, plan, config = task(seen["seed"], "onert-micro")
+    job = ONERT_MICRO.job(model, plan, config) if plan else None
+    measured = {("forward", index): count for index, count in enumerate(seen["forward"])}
+    if job:
+        backward = enumerate(seen["backward"], job.selection.first)
+        measured |= {("backward", index): count for index, count in backward}
+        measured["loss", None] = seen["loss"]
+        measured["update", None] = seen["sums"] + seen["update"] / config.batch_size
+    measured["input", None] = seen["instructions_per_sample"] - sum(measured.values())
+    work = onert_costs.work(ONERT_MICRO.program(model), job)
+    linked = onert_costs.linked(ONERT_MICRO.program(model), job)
+    rows = [Row(seen["core"], "instructions", work[key], measured[key]) for key in work]
+    return [*rows, Row(seen["core"], "code_bytes", linked, seen["code_bytes"])]
+
+
+def _not_negative(matrix: Array, wanted: Array) -> Array:
+    """Least squares, by descent along one coordinate at a time."""
+    products, pull = matrix.T @ matrix, matrix.T @ wanted
+    solution = np.zeros(len(pull))
+    for _ in range(1500):
+        for column, own in enumerate(products.diagonal()):
+            change = (pull[column] - products[column] @ solution) / own
+            solution[column] = max(solution[column] + change, 0)
+    return solution
+
+
+def _fitted(tasks: list[list[Row]]) -> Work:
+    rows = [row for steps in tasks for row in steps]
+    names = sorted({(r, n) for row in rows for r, c in row.work.items() for n in c if c[n]})
+    matrix = np.array([[row.work.get(r, {}).get(n, 0) for r, n in names] for row in rows], float)
+    measured = np.array([row.measured for row in rows])
+    totals = np.array([sum(row.measured for row in steps) for steps in tasks for _ in steps])
+    # Relative errors count, and more for a step that is much of its task. The second round takes
+    # them relative to the first's estimates, since the measured figures would favour low prices.
+    sizes = np.maximum(measured, 0)
+    for _ in range(2):
+        weights = 1 / np.sqrt((sizes + 0.01 * totals) * totals)
+        solution = _not_negative(matrix * weights[:, None], measured * weights)
+        sizes = matrix @ solution
+    prices: Work = {}
+    for (routine, name), price in zip(names, solution, strict=True):
+        prices.setdefault(routine, {})[name] = float(f"{price:.3g}")
+    usual = {
+        name: float(f"{np.mean([own[name] for own in prices.values() if name in own]):.3g}")
+        for name in ("calls", "inputs", "outputs", "macs")
+        if any(name in own for own in prices.values())
+    }
+    return {ANY_ROUTINE: usual} | {r: {n: p for n, p in c.items() if p} for r, c in prices.items()}
+
+
+def _ratio(rows: list[Row], prices: Work) -> float:
+    total: Work = {}
+    for row in rows:
+        add_work(total, row.work)
+    known = {routine: prices.get(routine, prices[ANY_ROUTINE]) for routine in total}
+    estimate = sum(c * known[r].get(n, 0) for r, counts in total.items() for n, c in counts.items())
+    return estimate / sum(row.measured for row in rows)
+
+
+def write_prices(folder: str, seeded: list[list[Row]], real: list[list[Row]]) -> None:
+    held_out = seeded[::HELD_OUT_ONE_IN]
+    seen = [*real * _REAL_WEIGHT, *(rows for n, rows in enumerate(seeded) if n % HELD_OUT_ONE_IN)]
+    prices: dict[str, dict[str, Work]] = {core: {} for core in CORES}
+    for core, unit in sorted({row[:2] for rows in seen for row in rows}):
+        own = [[[r for r in rows if r[:2] == (core, unit)] for rows in t] for t in (seen, held_out)]
+        prices[core][unit] = _fitted(own[0])
+        errors = np.abs([_ratio(rows, prices[core][unit]) - 1 for rows in own[1] if rows])
+        print(f"{folder}, {core}, {unit}: median {np.median(errors):.1%}, worst {errors.max():.1%}")
+    text = json.dumps(prices, indent=1).replace("\n    ", " ").replace("\n   }", " }")
+    (ROOT / "omtoolkit" / "targets" / folder / "prices.json").write_text(f"{text}\n")
+
+
+def main() -> None:
+    lines = (ROOT / "tests" / "recordings" / "cortex_m_tasks.jsonl").read_text().splitlines()
+    with ProcessPoolExecutor() as pool:
+        write_prices("onert_micro", [*pool.map(_recorded, lines)], [])
+        write_prices("c", [*pool.map(_emulated, C_SEEDS)], [*pool.map(_emulated, _real_tasks())])
+
+
+if __name__ == "__main__":
+    main()
