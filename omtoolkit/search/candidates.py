@@ -45,6 +45,9 @@ class Space:
     def _job(self, plan: TrainPlan, config: TrainConfig) -> Job:
         return Job(self.program, select(self.program, plan), config, self.source)
 
+    def caller_bytes(self, config: TrainConfig) -> int:
+        return self.target.caller_bytes(self._job(TrainPlan.last(1), config))
+
     def least_bytes(self, plan: TrainPlan, config: TrainConfig) -> int | None:
         """A quick lower bound on a plan's peak, or None if it is rejected or cannot fit.
 
@@ -56,7 +59,7 @@ class Space:
         live_bytes = max(self.target.training_schedule(job).step_bytes)
         if self.budget is not None and live_bytes > self.budget:
             return None
-        if self.board and self.board.excess(live_bytes + self.target.caller_bytes(job), 0):
+        if self.board and self.board.excess(live_bytes + self.caller_bytes(config), 0):
             return None
         return live_bytes
 

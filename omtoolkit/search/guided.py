@@ -1,144 +1,167 @@
-"""The guided search: successive halving of proposed plans, towards the whole Pareto front."""
+"""The guided search: successive halving of proposed plans, towards the whole Pareto front.
+
+Each round trains for more of the epochs than the one before, in a few waves. Before each wave, all
+proposals' scores are forecast, and those are picked that would fill the deepest holes in the front.
+"""
 
 import math
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.runtime.training.config import TrainConfig
-from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.search.proposals import Choice, Proposal, distinct_first, interleave, spread
+from omtoolkit.runtime.training.metrics import higher_is_better
+from omtoolkit.search.candidates import Space
+from omtoolkit.search.forecasts import Forecast, Forecaster
+from omtoolkit.search.proposals import Proposal, interleave
 from omtoolkit.search.trial_table import TrialTable, epochs_of
-from omtoolkit.search.trials import Key, Trial, by_score, by_size, pareto_front, smallest_near_best
+from omtoolkit.search.trials import Key, Trial
 
+
+class _Round(NamedTuple):
+    share: float  # Of the epochs.
+    plans_per_finalist: float
+    waves: tuple[float, ...]  # Their shares of the round's plans.
+
+
+_ROUNDS = (_Round(1 / 8, 2, (0.5, 0.5)), _Round(1 / 3, 1.3, (0.6, 0.4)), _Round(1, 1, (0.7, 0.3)))
 _FEWEST_FINALISTS = 8
-# Within a budget the aim is one plan, and without one the whole front.
-_ONE_IN = {True: 10, False: 4}
-_MOST_FINALISTS = {True: 24, False: 48}
-# The share of the epochs that a round trains for, and its plans for each finalist.
-_ROUNDS = ((1 / 8, 6), (1 / 3, 2.5))
-_MOST_MACS = 4e11  # For the first round. A large model gets fewer plans, down to three a finalist.
+_USUAL_FINALISTS = 24  # Beside the last-n plans.
+# For a whole front it trains more, as far as these allow for all finalists together.
+_MOST_FINALISTS, _MOST_UPDATES, _MOST_MACS = 160, 300_000, 6e11
+_OPTIMISM = 1.5  # In standard deviations of a forecast.
+_MOMENTUM = 0.5  # The share of its last gain that a plan is expected to make again.
+# Scores are compared as the logarithm of cost + this, so that 0.05 is 5% of a loss, plus 0.03.
+_COST_OFFSET = 0.6
+_SHALLOW, _HOPELESS = 0.01, 0.03  # Holes that are not worth filling: expected ones, and hoped-for.
+
+
+def _quota(space: Space, fitting: int, last_n: int, configs: list[TrainConfig]) -> int:
+    """How many plans to train to the end."""
+    if space.is_bounded:
+        return max(min(fitting // 10, last_n + _USUAL_FINALISTS), _FEWEST_FINALISTS)
+    samples = space.samples * space.config.epochs
+    updates = np.mean([samples / config.batch_size for config in configs])
+    macs = 3 * samples * sum(kernel.macs for kernel in space.program.kernels) + 1
+    affordable = int(min(_MOST_FINALISTS, _MOST_UPDATES / updates, _MOST_MACS / macs))
+    return max(min(fitting // 4, max(affordable, last_n + _USUAL_FINALISTS)), _FEWEST_FINALISTS)
 
 
 class Halving:
     """`proposals` has the plans for each config, the most promising first."""
 
     def __init__(self, table: TrialTable, proposals: dict[TrainConfig, list[Proposal]]) -> None:
-        self._table, self._proposals = table, proposals
-        self._last_n = [
-            trial
+        self._table, space = table, table.space
+        rankings = ([(config, item) for item in items] for config, items in proposals.items())
+        found = {(item.plan, config): item for config, item in interleave(*rankings)}
+        last_n = [
+            trial.key
             for trial in table.trials.values()
             if trial.last_n and trial.config in proposals and trial.state in ("pending", "pruned")
         ]
-        fitting, is_bounded = sum(map(len, proposals.values())), table.space.is_bounded
-        most = len(self._last_n) + _MOST_FINALISTS[is_bounded]
-        # The last-n plans are trained to the end, whatever this says.
-        self._quota = max(_FEWEST_FINALISTS, min(fitting // _ONE_IN[is_bounded], most))
+        self._quota = _quota(space, len(found), len(last_n), list(proposals))
+        self._keys: list[Key] = list(dict.fromkeys((*last_n, *found)))
+        # Unless configs multiply them, the last-n plans are trained to the end whatever they score.
+        self._certain = list(range(len(last_n) if len(proposals) == 1 else 0))
+        self._sizes = np.array(
+            [
+                found[key].live_bytes if key in found else table.trials[key].peak_bytes
+                for key in self._keys
+            ]
+        )
+        if space.board:
+            callers = {config: space.caller_bytes(config) for config in proposals}
+            self._sizes += [callers[config] for _, config in self._keys]
+        gains = np.array([found[key].gain if key in found else 0 for key in self._keys])
+        self._hint = -np.log(gains / (gains.max(initial=0) or 1) + 0.05)
+        self._offset = _COST_OFFSET + higher_is_better(space.metric)
+        self._is_open = np.ones(len(self._keys), bool)
+        self._forecaster = Forecaster(self._keys)
 
     def __iter__(self) -> Iterator[Trial]:
-        table, places = self._table, max(self._quota - len(self._last_n), 0)
-        pool = self._first_pool(places)
-        if len(pool) <= places:
-            yield from table.train([*self._last_n, *pool])
+        table, epochs = self._table, self._table.space.config.epochs
+        if len(self._keys) <= self._quota:
+            yield from table.train(
+                t for t in table.listed(self._keys) if t.state in ("pending", "pruned")
+            )
             return
-        refinements = places // 3
-        config = table.space.config
-        rounds = {epochs_of(config, share): (share, factor) for share, factor in _ROUNDS[::-1]}
-        early = [rounds[epochs] for epochs in sorted(rounds) if epochs < config.epochs]
-        table.expect_epochs(self._quota * config.epochs * 2)
-        for position, (share, factor) in enumerate(early):
-            if position:
-                pool = self._promoted(pool, round(factor * places))
-            yield from table.train([*self._last_n, *pool], share)
-        finalists = self._promoted(pool, places - refinements)
-        yield from table.train([*self._now(self._last_n), *finalists])
-        if refinements:
-            yield from self._refine(pool, refinements)
+        rounds = {epochs_of(table.space.config, item.share): item for item in _ROUNDS}
+        table.expect_epochs(round(1.4 * self._quota * epochs))
+        nothing = np.zeros(len(self._keys))
+        costs, drops = Forecast(self._hint, nothing), Forecast(nothing, nothing)
+        for share, plans_per_finalist, waves in rounds.values():
+            seen: dict[int, Trial] = {}
+            total = round(self._quota * plans_per_finalist)
+            for count in np.ceil(np.cumsum(waves) * total - 1e-9).astype(int):
+                now = self._forecasts(seen, costs, drops)
+                # A round opens with the front of the one before, which rests on no forecast.
+                trusted = costs.spread == 0 if costs.mean is not self._hint and not seen else None
+                picked = self._picked(*now, set(seen), count - len(seen), trusted)
+                yield from table.train(table.listed(self._keys[n] for n in picked), share)
+                seen |= {n: table.trials[self._keys[n]] for n in picked}
+            before, (costs, drops) = costs, self._forecasts(seen, costs, drops)
+            if before.mean is not self._hint:  # A plan that is still gaining will gain more.
+                costs = costs._replace(mean=costs.mean + _MOMENTUM * (costs.mean - before.mean))
 
-    def _now(self, trials: Iterable[Trial]) -> list[Trial]:
-        return self._table.listed(trial.key for trial in trials)
+    def _forecasts(
+        self, seen: dict[int, Trial], costs: Forecast, drops: Forecast
+    ) -> tuple[Forecast, Forecast]:
+        """This round's, from its trials so far and from the round before."""
+        scored = {n: trial for n, trial in seen.items() if trial.scores}
+        self._is_open[list(seen.keys() - scored.keys())] = False
+        with single_blas_thread():
+            logs = {
+                n: math.log(max(trial.cost + self._offset, 1e-3)) for n, trial in scored.items()
+            }
+            costs = self._forecaster.forecast(logs, costs)
+            if self._table.max_drop is not None:
+                measured = {n: t.drop for n, t in scored.items() if math.isfinite(t.drop)}
+                drops = self._forecaster.forecast(measured, drops)
+        return costs, drops
 
-    def _first_pool(self, places: int) -> list[Trial]:
-        space = self._table.space
-        macs = 3 * sum(k.macs for k in space.program.kernels) * space.samples * space.config.epochs
-        share, factor = _ROUNDS[0]
-        affordable = max(int(_MOST_MACS / (share * macs + 1)), 3 * places)
-        count = min(round(factor * places), affordable) + 1
-        rankings = ([(item.plan, c) for item in items] for c, items in self._proposals.items())
-        # The exact size is known only now, and may not fit after all.
-        assessed = (space.assess(*key) for key in islice(interleave(*rankings), 8 * count))
-        fitting = (t for t in assessed if t.state == "pending" and not t.last_n)
-        return self._now(islice(fitting, count))
+    def _picked(
+        self, costs: Forecast, drops: Forecast, done: set[int], count: int, trusted: Array | None
+    ) -> list[int]:
+        expected = costs.mean.copy()
+        if (max_drop := self._table.max_drop) is not None:
+            # Behind all that keep the bound, in the order of how far they miss it.
+            excess = np.maximum(drops.mean - max_drop, 0)
+            expected += (excess > 0) * (1 + np.ptp(expected)) * (1 + excess / (excess.max() or 1))
+        hoped = expected - _OPTIMISM * costs.spread
+        front = np.full(
+            len(expected), expected.max() + 1
+        )  # The best so far within each plan's size.
+        is_left = self._is_open.copy() if trusted is None else self._is_open & trusted
 
-    def _promoted(self, pool: Sequence[Trial], count: int) -> list[Trial]:
-        """Those nearest to the front that all plans with as many epochs have made so far."""
-        alive = [trial for trial in self._now(pool) if trial.state in ("pending", "pruned")]
-        if not any(trial.epochs for trial in alive):
-            return alive[:count]
-        peers = [t for t in self._now(self._last_n) if t.state == "pruned"]
-        max_drop = self._table.max_drop
-        if max_drop is None:
-            return self._ranked(alive, peers)[:count]
-        # Forgetting goes on with the epochs, so those that have room to spare take turns too.
-        roomy = ([t for t in alive if t.drop <= max_drop * share] for share in (1, 0.5))
-        safest = sorted(alive, key=lambda trial: np.nan_to_num(trial.drop, nan=math.inf))
-        ranking = interleave(*(self._ranked(trials, []) for trials in roomy))
-        return interleave([*ranking, *safest])[:count]
+        def enter(position: int) -> None:
+            is_larger = self._sizes >= self._sizes[position]
+            front[is_larger] = np.minimum(front[is_larger], expected[position])
+            is_left[position] = False
 
-    def _ranked(self, trials: list[Trial], peers: list[Trial]) -> list[Trial]:
-        front = pareto_front([*trials, *peers])
-        if not front:
-            return trials
-        sizes, own = [trial.size_bytes for trial in front], {id(trial) for trial in trials}
-
-        def regret(trial: Trial) -> float:
-            best = front[max(bisect_right(sizes, trial.size_bytes) - 1, 0)]
-            return (trial.cost - best.cost) / (abs(best.cost) + 0.5)
-
-        def distinct(ranking: list[Trial]) -> list[Trial]:
-            return distinct_first(ranking, lambda trial: trial.plan)
-
-        # A knee gains much on the next smaller plan. The smallest plan counts as one.
-        gains = [math.inf, *(smaller.cost - larger.cost for smaller, larger in pairwise(front))]
-        knees = [front[position] for position in np.argsort(np.negative(gains), kind="stable")]
-        knees = [trial for trial in knees if id(trial) in own]
-        nearest = distinct(sorted(spread(by_size(trials), lambda t: t.size_bytes), key=regret))
-        leaders = distinct(by_score(trials))
-        if self._table.space.is_bounded:
-            return interleave(leaders, knees, leaders[1::2])
-        return interleave(knees, nearest, leaders[: len(leaders) // 8])
-
-    def _refine(self, pool: Sequence[Trial], places: int) -> Iterator[Trial]:
-        """Try the plans that differ in one layer from the leader, or from those on the front."""
-        table = self._table
-        trained = [t for t in table.trials.values() if t.state == "trained"]
-        trained = [trial for trial in trained if not trial.forgets_too_much]
-        leaders = pareto_front(trained)
-        if leaders and table.space.is_bounded:
-            leaders = [smallest_near_best(trained, table.acceptable_diff)]
-        choices = {
-            c for items in self._proposals.values() for p in items for c in p.plan.ranks.items()
-        }
-        keys = interleave(*([*_neighbours(leader, sorted(choices))] for leader in leaders[::-1]))
-        fresh = (table.trials.get(key) or table.space.assess(*key) for key in dict.fromkeys(keys))
-        opened = islice((t for t in fresh if t.state in ("pending", "pruned")), 8 * places)
-        near = self._now(spread(by_size(opened), lambda trial: trial.size_bytes)[: 3 * places])
-        share = _ROUNDS[-1][0]
-        if epochs_of(table.space.config, share) < table.space.config.epochs:
-            yield from table.train(near, share)
-        furthest = max(
-            (t.epochs for t in self._now(chain(near, pool)) if t.state == "pruned"), default=0
-        )
-        rivals = {t.key: t for t in self._now(chain(near, pool)) if t.epochs == furthest}
-        if table.space.is_bounded and near:
-            rivals = {t.key: t for t in near}
-        yield from table.train(self._promoted([*rivals.values()], places))
-
-
-def _neighbours(leader: Trial, choices: list[Choice]) -> Iterator[Key]:
-    ranks = leader.plan.ranks
-    changed = [{i: rank for i, rank in ranks.items() if i != index} for index in ranks]
-    changed += [ranks | {index: rank} for index, rank in choices]
-    return ((TrainPlan(item), leader.config) for item in changed if item)
+        picked = [] if done else list(self._certain)
+        for position in (*filter(self._is_open.__getitem__, done), *picked):
+            enter(position)
+        leader_one_in = 3 if self._table.space.is_bounded else 8
+        while len(picked) < count and is_left.any():
+            depths, hopes = (np.where(is_left, front - item, -np.inf) for item in (expected, hoped))
+            if len(picked) % leader_one_in == 0:
+                position = int(np.where(is_left, hoped, np.inf).argmin())  # A would-be leader.
+            elif depths.max() > (_SHALLOW if trusted is None else 0):
+                position = int(depths.argmax())
+            elif trusted is None and (hopes.max() > _HOPELESS or not done):
+                position = int(hopes.argmax())
+            else:
+                break
+            # Only now is its exact size worked out, and it may not fit after all.
+            trial = self._table.space.assess(*self._keys[position])
+            self._is_open[position] = is_left[position] = trial.state == "pending"
+            self._table.stop.check()
+            if self._is_open[position]:
+                if not self._table.space.board:
+                    self._sizes[position] = trial.peak_bytes
+                picked.append(position)
+                enter(position)
+        return picked
