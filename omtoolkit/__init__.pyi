@@ -19,12 +19,14 @@ from .runtime.ops.conv import ConvParams as ConvParams
 from .runtime.ops.pool import Pool2DParams as Pool2DParams
 from .runtime.quant import Arithmetic as Arithmetic
 from .runtime.rewrites.dequantizing import dequantize as dequantize
+from .runtime.rewrites.new_head import with_classes as with_classes
 from .runtime.support.errors import DeviceWarning as DeviceWarning, ToolkitError as ToolkitError
 from .runtime.support.limits import Limits as Limits
 from .runtime.training.config import TrainConfig as TrainConfig
 from .runtime.training.plan import TrainPlan as TrainPlan
 from .runtime.training.selection import as_ranks as as_ranks
 from .search.configuring import TrainData as TrainData, configure as configure
+from .search.few_shots import few_shot as few_shot
 from .search.sweeping import Sweep as Sweep, sweep as sweep
 from .stepping.interpreter import Interpreter as Interpreter
 from .targets.boards import Board as Board

@@ -55,6 +55,11 @@ class Footprint:
         return self.board.seconds(self.instructions)
 
     @property
+    def basis(self) -> str:
+        """What the totals rest on: "estimate" or "emulated"."""
+        return self._costs.basis
+
+    @property
     def fits(self) -> bool:
         return not self.board.excess(self.ram_bytes, self.flash_bytes)
 
@@ -97,10 +102,10 @@ class Footprint:
 
     def summary(self) -> str:
         work = "one inference" if self.plan is None else f"training '{self.plan}'"
-        about = "about " * (self._costs.basis == ESTIMATE)
+        about = "about " * (self.basis == ESTIMATE)
         lines = [
             f"{work} with {target_named(self.target).device.name} on a {self.board.core} "
-            f"({self._costs.basis}): {about}{self.ram_bytes:,} bytes of RAM, {self.flash_bytes:,} "
+            f"({self.basis}): {about}{self.ram_bytes:,} bytes of RAM, {self.flash_bytes:,} "
             f"of flash, and {self.instructions:,} instructions a sample, which would take about "
             f"{duration_text(self.seconds)}"
         ]

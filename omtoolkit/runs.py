@@ -1,5 +1,6 @@
 """Training one plan."""
 
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -21,8 +22,10 @@ from omtoolkit.runtime.training.cached_data import CachedData
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import Dataset, class_order
 from omtoolkit.runtime.training.epochs import DivergedError, EpochLoop, Progress
-from omtoolkit.runtime.training.metrics import scores_text
+from omtoolkit.runtime.training.forgetting import checked_drop, drop_from, drop_text
+from omtoolkit.runtime.training.metrics import HAIR, scores_text
 from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.sample_classes import order_warning
 from omtoolkit.runtime.training.scoring import Scorer
 from omtoolkit.runtime.training.selection import select
 from omtoolkit.runtime.training.stopping import Stopped, StopSignal
@@ -60,12 +63,13 @@ class Run:
     _epochs: tuple[dict[str, float], ...]
     _norms: tuple[dict[int, float], ...]
     _checkpoint: Checkpoint
-    _test: Dataset | None
+    _scored: dict[str, Dataset]  # By the prefix of their scores' names.
     _train: Dataset
     _metrics: tuple[str, ...]
     _warnings: tuple[str, ...]
     target: str
     _job: Job
+    _max_drop: float | None
 
     @property
     def step(self) -> int:
@@ -73,21 +77,55 @@ class Run:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        """Of `model` on the test data. After a stop in mid-epoch, `history` has no row for it."""
-        if self._test is None:
-            return {}
+        """Of `model` on the test data, and as `keep_...` on the data to keep.
+
+        After a stop in mid-epoch, `history` has no row for them.
+        """
         if self._epochs and self._epochs[-1]["step"] == self.step:
-            return {name: self._epochs[-1][name] for name in self._metrics}
-        cached = CachedData(target_named(self.target).program(self.model), self._test)
-        with single_blas_thread():
-            return Scorer(cached, self.config, self._train).scores(self._metrics, {}, 0)
+            return {name: self._epochs[-1][name] for name in self._score_names}
+        return self._scores_of(self.model)
+
+    @cached_property
+    def untrained(self) -> dict[str, float]:
+        """The same scores before the first step."""
+        return self._scores_of(target_named(self.target).trained_model(self._job, {}))
+
+    @property
+    def _score_names(self) -> list[str]:
+        return [prefix + name for prefix in self._scored for name in self._metrics]
+
+    def _scores_of(self, model: Model) -> dict[str, float]:
+        program, scores = target_named(self.target).program(model), dict[str, float]()
+        for prefix, data in self._scored.items():
+            with single_blas_thread():
+                scorer = Scorer(CachedData(program, data), self.config, self._train)
+                scores |= {prefix + k: v for k, v in scorer.scores(self._metrics, {}, 0).items()}
+        return scores
+
+    @property
+    def drop(self) -> float:
+        """The accuracy that it lost on the data to keep or, without classes, the rise in loss."""
+        if "keep_" not in self._scored:
+            return math.nan
+        return drop_from(self.untrained, self.scores, self._metrics[0])
+
+    def _forgetting_warning(self) -> str:
+        if self._max_drop is None or self.drop <= self._max_drop + HAIR:
+            return ""
+        drops = {r["epoch"]: drop_from(self.untrained, r, self._metrics[0]) for r in self._epochs}
+        within = [epoch for epoch, drop in drops.items() if drop <= self._max_drop + HAIR]
+        last = f"; it last kept that bound after epoch {within[-1]}" if within else ""
+        return (
+            f"the run forgets more than max_drop={self._max_drop:g} allows{last}. Try a lower "
+            "learning rate, or mix old samples into the training data"
+        )
 
     @property
     def history(self) -> "pd.DataFrame":
         """A row per finished epoch: `loss` on the training data, the metrics on the test data."""
         import pandas as pd
 
-        return pd.DataFrame(self._epochs, columns=["epoch", "step", "loss", *self._metrics])
+        return pd.DataFrame(self._epochs, columns=["epoch", "step", "loss", *self._score_names])
 
     @property
     def gradient_norms(self) -> "pd.DataFrame":
@@ -115,9 +153,11 @@ class Run:
             f"{peak}verdict {verdict}"
         )
         figures = [f"training loss {row['loss']:.4f}" for row in self._epochs[-1:]]
-        if self.scores:
+        if "" in self._scored:
             figures.append(f"test {scores_text(self.scores)}")
-        notes = (f"warning: {warning}" for warning in self._warnings)
+        if "keep_" in self._scored:
+            figures.append(drop_text(self.untrained, self.scores, self._metrics[0]))
+        notes = (f"warning: {x}" for x in (*self._warnings, self._forgetting_warning()) if x)
         return "\n".join(
             filter(None, (text, "; ".join(figures), *notes, class_order(self.classes)))
         )
@@ -140,7 +180,10 @@ class Training:
         resume: files.PathLike | None = None,
         *,
         target: str = DEFAULT_TARGET,
+        keep: Any = None,
+        max_drop: float | None = None,
     ) -> None:
+        self._max_drop = checked_drop(max_drop, keep is not None)
         self._target = target_named(target)
         self._data, config = prepared(self._target, model, data, config)
         self.config = config
@@ -162,14 +205,17 @@ class Training:
                 self._loop.restore_optimizer(checkpoint)
         # The device never advances this counter itself; it only carries it along.
         self._epoch_counter = checkpoint.epoch if checkpoint else 0
-        self._test = None
-        if test is not None:
-            self._test = CachedData(
-                program, load_labelled(model, test, like=self._data), self._stop, source=job.source
+        self._scored = {
+            prefix: CachedData(
+                program, load_labelled(model, given, self._data), self._stop, source=job.source
             )
-        self._scorer = self._loop.scorer(self._test or self._loop.cached)
-        self._metrics = tuple(self._scorer.usual_metrics) if self._test else ()
-        self._warnings = tuple(preconditions.idle_warnings(program, self._loop.selection))
+            for prefix, given in (("", test), ("keep_", keep))
+            if given is not None
+        }
+        self._scorer = self._loop.scorer(self._scored.get("", self._loop.cached))
+        self._metrics = tuple(self._scorer.usual_metrics)
+        found = preconditions.idle_warnings(program, self._loop.selection)
+        self._warnings = tuple(filter(None, (*found, order_warning(program, self._data, config))))
         for warning in self._warnings:
             warnings.warn(warning, stacklevel=3)
         self._has_diverged = False
@@ -197,7 +243,11 @@ class Training:
         if self._unscored is None:
             return
         step, epoch, loss, _ = self._unscored
-        scores = self._loop.score(self._test, self._metrics) if self._test else {}
+        scores = {
+            prefix + name: value
+            for prefix, cached in self._scored.items()
+            for name, value in self._loop.score(cached, self._metrics).items()
+        }
         self._norms.append(self._loop.gradient_norms())
         self._epochs.append({"epoch": epoch, "step": step, "loss": loss} | scores)
         self._unscored = None
@@ -220,12 +270,13 @@ class Training:
             tuple(self._epochs),
             tuple(self._norms[: len(self._epochs)]),
             checkpoint_of(loop, self._epoch_counter),
-            self._test.data if self._test else None,
+            {prefix: cached.data for prefix, cached in self._scored.items()},
             self._data,
             self._metrics,
             self._warnings,
             self._target.name,
             self._job,
+            self._max_drop,
         )
 
     @property
@@ -259,20 +310,32 @@ def train(
     resume: files.PathLike | None = None,
     *,
     target: str = DEFAULT_TARGET,
+    keep: Any = None,
+    max_drop: float | None = None,
 ) -> Run:
     """Train with correct gradients and the device's optimizers, and warn if `target` differs.
 
     `data` and `test` are each a pair (x, y), a file with both, or the result of `om.load_data`.
-    An interrupt returns the run as far as it got.
+    So is `keep`, the old data that the model should not forget. Losing more than `max_drop` of
+    accuracy there gives a warning. An interrupt returns the run as far as it got.
     """
-    training = Training(model, data, plan, config, test, resume, target=target)
-    report = check(model, plan, training.config, target=target)
-    if report.verdict != Verdict.OK:
-        message = f"the device would not train this way ({report.verdict}): {report.reasons[0]}"
-        warnings.warn(message, DeviceWarning, stacklevel=2)
+    training = Training(
+        model, data, plan, config, test, resume, target=target, keep=keep, max_drop=max_drop
+    )
+    warn_of_verdict(model, plan, training.config, target)
     try:
         for _ in training:
             pass
     except KeyboardInterrupt:
         warnings.warn("training was interrupted; the run holds what had finished", stacklevel=2)
-    return training.run
+    run = training.run
+    if warning := run._forgetting_warning():
+        warnings.warn(warning, stacklevel=2)
+    return run
+
+
+def warn_of_verdict(model: Model, plan: TrainPlan, config: TrainConfig, target: str) -> None:
+    report = check(model, plan, config, target=target)
+    if report.verdict != Verdict.OK:
+        message = f"the device would not train this way ({report.verdict}): {report.reasons[0]}"
+        warnings.warn(message, DeviceWarning, stacklevel=3)

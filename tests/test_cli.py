@@ -10,7 +10,7 @@ import pytest
 import omtoolkit as om
 from omtoolkit.cli import main
 from omtoolkit.cli.serving import copy_notebooks
-from tests.support import RECORDINGS, ROOT
+from tests.support import RECORDINGS, ROOT, needs_emulator
 
 WATCH = om.examples.WATCH_FOLDER
 MODEL, INT8 = WATCH / "model.circle", WATCH / "residual_int8.circle"
@@ -27,6 +27,7 @@ def cli(capsys, tmp_path, monkeypatch):
         status = main([str(word) for word in words])
         output = capsys.readouterr()
         assert status == exits, output
+        assert "%|" not in output.err  # No progress bar, since this is no terminal.
         return output.err if exits == 2 else output.out
 
     return call
@@ -44,10 +45,43 @@ def test_version():
 
 
 def test_demo(cli, tmp_path):
-    assert "'2:all 7:all' at 13,860 bytes" in cli("demo", "--search", "guided")
-    folder = tmp_path / "omtoolkit-demo"
+    printed, folder = cli("demo", "--search", "guided"), tmp_path / "omtoolkit-demo"
+    assert "'2:all 7:all' at a peak of 13,860 bytes" in printed
+    for figure in ("accuracy", "all RAM (bytes)", "flash (bytes)", "instructions a sample"):
+        (line,) = (line for line in printed.splitlines() if line.startswith(figure))
+        assert len(line.removeprefix(figure).split()) == 2
+    assert (folder / "firmware-c" / "net.c").exists()
+    assert (folder / "firmware-onert-micro" / "net.cpp").exists()
     assert om.TrainPlan.load(folder / "plan.bin").ranks == {2: "all", 7: "all"}
     assert (folder / "accuracy_vs_ram.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_footprint(cli):
+    job = (MODEL, "--plan", "fc7:all", "--batch-size", 1, "--target", "c")
+    figures = json.loads(cli("footprint", *job, "--json"))
+    rows = [row for row in figures["table"] if row["figure"] == "RAM"]
+    assert figures["ram_bytes"] == rows[-1]["value"] == sum(row["value"] for row in rows[:-1])
+    assert "it fits" in cli("footprint", *job, "--ram-bytes", figures["ram_bytes"])
+    assert "1 bytes over" in cli("footprint", *job, "--ram-bytes", figures["ram_bytes"] - 1, exits=1)
+    assert len(pd.read_csv(io.StringIO(cli("footprint", INT8, "--kernels", "--csv")))) == 10
+
+
+def test_emulate(cli):
+    needs_emulator()
+    job = (MODEL, "--plan", "7", "--epochs", 1)
+    seen = json.loads(cli("emulate", *job, "--data", *TRAIN, "--samples", 4, "--json"))
+    assert (seen["basis"], seen["equals_toolkit"]) == ("emulated", True)
+    assert "equal the toolkit's" in cli("emulate", INT8, "--core", "cortex-m3")
+    assert "--data" in cli("emulate", *job, exits=2)
+    assert "limit of 1,000 " in cli("emulate", INT8, "--max-instructions", 1000, exits=2)
+
+
+def test_a_sweep_for_a_board_with_old_data(cli):
+    data = ("--train", *TRAIN, "--test", *TEST, "--keep", *TEST, "--max-drop", 1)
+    terms = ("--search", "last", "--epochs", 1, "--ram-bytes", 150_000, "--csv")
+    table = pd.read_csv(io.StringIO(cli("sweep", MODEL, *data, *terms))).query("state == 'trained'")
+    assert 0 < table["ram_bytes"].max() <= 150_000
+    assert table["keep_accuracy"].tolist() == table["accuracy"].tolist()
 
 
 def test_inspect(cli):

@@ -1,4 +1,4 @@
-"""prepare and export."""
+"""prepare, footprint, emulate and export."""
 
 import sys
 import warnings
@@ -7,11 +7,14 @@ from typing import Any
 
 from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs, raise_any, write_all
-from omtoolkit.cli.parsing import Args
+from omtoolkit.cli.parsing import Args, Parser
+from omtoolkit.emulating import MOST_INSTRUCTIONS, emulate
 from omtoolkit.exporting import export
+from omtoolkit.footprints import Footprint, footprint
 from omtoolkit.model_files import save
 from omtoolkit.preparing import prepare
-from omtoolkit.runtime.support.errors import DeviceWarning
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 
 
 def add_commands(commands: Any) -> None:
@@ -25,16 +28,39 @@ def add_commands(commands: Any) -> None:
     parsing.add_table_options(parser)
     parsing.add_formats(parser)
 
+    parser = parsing.command(commands, "footprint", _footprint)
+    _add_firmware(parser)
+    parsing.add_target(parser)
+    _add_figures(parser)
+
+    parser = parsing.command(commands, "emulate", _emulate)
+    _add_firmware(parser)
+    parser.add_argument("--data", "--train", nargs="+", metavar="FILE", help="else noise")
+    parser.add_argument("--samples", type=int, help="use only the first so many")
+    parser.add_argument("--max-instructions", type=int, default=MOST_INSTRUCTIONS, help=" ")
+    parsing.add_table_options(parser)
+    _add_figures(parser)
+
     parser = parsing.command(commands, "export", _export)
-    parsing.add_model(parser)
+    _add_firmware(parser)
     parser.add_argument("folder", help="where the files go")
-    parser.add_argument("--plan", help=f"without one it only runs the model; {parsing.PLAN_HELP}")
     parser.add_argument("--name", default="net", help="what the files and functions start with")
     parser.add_argument("--data", nargs="+", metavar="FILE", help="for the self-test; else noise")
     parser.add_argument("--force", action="store_true", help="even if the verdict is not ok")
     parsing.add_target(parser)
     parsing.add_table_options(parser)
+
+
+def _add_firmware(parser: Parser) -> None:
+    parsing.add_model(parser)
+    parser.add_argument("--plan", help=f"without one it only runs the model; {parsing.PLAN_HELP}")
     parsing.add_config(parser)
+
+
+def _add_figures(parser: Parser) -> None:
+    parsing.add_board(parser)
+    parser.add_argument("--kernels", action="store_true", help="list each kernel's two passes")
+    parsing.add_formats(parser)
 
 
 def _prepare(args: Args) -> int:
@@ -54,6 +80,42 @@ def _prepare(args: Args) -> int:
         print(f"\n{ready!r}", file=sys.stderr if args.csv else sys.stdout)
     raise_any(write_all({output: partial(save, ready.model)}))
     return int(bool(ready.problems))
+
+
+def _footprint(args: Args) -> int:
+    """estimate the RAM, flash and time that firmware takes of a board"""
+    model = parsing.open_model(args)
+    plan, config = args.plan and parsing.read_plan(args.plan), parsing.read_config(args, model)
+    cost = footprint(model, plan, config, target=args.target, board=parsing.read_board(args))
+    _print_figures(args, cost)
+    return int(not cost.fits or cost.verdict != Verdict.OK)
+
+
+def _emulate(args: Args) -> int:
+    """build the generated C, and measure and check it on an emulated Cortex-M"""
+    model = parsing.open_model(args)
+    plan, config = args.plan and parsing.read_plan(args.plan), parsing.read_config(args, model)
+    if plan and not args.data:
+        raise ToolkitError("training needs samples with their targets; give them with --data")
+    data = args.data and parsing.read_data(
+        args, model, args.data, quantize="floats", samples=args.samples
+    )
+    board, limit = parsing.read_board(args), args.max_instructions
+    with warnings.catch_warnings(action="ignore", category=DeviceWarning):  # It is printed below.
+        seen = emulate(model, data, plan, config, board=board, max_instructions=limit, progress=sys.stderr.isatty())
+    _print_figures(args, seen, "stack_bytes", "largest_difference", "equals_toolkit")
+    return int(not (seen.fits and seen.equals_toolkit))
+
+
+def _print_figures(args: Args, cost: Footprint, *more: str) -> None:
+    if args.json:
+        names = "basis verdict ram_bytes heap_bytes flash_bytes instructions seconds fits"
+        tables = {name: parsing.records(getattr(cost, name)) for name in ("table", "kernels")}
+        parsing.print_json({name: getattr(cost, name) for name in (*names.split(), *more)} | tables)
+        return
+    table = cost.table if args.csv else cost.readable()
+    parsing.print_table(args, cost.kernels if args.kernels else table)
+    print(f"\n{cost.summary()}", file=sys.stderr if args.csv else sys.stdout)
 
 
 def _export(args: Args) -> None:

@@ -55,6 +55,7 @@ def add_commands(commands: Any) -> None:
 def _inspect(args: Args) -> None:
     """list a model's kernels, tensors or parameters"""
     from omtoolkit import tables
+    from omtoolkit.tables.models import with_unknowns_named
 
     model = parsing.open_model(args)
     if args.channels and args.kernel is None:
@@ -66,7 +67,7 @@ def _inspect(args: Args) -> None:
     else:
         table = tables.kernels(model)
         if not (args.json or args.csv):
-            table = tables.with_unknowns_named(table)
+            table = with_unknowns_named(table)
     if not (args.json or args.csv):
         print(f"{model!r}\n{memory(model)!r}\n")
     parsing.print_table(args, table)
@@ -114,7 +115,7 @@ def _packed(outputs: dict[str, Any], suffix: str) -> bytes:
 
 
 def _check(args: Args) -> int:
-    """say whether a target runs or trains a model correctly, and in how much RAM"""
+    """say whether a target runs or trains a model correctly, and at what peak"""
     model = parsing.open_model(args)
     plan = parsing.read_plan(args.plan) if args.plan else None
     config = parsing.read_config(args, model)

@@ -20,11 +20,12 @@ from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, TARGETS
+from omtoolkit.targets.boards import CORES, Board
 
 Args = argparse.Namespace
 
 INTERRUPTED = 130
-PLAN_HELP = "a train config file, or a plan such as 2:all,7:only_bias or last:3"
+PLAN_HELP = "a train config file, or a plan such as 2:all,dense_1:only_bias or last:3"
 
 
 class _Help(argparse.ArgumentDefaultsHelpFormatter):
@@ -69,7 +70,7 @@ def open_model(args: Args) -> Model:
 
 
 def read_plan(text: str) -> TrainPlan:
-    is_file = files.is_file(text) or "." in text
+    is_file = files.is_file(text) or ("." in text and ":" not in text)
     return TrainPlan.load(text) if is_file else TrainPlan.parse(text)
 
 
@@ -77,6 +78,21 @@ def add_target(parser: Any) -> None:
     parser.add_argument(
         "--target", choices=TARGETS, default=DEFAULT_TARGET, help="what will run it"
     )
+
+
+def add_board(parser: Parser) -> None:
+    group = parser.add_argument_group("board")
+    group.add_argument("--ram-bytes", type=int, help="all the RAM that the network may take")
+    group.add_argument("--flash-bytes", type=int, help="likewise")
+    group.add_argument("--core", choices=CORES, help="by default cortex-m4f; cortex-m3 has no FPU")
+    group.add_argument("--clock-mhz", type=float, help="by default 64")
+    group.add_argument("--cycles-per-instruction", type=float, help="1.5 is assumed")
+
+
+def read_board(args: Args) -> Board | None:
+    """None unless one of its options was given."""
+    given = {name: getattr(args, name) for name in vars(Board()) if getattr(args, name) is not None}
+    return Board(**given) if given else None
 
 
 def add_arithmetic(parser: Parser) -> None:
@@ -158,7 +174,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(args: Args, table: Any) -> None:
-    from omtoolkit.tables import csv_text
+    from omtoolkit.tables.saving import csv_text
 
     if args.json:
         print_json(records(table))

@@ -1,4 +1,4 @@
-"""demo, train, sweep and configure."""
+"""train, sweep and configure."""
 
 import sys
 from collections.abc import Callable
@@ -6,13 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from omtoolkit import examples
 from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs, raise_any, write_all
 from omtoolkit.cli.parsing import INTERRUPTED, Args, Parser
 from omtoolkit.model_files import model_file, save, save_weights, weight_file
 from omtoolkit.runs import train
-from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.metrics import METRICS
 from omtoolkit.runtime.training.plan import require_plan_path
@@ -26,11 +24,6 @@ _CONFIGURE_PATHS = "MODEL [WOF] OUT TRAIN_X TRAIN_Y TEST_X TEST_Y N_TRAIN N_TEST
 
 
 def add_commands(commands: Any) -> None:
-    parser = parsing.command(commands, "demo", _demo)
-    parser.add_argument("--out", default="omtoolkit-demo", help="the folder for its files")
-    parser.add_argument("--budget", type=int, default=14_000, help="peak RAM in bytes")
-    parser.add_argument("--search", choices=SEARCHES, default="exhaustive", help=" ")
-
     parser = parsing.command(commands, "train", _train)
     _add_task(parser, needs_test=False)
     parser.add_argument("--plan", required=True, help=parsing.PLAN_HELP)
@@ -43,6 +36,9 @@ def add_commands(commands: Any) -> None:
     parser = parsing.command(commands, "sweep", _sweep)
     _add_task(parser, needs_test=True)
     _add_terms(parser, budget=None, metric=None)
+    parsing.add_board(parser)
+    parser.add_argument("--tune", action="store_true", help="search optimizer, rate and batch too")
+    parser.add_argument("--max-drop", type=float, help="the accuracy that may be lost on --keep")
     parser.add_argument("--holdout", type=float, help="the share of the test data to set aside")
     parser.add_argument("--repeats", type=int, default=1, help="seeds per plan, with --shuffle")
     parser.add_argument("-o", "--output", help="write the best plan; .h makes it a C header")
@@ -60,6 +56,7 @@ def _add_task(parser: Parser, needs_test: bool) -> None:
     parsing.add_model(parser)
     parser.add_argument("--train", nargs="+", required=True, metavar="FILE", help=_DATA_HELP)
     parser.add_argument("--test", nargs="+", required=needs_test, metavar="FILE", help="likewise")
+    parser.add_argument("--keep", nargs="+", metavar="FILE", help="old data, to show forgetting")
     parsing.add_table_options(parser)
     parsing.add_formats(parser)
     parsing.add_config(parser)
@@ -67,7 +64,9 @@ def _add_task(parser: Parser, needs_test: bool) -> None:
 
 def _add_terms(parser: Parser, budget: int | None, metric: str | None) -> None:
     group = parser.add_argument_group("search")
-    group.add_argument("--budget", type=int, default=budget, help="peak RAM in bytes; 0 for none")
+    group.add_argument(
+        "--budget", type=int, default=budget, help="bytes of peak, which is not all RAM"
+    )
     group.add_argument("--metric", choices=METRICS, default=metric, help="what plans compete on")
     group.add_argument("--acceptable-diff", type=float, default=0.02, help="for a smaller plan")
     group.add_argument("--search", choices=SEARCHES, default=SEARCHES[0], help=" ")
@@ -81,18 +80,20 @@ def _terms(args: Args) -> dict[str, Any]:
     return shared | {"progress": sys.stderr.isatty()}
 
 
-def _open_task(args: Args, outputs: list[str | None], *others: str | None) -> tuple[Any, Any, Any]:
-    guard_outputs(outputs, args.model, args.wof, *args.train, *(args.test or ()), *others)
+def _open_task(args: Args, outputs: list[str | None], *others: str | None) -> tuple[Any, ...]:
+    """The model, and the data to train on, to test on and to keep."""
+    paths = (*args.train, *(args.test or ()), *(args.keep or ()))
+    guard_outputs(outputs, args.model, args.wof, *paths, *others)
     model = parsing.open_model(args)
     read = partial(parsing.read_data, args, model, quantize="floats")
     data = read(args.train)
-    return model, data, args.test and read(args.test, like=data)
+    return model, data, *(more and read(more, like=data) for more in (args.test, args.keep))
 
 
 def _train(args: Args) -> int:
     """train one plan"""
     outputs = [args.output, args.weights_out]
-    model, data, test = _open_task(args, [*outputs, args.checkpoint], args.plan)
+    model, data, test, keep = _open_task(args, [*outputs, args.checkpoint], args.plan)
     guard_outputs(outputs, args.resume)  # A checkpoint may replace the one it resumes.
     # A model that these files cannot hold is refused before the training, not after it.
     if args.output:
@@ -100,7 +101,7 @@ def _train(args: Args) -> int:
     if args.weights_out:
         weight_file(model)
     plan, config = parsing.read_plan(args.plan), parsing.read_config(args, model)
-    run = train(model, data, plan, config, test, args.resume, target=args.target)
+    run = train(model, data, plan, config, test, args.resume, target=args.target, keep=keep)
     writers: dict[str | None, Callable[[str], None]] = {
         args.checkpoint: run.save_checkpoint,
         args.output: partial(save, run.model),
@@ -120,7 +121,7 @@ def _sweep(args: Args) -> int:
         require_plan_path(args.output)
     if args.plot and Path(args.plot).suffix.lower() != ".png":
         raise ToolkitError(f"{args.plot}: the plot's name must end in .png")
-    model, data, test = _open_task(args, [args.output, args.table, args.plot, args.journal])
+    model, data, test, keep = _open_task(args, [args.output, args.table, args.plot, args.journal])
     result = sweep(
         model,
         data,
@@ -131,14 +132,18 @@ def _sweep(args: Args) -> int:
         acceptable_diff=args.acceptable_diff,
         holdout=args.holdout,
         repeats=args.repeats,
+        board=parsing.read_board(args),
+        tune=args.tune,
+        keep=keep,
+        max_drop=args.max_drop,
         **_terms(args),
     )
-    failures = _write_result(result, args.output, args.table, args.plot)
+    failures = write_result(result, args.output, args.table, args.plot)
     if args.json or args.csv:
-        parsing.print_table(args, result.table.astype({"plan": str}))
+        parsing.print_table(args, result.table.astype({"plan": str}).drop(columns="config"))
     else:
-        _print_result(result)
-    return _exit_status(result, failures)
+        print_result(result)
+    return exit_status(result, failures)
 
 
 def _configure(args: Args) -> int:
@@ -156,30 +161,13 @@ def _configure(args: Args) -> int:
         args.budget,
     ]
     result = configure(TrainData(*fields), parsing.read_config(args), **_terms(args))
-    _print_result(result)
+    print_result(result)
     if result.is_complete:
         print(f"wrote {words[2]}")
-    return _exit_status(result, [])
+    return exit_status(result, [])
 
 
-def _demo(args: Args) -> int:
-    """sweep the bundled smartwatch task"""
-    print(
-        "A watch learned 7 shoulder exercises on the right arm. New people wear it on the left.\n"
-        f"Which layers should it retrain in {args.budget:,} bytes of RAM?\n",
-        flush=True,
-    )
-    with files.opened(args.out) as folder:
-        folder.mkdir(parents=True, exist_ok=True)
-    paths = [str(folder / name) for name in ("plan.bin", "plans.csv", "accuracy_vs_ram.png")]
-    guard_outputs([*paths])
-    result = sweep(*examples.watch(), budget=args.budget, search=args.search, progress=True)
-    failures = _write_result(result, *paths)
-    _print_result(result)
-    return _exit_status(result, failures)
-
-
-def _print_result(result: SweepResult) -> None:
+def print_result(result: SweepResult) -> None:
     table = result.table
     trained = table[table["state"] == "trained"]
     is_shown = (trained.index < _PRINTED_ROWS) | trained["last_n"].notna()
@@ -190,7 +178,7 @@ def _print_result(result: SweepResult) -> None:
     print(result.summary())
 
 
-def _write_result(
+def write_result(
     result: SweepResult, plan: str | None, table: str | None, plot: str | None
 ) -> list[str]:
     """Before anything is printed, since a closed pipe ends the command. Returns what failed."""
@@ -198,7 +186,7 @@ def _write_result(
     def write_table(path: str) -> None:
         from omtoolkit.tables import save_csv
 
-        save_csv(result.table, path)
+        save_csv(result.table.drop(columns="config"), path)
 
     def write_plot(path: str) -> None:
         from omtoolkit import plots
@@ -213,7 +201,7 @@ def _write_result(
     )
 
 
-def _exit_status(result: SweepResult, failures: list[str]) -> int:
+def exit_status(result: SweepResult, failures: list[str]) -> int:
     raise_any([*filter(None, [result.failure]), *failures])
     if result.is_complete and not result.has_best:
         raise ToolkitError(result.why_no_best)

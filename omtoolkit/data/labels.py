@@ -13,7 +13,7 @@ from omtoolkit.data.block import Block, folded, plain_text, some
 from omtoolkit.runtime.host.samples import as_numbers
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.training.dataset import encode_targets, read_as
+from omtoolkit.runtime.training.dataset import encode_targets, more_classes, read_as
 from omtoolkit.runtime.training.heads import Head
 
 Classes = tuple[str, ...]
@@ -144,6 +144,8 @@ def _checked(order: Classes, head: Head) -> Classes:
         raise ToolkitError(
             f"the model has {count} classes, but the labels are {some(order)}; list all classes "
             "in the order of the model's outputs with classes="
+            + more_classes(len(order))
+            * (len(set(order)) > count)
         )
     return order
 
@@ -154,5 +156,8 @@ def _positions(block: Block, names: list[str], codes: Array, order: Classes) -> 
     for first in np.flatnonzero(found < 0)[:1]:
         row = int(first) * len(np.atleast_1d(block.values)) // len(codes)
         label = some([names[codes[first]]])
-        raise ToolkitError(f"{block.place(row)}: the label {label} is none of {some(order)}")
+        advice = more_classes(len(positions.keys() | map(_key, names)))
+        raise ToolkitError(
+            f"{block.place(row)}: the label {label} is none of {some(order)}{advice}"
+        )
     return found

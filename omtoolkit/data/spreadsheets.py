@@ -49,6 +49,31 @@ def read_table(
         return block(inputs, False), block(labels, True) if labels else None
 
 
+def read_figures(source: Any, decimal: str | None) -> pd.DataFrame:
+    """The columns of numbers, with NaN for an empty cell. Columns of text alone are left out."""
+    empty = Block(np.empty(0), "")
+    if isinstance(source, pd.DataFrame):
+        table, names, mark = source, [plain_text(name) for name in source.columns], decimal or "."
+    else:
+        options = Options(["kernel_index"], [], [], None, decimal, None, None, None)
+        with files.opened(source) as file:
+            table, names, mark, empty = _parse(file, options, empty)
+    if names == ["0", "1"]:  # No header.
+        names = ["kernel_index", "value"]
+    figures = {}
+    for place, name in enumerate(names):
+        cells = table.iloc[:, place].astype(object)
+        if name in figures:
+            raise ToolkitError(f"two columns are named {some([name])}")
+        is_number = cells.astype(str).str.fullmatch(r"\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*")
+        if is_number.any():
+            figures[name] = _parsed(cells.where(cells.notna(), np.nan), mark, decimal)
+            for row in np.flatnonzero(np.isnan(figures[name]) & cells.notna())[:1]:
+                complaint = _complaint(str(cells.iat[row]).strip()).partition(" (")[0]
+                raise ToolkitError(f"{empty.place(row)}, column {some([name])}: {complaint}")
+    return pd.DataFrame(figures)
+
+
 def _parse(file: Path, options: Options, empty: Block) -> tuple[Any, list[str], str, Block]:
     """The cells, their columns' names, the decimal mark, and `empty` with the rows' lines."""
     try:

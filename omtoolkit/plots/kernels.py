@@ -1,6 +1,7 @@
 """Plots about a model's kernels."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from omtoolkit import tables
+from omtoolkit.footprints import Footprint
 from omtoolkit.plots.style import (
     BLUE,
     GREY,
@@ -20,13 +22,16 @@ from omtoolkit.plots.style import (
     SKY,
     labelled,
     legend_above,
+    literal,
     whole_numbers,
 )
 from omtoolkit.reports import MEMORY_KINDS, MemoryReport
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice
+from omtoolkit.tables.models import kernel_at
 from omtoolkit.validation.compare.comparison import Comparison
 
+_MOST_NAMED_KERNELS = 20
 _MOST_CELLS = 13  # Of the input, along each axis of the window drawing.
 
 
@@ -37,11 +42,11 @@ def memory(
     budget: int | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The heap at each step, split by what it holds."""
+    """The bytes that are live at each step, split by what they hold."""
     timeline = report.timeline
     is_training = report.plan is not None
     order = ", forward and then backward" if is_training else ""
-    ax = labelled(ax, f"kernel_index{order}", "RAM (bytes)")
+    ax = labelled(ax, f"kernel_index{order}", "live buffers (bytes)")
     edges, below = np.arange(len(timeline) + 1) - 0.5, np.zeros(len(timeline) + 1)
     # What never changes goes at the bottom, so that the rest stands on a level floor.
     for kind in ("weights", "optimizer", "gradients", "activations", "scratch"):
@@ -64,6 +69,42 @@ def memory(
     return ax
 
 
+def by_kernel(
+    model: Model,
+    figures: Any = "macs",
+    column: str | Sequence[str] | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """A bar per kernel. `figures` is a column of `tables.kernels`, or as in `tables.by_kernel`.
+
+    It shows the first column of figures, or a footprint's two passes. Several columns are stacked.
+    """
+    if isinstance(figures, str) and figures in ("macs", "weights", "live_bytes"):
+        figures = tables.kernels(model)[figures]
+    table = tables.by_kernel(model, figures)
+    names, unit = [column] if isinstance(column, str) else list(column or table.columns[2:3]), ""
+    if isinstance(figures, Footprint) and column is None:
+        names = ["forward", "backward"][: 1 + bool(figures.plan)]
+        unit = f"instructions a sample ({figures.basis})"
+    for name in names:
+        require_choice("column", name, list(table.columns[2:]))
+    ax, below = labelled(ax, "kernel_index", unit or " + ".join(names)), np.zeros(len(table))
+    for position, name in enumerate(names):
+        colour = SERIES[position % len(SERIES)]
+        ax.bar(table.index, table[name], bottom=below, color=colour, label=literal(name))
+        below = below + table[name].fillna(0)
+    whole_numbers(ax.xaxis, 10)
+    if len(table) <= _MOST_NAMED_KERNELS:
+        ticks = [literal(f"{index} {name}") for index, name in table["operator"].items()]
+        ax.set_xticks(table.index, ticks, rotation=40, ha="right", size="x-small")
+    if below.max() >= 10:
+        whole_numbers(ax.yaxis, 4)
+    if len(names) > 1:
+        legend_above(ax, 6)
+    return ax
+
+
 def multipliers(model: Model, kernel_index: int, *, ax: Axes | None = None) -> Axes:
     """Each channel's real multiplier, for a quantized conv or dense kernel."""
     table = tables.channels(model, kernel_index)
@@ -78,7 +119,7 @@ def multipliers(model: Model, kernel_index: int, *, ax: Axes | None = None) -> A
 
 
 def has_window(model: Model, kernel_index: int) -> bool:
-    return hasattr(tables.kernel_at(model, kernel_index), "window")
+    return hasattr(kernel_at(model, kernel_index), "window")
 
 
 def window(model: Model, kernel_index: int, *, ax: Axes | None = None) -> Axes:
@@ -88,7 +129,7 @@ def window(model: Model, kernel_index: int, *, ax: Axes | None = None) -> Axes:
     """
     if not has_window(model, kernel_index):
         raise ToolkitError(f"{model.operators[kernel_index]} has no sliding window")
-    geometry = tables.kernel_at(model, kernel_index).window  # type: ignore[attr-defined]
+    geometry = kernel_at(model, kernel_index).window  # type: ignore[attr-defined]
     ax = labelled(ax, "column (pixels)", "row (pixels)")
     shown = [_cells(length) for length in geometry.padded]
     rows, columns = (cells - start for cells, start in zip(shown, geometry.before, strict=True))

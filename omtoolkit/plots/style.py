@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from omtoolkit.runtime.support import files
+from omtoolkit.runtime.training.metrics import higher_is_better
 
 # Okabe and Ito's colours, which stay apart under colour blindness, on light and on dark.
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
@@ -62,3 +63,16 @@ def save_png(ax: Axes, path: files.PathLike) -> None:
     figure: Any = ax.figure
     figure.savefig(image, format="png", dpi=150)
     files.write_atomically(path, image.getvalue())
+
+
+def metric_axis(column: str) -> tuple[str, float]:
+    """The label for a column of scores, and the factor to its unit."""
+    metric = column.removeprefix("keep_")
+    name = f"test {metric}" if metric == column else f"{metric} on the old data"
+    if higher_is_better(metric):
+        return f"{name} (%)", 100
+    return f"{name}{' (nats)' if 'entropy' in metric else ''}", 1
+
+
+def short(text: object, length: int = 26) -> str:
+    return literal(text if len(str(text)) <= length else f"{str(text)[: length - 1]}…")

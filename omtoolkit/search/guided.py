@@ -131,9 +131,7 @@ class Halving:
             excess = np.maximum(drops.mean - max_drop, 0)
             expected += (excess > 0) * (1 + np.ptp(expected)) * (1 + excess / (excess.max() or 1))
         hoped = expected - _OPTIMISM * costs.spread
-        front = np.full(
-            len(expected), expected.max() + 1
-        )  # The best so far within each plan's size.
+        front = np.full(len(expected), expected.max() + 1)  # The best within each size.
         is_left = self._is_open.copy() if trusted is None else self._is_open & trusted
 
         def enter(position: int) -> None:

@@ -101,14 +101,19 @@ class SweepResult:
         return [t for t in trials if self.budget is None or t.peak_bytes <= self.budget]
 
     @property
+    def allowed(self) -> list[Trial]:
+        """The trials that `best` is chosen from: trained to the end, and within all bounds."""
+        return self._fitting(self._candidates)
+
+    @property
     def has_best(self) -> bool:
-        return bool(self._fitting(self._candidates))
+        return bool(self.allowed)
 
     @property
     def best(self) -> Trial:
         """The smallest plan that fits and is within `acceptable_diff` of the best that fits."""
         if self.has_best:
-            return smallest_near_best(self._fitting(self._candidates), self.acceptable_diff)
+            return smallest_near_best(self.allowed, self.acceptable_diff)
         raise ToolkitError(self.why_no_best)
 
     @cached_property
@@ -194,16 +199,13 @@ class SweepResult:
             budget=checked_budget(terms.get("budget", self.budget)),
             acceptable_diff=checked_diff(terms.get("acceptable_diff", self.acceptable_diff)),
         )
-        is_narrower = result.budget != self.swept_budget or max_drop != self.max_drop
-        return replace(
-            result,
-            caution=result._too_few()
-            if is_narrower
-            else self.caution * (result.budget == self.budget),
-        )
+        if (result.budget, max_drop) == (self.budget, self.max_drop):
+            return result
+        is_as_swept = (result.budget, max_drop) == (self.swept_budget, self.max_drop)
+        return replace(result, caution="" if is_as_swept else result._too_few())
 
     def _too_few(self) -> str:
-        finished = len(self._fitting(self._candidates))
+        finished = len(self.allowed)
         unfinished = len(self._fitting(t for t in self.trials if t.state in ("pruned", "pending")))
         if not (finished and unfinished) or finished >= _FEWEST_TO_CHOOSE_FROM:
             return ""

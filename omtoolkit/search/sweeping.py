@@ -18,6 +18,7 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.forgetting import checked_drop
 from omtoolkit.runtime.training.metrics import METRICS
+from omtoolkit.runtime.training.sample_classes import order_warning
 from omtoolkit.runtime.training.stopping import Stopped
 from omtoolkit.search import proposals, tuning
 from omtoolkit.search.candidates import Space
@@ -32,9 +33,7 @@ from omtoolkit.targets.boards import Board, board_or_default
 
 SEARCHES = ("guided", "last", "exhaustive")
 _ROWS_BETWEEN_TRIALS = 64
-_TUNED_EPOCHS = (
-    130  # Of a tuned search, as a multiple of one run's. It only paces the progress bar.
-)
+_TUNED_RUNS = 130  # About how many runs a tuned search is worth. It only paces the progress bar.
 
 
 class SweepFailure(UserWarning):
@@ -79,6 +78,10 @@ class Sweep:
             self._configs = tuning.families(config) if self._tunes else tuning.grid(config)
         if require_int("repeats", repeats, 1) > 1 and not all(c.shuffle for c in self._configs):
             raise ToolkitError("repeats differ only in the order of batches; set shuffle=True")
+        program = chosen.training_program(source)
+        found = (order_warning(program, train, item) for item in self._configs)
+        if warning := next(filter(None, found), ""):
+            warnings.warn(warning, stacklevel=3)
         test, holdout = _split(model, load_labelled(model, test, like=train), holdout, train)
         keep = None if keep is None else load_labelled(model, keep, like=train)
         self._bench = Workbench(Task(model, train, test, holdout, config, target, keep))
@@ -143,7 +146,7 @@ class Sweep:
         if not self._tunes:
             yield from Halving(table, {config: proposed(config) for config in self._configs})
             return
-        table.expect_epochs(_TUNED_EPOCHS * table.space.config.epochs)
+        table.expect_epochs(_TUNED_RUNS * table.space.config.epochs)
         yield from (tuner := tuning.Tuner(table, proposed))
         table.list_plans(
             dict.fromkeys(t.plan for t in [*table.trials.values()] if t.last_n), *tuner.chosen

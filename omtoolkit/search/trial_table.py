@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.forgetting import drop_from
+from omtoolkit.runtime.training.metrics import HAIR
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search.candidates import Space
 from omtoolkit.search.journal import Journal
-from omtoolkit.search.trials import HAIR, Key, Trial
+from omtoolkit.search.trials import Key, Trial
 from omtoolkit.search.workers import Outcome, Request, Workbench, run_all
 
 

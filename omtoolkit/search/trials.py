@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.training.config import TrainConfig
-from omtoolkit.runtime.training.metrics import higher_is_better
+from omtoolkit.runtime.training.metrics import HAIR, higher_is_better
 from omtoolkit.runtime.training.plan import TrainPlan
 
 Key = tuple[TrainPlan, TrainConfig]
-
-HAIR = 1e-12  # It keeps 0.83 within 0.02 of 0.85.
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ ONERT_MICRO, GENERATED_C = OnertMicro(), GeneratedC()
 _BY_NAME = {target.name: target for target in (ONERT_MICRO, GENERATED_C, AnyDevice(ONERT_MICRO))}
 
 TARGETS = tuple(_BY_NAME)
+DEVICES = (ONERT_MICRO.name, GENERATED_C.name)  # The targets that have firmware.
 DEFAULT_TARGET = ONERT_MICRO.name
 
 

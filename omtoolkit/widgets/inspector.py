@@ -9,6 +9,7 @@ from omtoolkit import plots, tables
 from omtoolkit.plots.kernels import has_window
 from omtoolkit.reports import check
 from omtoolkit.runtime.model import Model
+from omtoolkit.tables.models import with_unknowns_named
 from omtoolkit.widgets.parts import Notes, Panel, column, hint, paragraph, row, show
 from omtoolkit.widgets.views import GraphView, PlotView, TableView, cell_text, clipped
 
@@ -21,7 +22,7 @@ class Inspector(Panel):
     def __init__(self, model: Model, kernel_index: int = 0) -> None:
         super().__init__()
         self.model = model
-        self._kernels = tables.with_unknowns_named(tables.kernels(model))
+        self._kernels = with_unknowns_named(tables.kernels(model))
         self._findings = check(model).findings
         self.graph = GraphView(model, {finding.kernel_index for finding in self._findings})
         self.filter = ipywidgets.Text(

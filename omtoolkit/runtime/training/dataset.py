@@ -53,6 +53,11 @@ def class_order(classes: tuple[str, ...] | None) -> str:
     return f"classes: {names}" if names else ""
 
 
+def more_classes(count: int) -> str:
+    """The end of an error about a label that the model has no output for."""
+    return f"; if there are new classes, om.with_classes(model, {count}) makes room for them"
+
+
 def read_as(head: Head, label_count: int, sample_count: int) -> Head:
     """The cells that so many labels are for: the head's own, or the whole output as one."""
     if head.ending == SOFTMAX or (head.classes > 1 and label_count == sample_count * head.cells):
@@ -72,16 +77,21 @@ def encode_targets(
     head = read_as(head, values.size, count)
     if values.size != count * head.cells:
         each = f" (one for each of {head.cells} softmaxes)" if head.cells > 1 else ""
+        width = values.shape[-1] if values.ndim == 2 and head.cells == 1 else 0
+        advice = more_classes(width) if width > head.size else ""
         raise ToolkitError(
             f"there are {count:,} samples but {values.size:,} target values; expected "
-            f"{count * head.cells:,} labels{each}, or {head.size} values for each sample"
+            f"{count * head.cells:,} labels{each}, or {head.size} values for each sample{advice}"
         )
     labels = values.reshape(-1)
     (bad,) = np.nonzero((labels < 0) | (labels >= head.classes) | (labels != np.floor(labels)))
     if len(bad):
+        top = labels.max()
+        is_extra = labels[bad[0]] >= head.classes and top == np.floor(top)
+        advice = more_classes(int(top) + 1) if is_extra else ""
         raise ToolkitError(
             f"{place(int(bad[0]) // head.cells)} has the label {labels[bad[0]]:g}, but the model's "
-            f"{head.classes} classes are the whole numbers 0 to {head.classes - 1}"
+            f"{head.classes} classes are the whole numbers 0 to {head.classes - 1}{advice}"
         )
     one_hot = np.zeros((len(labels), head.classes), np.float32)
     one_hot[np.arange(len(labels)), labels.astype(np.intp)] = 1

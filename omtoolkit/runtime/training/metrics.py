@@ -29,6 +29,7 @@ DISTANCES: dict[str, Formula] = {
 }
 ACCURACIES = ("accuracy", "sparse_accuracy")  # Labels are one-hot by now, so these are equal.
 METRICS = ("cross_entropy", *ACCURACIES, "mse", "mae", "binary_cross_entropy")
+HAIR = 1e-12  # Added to a bound on scores, so that 0.83 counts as within 0.02 of 0.85.
 
 
 def higher_is_better(metric: str) -> bool:

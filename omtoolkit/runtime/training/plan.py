@@ -1,9 +1,10 @@
 """Which kernels to train, and how much of each."""
 
 import copy
+import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from omtoolkit.runtime.formats import c_array, framing, train_config
 from omtoolkit.runtime.kernel import Rank
@@ -11,8 +12,7 @@ from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
 
 _LARGEST_KERNEL_INDEX = 2**16 - 1
-
-
+_NUMBER = re.compile(r"[-+]?[\d.]+")
 _RANKS = tuple(Rank)
 
 
@@ -25,31 +25,38 @@ def require_plan_path(path: files.PathLike) -> None:
 
 
 class TrainPlan:
-    """A rank for each listed kernel, or with `TrainPlan.last(n)` the last n kernels in full."""
+    """A rank for each listed kernel, or with `TrainPlan.last(n)` the last n kernels in full.
 
-    __slots__ = ("_last", "_ranks")
+    A kernel is given by its index, or by its layer's name, which holds across conversions.
+    """
 
-    def __init__(self, ranks: Mapping[int, str]) -> None:
+    __slots__ = ("_last", "_named", "_ranks")
+
+    def __init__(self, ranks: Mapping[Any, str]) -> None:
         if not isinstance(ranks, Mapping) or not ranks:
             raise ToolkitError("a plan maps at least one kernel index to a rank, as {2: 'all'}")
-        checked = {}
-        for index, rank in ranks.items():
-            require_choice(f"the rank of kernel {index}", rank, _RANKS)
-            checked[require_int("a kernel index", index, 0, _LARGEST_KERNEL_INDEX)] = Rank(rank)
-        self._ranks = dict(sorted(checked.items()))
+        checked, named = {}, {}
+        for key, rank in ranks.items():
+            require_choice(f"the rank of kernel {key}", rank, _RANKS)
+            if isinstance(key, str) and key and not _NUMBER.fullmatch(key):
+                named[key] = Rank(rank)
+            else:
+                checked[require_int("a kernel index", key, 0, _LARGEST_KERNEL_INDEX)] = Rank(rank)
+        self._ranks, self._named = dict(sorted(checked.items())), dict(sorted(named.items()))
         self._last: int | None = None
 
     @classmethod
     def last(cls, n: int) -> Self:
         """The device's `num_train_layers`: it counts weightless kernels too, and 0 means all."""
         plan = cls.__new__(cls)
-        plan._ranks, plan._last = {}, require_int("the number of kernels to train", n, 0)
+        plan._ranks, plan._named = {}, {}
+        plan._last = require_int("the number of kernels to train", n, 0)
         return plan
 
     def with_ranks(self, ranks: Mapping[int, Rank]) -> Self:
         """The same plan, knowing which kernels it trains in one model, so that it can be saved."""
         plan = copy.copy(self)
-        plan._ranks = dict(ranks)
+        plan._ranks, plan._named = dict(ranks), {}
         return plan
 
     @classmethod
@@ -66,16 +73,20 @@ class TrainPlan:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """The inverse of `str(plan)`: "2:all 7:only_bias" or "last 3". "2,7" means all of each."""
-        words = text.replace(",", " ").replace("=", ":").replace(": ", ":").lower().split()
+        """The inverse of `str(plan)`: "2:all dense_1:only_bias" or "last 3". "2,7" means all."""
+        words = text.replace(",", " ").replace("=", ":").replace(": ", ":").split()
         try:
-            if words and words[0].startswith("last"):
-                return cls.last(int("".join(words).removeprefix("last").lstrip(":")))
-            pairs = [word.partition(":") for word in words]
-            ranks = {int(index): rank or "all" for index, _, rank in pairs}
+            if last := re.fullmatch(r"last:?(-?\d+)", "".join(words).lower()):
+                return cls.last(int(last[1]))
+            pairs = [word.rsplit(":", 1) if ":" in word else (int(word), "") for word in words]
+            ranks = {
+                int(key) if _NUMBER.fullmatch(str(key)) else key: str(rank).lower() or "all"
+                for key, rank in pairs
+            }
         except ValueError as error:
             raise ToolkitError(
-                f"{text!r} is neither a plan file nor a plan like '2:all,7:only_bias' or 'last:3'"
+                f"{text!r} is neither a plan file nor a plan like '2:all,dense_1:only_bias' or "
+                "'last:3'"
             ) from error
         if len(ranks) != len(pairs):
             raise ToolkitError(f"{text!r} lists a kernel twice")
@@ -83,8 +94,13 @@ class TrainPlan:
 
     @property
     def ranks(self) -> dict[int, Rank]:
-        """Empty for a last-n plan, unless a sweep or a run has tied it to a model."""
+        """By kernel index. Last-n and named layers are missing until a model resolves them."""
         return dict(self._ranks)
+
+    @property
+    def named_ranks(self) -> dict[str, Rank]:
+        """The layers that were given by name."""
+        return dict(self._named)
 
     @property
     def num_train_layers(self) -> int | None:
@@ -93,6 +109,8 @@ class TrainPlan:
 
     def file_content(self) -> bytes:
         """The device's train config file."""
+        if self._named:
+            raise ToolkitError("the device knows no layer names; save om.as_ranks(model, plan)")
         if not self._ranks:
             raise ToolkitError(
                 f"a last-n plan has no train config file: set num_of_train_layers = {self._last} "
@@ -115,7 +133,9 @@ class TrainPlan:
 
     @property
     def _key(self) -> tuple[object, ...]:
-        return (-1, *self._ranks.items()) if self._last is None else (self._last,)
+        if self._last is not None:
+            return (self._last,)
+        return (-1, (*self._ranks.items(),), (*self._named.items(),))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TrainPlan) and self._key == other._key
@@ -129,9 +149,9 @@ class TrainPlan:
     def __str__(self) -> str:
         if self._last is not None:
             return f"last {self._last}"
-        return " ".join(f"{index}:{rank}" for index, rank in self._ranks.items())
+        return " ".join(f"{key}:{rank}" for key, rank in (self._ranks | self._named).items())
 
     def __repr__(self) -> str:
         if self._last is not None:
             return f"TrainPlan.last({self._last})"
-        return f"TrainPlan({self._ranks})"
+        return f"TrainPlan({self._ranks | self._named})"

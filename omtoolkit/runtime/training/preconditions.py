@@ -7,7 +7,7 @@ from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
-from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.dataset import Dataset, more_classes
 from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, heads
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.metrics import Classifier
@@ -85,9 +85,11 @@ def require_suitable_targets(program: Program, data: Dataset, config: TrainConfi
     link = LOSSES[config.loss].link
     for head, targets in zip(heads(program), data.targets, strict=True) if link else ():
         if targets.min() < 0 or targets.max() > 1:
+            are_labels = head.size == 1 and targets.min() >= 0 and not (targets % 1).any()
+            advice = more_classes(int(targets.max()) + 1) if are_labels else ""
             raise ToolkitError(
                 f"{config.loss} needs targets from 0 to 1, and these go from {targets.min():g} to "
-                f"{targets.max():g}"
+                f"{targets.max():g}{advice}"
             )
         most = head.by_cell(targets).sum(axis=2).max()
         if link == SOFTMAX and most > _MOST_PROBABILITY:

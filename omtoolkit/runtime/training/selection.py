@@ -4,6 +4,7 @@ from omtoolkit.runtime.kernel import Rank
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, Selection, compile_model, row_count
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.layer_names import kernel_named
 from omtoolkit.runtime.training.plan import TrainPlan
 
 COMPUTED_WEIGHTS = (
@@ -18,7 +19,7 @@ def select(program: Program, plan: TrainPlan) -> Selection:
         raise ToolkitError(f"expected a plan such as om.TrainPlan({{2: 'all'}}), not {plan!r}")
     count, last = len(program.kernels), plan.num_train_layers
     if last is None:
-        ranks = plan.ranks
+        ranks = _by_index(program, plan)
         for index in ranks.keys() - program.trainable.keys():
             raise ToolkitError(_why_not_trainable(program, index))
         first = min(ranks)
@@ -29,6 +30,15 @@ def select(program: Program, plan: TrainPlan) -> Selection:
         ranks = {index: Rank.ALL for index in program.trainable if index >= first}
     parameters = {index: program.parameters(index, rank) for index, rank in ranks.items()}
     return Selection(first, last is not None, ranks, parameters)
+
+
+def _by_index(program: Program, plan: TrainPlan) -> dict[int, Rank]:
+    ranks = plan.ranks
+    for name, rank in plan.named_ranks.items():
+        if (index := kernel_named(program, name)) in ranks:
+            raise ToolkitError(f"the plan lists kernel {index} twice, once as {name!r}")
+        ranks = dict(sorted((ranks | {index: rank}).items()))
+    return ranks
 
 
 def has_computed_weights(program: Program, start: int = 0) -> bool:

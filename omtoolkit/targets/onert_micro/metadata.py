@@ -27,7 +27,9 @@ def with_train_info(model: Model, plan: TrainPlan, config: TrainConfig) -> Model
     config, selection = config_or_default(program, config), select(program, plan)
     if set(selection.ranks.values()) - {Rank.ALL}:
         raise ToolkitError(f"{METADATA_NAME} has no ranks but 'all'; use plan.save for this plan")
-    listed = range(selection.first, len(model.operators)) if selection.is_last_n else plan.ranks
+    listed = (
+        range(selection.first, len(model.operators)) if selection.is_last_n else selection.ranks
+    )
     info = TrainInfo(
         optimizer=config.optimizer,
         loss=config.loss,

@@ -1,8 +1,7 @@
-"""DataFrames about a model or a step. All that the widgets list comes from here."""
+"""A model's kernels, tensors and parameters."""
 
 import dataclasses
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,27 +11,14 @@ from omtoolkit.inference import params as kernel_params
 from omtoolkit.reports import check, memory
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.costs import cost
-from omtoolkit.runtime.host import statistics
 from omtoolkit.runtime.kernel import REGISTRY, Kernel
-from omtoolkit.runtime.model import ABSENT, Array, Model, Tensor
+from omtoolkit.runtime.model import ABSENT, Model, Tensor
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
-from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import ToolkitError, require_int
+from omtoolkit.runtime.support.errors import require_int
 from omtoolkit.runtime.support.markup import shape_text
-from omtoolkit.stepping.interpreter import Interpreter
-
-__all__ = [
-    "channels",
-    "kernels",
-    "operators",
-    "params",
-    "save_csv",
-    "step_tensors",
-    "tensors",
-    "values",
-]
+from omtoolkit.runtime.training.layer_names import layer_names
 
 _COUNTS = ("weights", "macs")
 
@@ -41,7 +27,7 @@ def kernels(model: Model) -> pd.DataFrame:
     """A row per kernel. `producers` names the kernel behind each input that is not a constant.
 
     `weights` and `macs` are missing where they are not known. `trainable` says whether a plan can
-    list the kernel.
+    list the kernel, and `layer` by what name.
     """
     program = compile_model(model)
     graph, live_bytes = program.graph, memory(model).timeline["total_bytes"].tolist()
@@ -60,10 +46,11 @@ def kernels(model: Model) -> pd.DataFrame:
                 live_bytes[op.index],
                 verdicts.get(op.index, "ok"),
                 op.index in program.trainable,
+                layer_names(program).get(op.index, ""),
             )
         )
     columns = "kernel_index operator inputs outputs producers weights macs live_bytes device"
-    table = pd.DataFrame(rows, columns=[*columns.split(), "trainable"])
+    table = pd.DataFrame(rows, columns=[*columns.split(), "trainable", "layer"])
     return table.astype(dict.fromkeys(_COUNTS, "Int64"))
 
 
@@ -146,88 +133,6 @@ def channels(
     return pd.DataFrame(dict(zip(names, columns, strict=True)))
 
 
-def step_arrays(interpreter: Interpreter) -> Iterator[tuple[str, Tensor, Array]]:
-    """(role, tensor, values) for what the last step read and wrote."""
-    model = interpreter.model
-    if not interpreter.position:
-        yield from (("input", model.tensors[i], interpreter.tensor(i)) for i in model.inputs)
-        return
-    step = interpreter.steps[interpreter.position - 1]
-    if step.phase == "loss":
-        for index in model.outputs:
-            yield "output", model.tensors[index], interpreter.tensor(index)
-            yield "output gradient", model.tensors[index], interpreter.gradient(index)
-        return
-    kernel = kernel_at(model, step.kernel_index)
-    roles = dict.fromkeys(kernel.trainable.weights, "weights") if kernel.trainable else {}
-    roles |= dict.fromkeys(kernel.trainable.bias, "bias") if kernel.trainable else {}
-    inputs = [
-        (slot, roles.get(slot, "constant" if tensor.is_constant else "input"), tensor)
-        for slot, tensor in enumerate(kernel.node.inputs)
-        if tensor and tensor.size
-    ]
-    if step.phase == "forward":
-        yield from ((role, tensor, interpreter.tensor(tensor.index)) for _, role, tensor in inputs)
-        yield from (
-            ("output", item, interpreter.tensor(item.index)) for item in kernel.node.outputs
-        )
-        return
-    touched = [("output", tensor) for tensor in kernel.node.outputs]
-    touched += [(role, tensor) for slot, role, tensor in inputs if slot in step.wanted]
-    for role, tensor in touched:
-        if interpreter.has_gradient(tensor.index):
-            yield f"{role} gradient", tensor, interpreter.gradient(tensor.index)
-
-
-def step_tensors(interpreter: Interpreter, *, dequantized: bool = False) -> pd.DataFrame:
-    """What the last step read and wrote, with the shares that are saturated, dead (zero) or NaN."""
-    rows = []
-    for role, tensor, stored in step_arrays(interpreter):
-        real = quant.real_values(stored, tensor)
-        shown = (real if dequantized else stored).astype(float)
-        finite = shown[np.isfinite(shown)]
-        spread = (finite.min(), finite.mean(), finite.max()) if finite.size else (math.nan,) * 3
-        shares = (
-            statistics.saturated_share(stored, tensor),
-            np.mean(real == 0),
-            np.mean(np.isnan(shown)),
-        )
-        rows.append(
-            (
-                role,
-                tensor.index,
-                tensor.name,
-                tensor.type_name,
-                shape_text(tensor.shape),
-                *spread,
-                *shares,
-            )
-        )
-    columns = "role tensor_index name type shape min mean max saturated dead nan"
-    return pd.DataFrame(rows, columns=columns.split())
-
-
-def first_trouble(interpreter: Interpreter, start: int, stop: int, saturated: float) -> int | None:
-    """The first of these steps to write a NaN, or more than this share of saturated values."""
-    for step in range(start, stop):
-        interpreter.seek(step + 1)
-        for role, tensor, array in step_arrays(interpreter):
-            is_written = role == "output" or role.endswith("gradient")
-            if is_written and (
-                np.isnan(array).any() or statistics.saturated_share(array, tensor) > saturated
-            ):
-                return step
-    return None
-
-
-def values(array: Array, *, rows: int = 8, columns: int = 12) -> pd.DataFrame:
-    """The first values, with the last axis across and the position on the others down."""
-    array = np.atleast_2d(array)
-    grid = array.reshape(-1, array.shape[-1])[:rows, :columns]
-    places = zip(*np.unravel_index(np.arange(len(grid)), array.shape[:-1]), strict=True)
-    return pd.DataFrame(grid, [f"[{', '.join(map(str, place))}, :]" for place in places])
-
-
 def operators() -> pd.DataFrame:
     """Every operator that the toolkit has, from the registry that runs them."""
     rows = []
@@ -251,31 +156,3 @@ def operators() -> pd.DataFrame:
         "tflite_micro_lacks"
     )
     return pd.DataFrame(rows, columns=columns.split())
-
-
-def csv_text(table: pd.DataFrame) -> str:
-    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-
-    def inert(cell: Any) -> Any:
-        is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r\n"))
-        return f"'{cell}" if is_formula else cell
-
-    if not isinstance(table, pd.DataFrame):
-        raise ToolkitError(f"expected a DataFrame, not a {type(table).__name__}")
-    safe = table.reset_index(allow_duplicates=True) if _has_telling_index(table) else table.copy()
-    for position, dtype in enumerate(safe.dtypes):
-        if not pd.api.types.is_numeric_dtype(dtype):
-            safe.isetitem(position, safe.iloc[:, position].astype(object).map(inert))
-    return safe.rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
-
-
-def _has_telling_index(table: pd.DataFrame) -> bool:
-    """Bare row numbers tell nothing, and nor does a copy of a column."""
-    index = table.index
-    if index.name is None:
-        return not pd.api.types.is_integer_dtype(index)
-    return not (index.name in table.columns and table[index.name].tolist() == index.tolist())
-
-
-def save_csv(table: pd.DataFrame, path: files.PathLike) -> None:
-    files.write_atomically(path, csv_text(table).encode())

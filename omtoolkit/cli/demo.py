@@ -1,0 +1,70 @@
+"""demo: the bundled smartwatch task, from a sweep to firmware for both targets."""
+
+import sys
+from typing import Any
+
+from omtoolkit import examples
+from omtoolkit.cli import parsing
+from omtoolkit.cli.outputs import guard_outputs
+from omtoolkit.cli.parsing import Args
+from omtoolkit.cli.training import exit_status, print_result, write_result
+from omtoolkit.exporting import export
+from omtoolkit.footprints import footprint
+from omtoolkit.runs import train
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.markup import duration_text
+from omtoolkit.search.sweeping import SEARCHES, sweep
+from omtoolkit.search.trials import Trial
+from omtoolkit.targets import DEVICES
+
+
+def add_commands(commands: Any) -> None:
+    parser = parsing.command(commands, "demo", _demo)
+    parser.add_argument("--out", default="omtoolkit-demo", help="the folder for its files")
+    parser.add_argument("--budget", type=int, default=14_000, help="bytes of peak, not of all RAM")
+    parser.add_argument("--search", choices=SEARCHES, default="exhaustive", help=" ")
+
+
+def _demo(args: Args) -> int:
+    """sweep the bundled smartwatch task, and write firmware for it"""
+    print(
+        "A watch learned 7 shoulder exercises on the right arm. New people wear it on the left.\n"
+        f"Which layers should it retrain, if its buffers may peak at {args.budget:,} bytes?\n",
+        flush=True,
+    )
+    with files.opened(args.out) as folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    paths = [str(folder / name) for name in ("plan.bin", "plans.csv", "accuracy_vs_ram.png")]
+    guard_outputs([*paths])
+    task = examples.watch()
+    result = sweep(*task, budget=args.budget, search=args.search, progress=sys.stderr.isatty())
+    failures = write_result(result, *paths)
+    if not (result.is_complete and result.has_best):
+        print_result(result)
+        return exit_status(result, failures)
+    best, firmware = result.best, [folder / f"firmware-{target}" for target in DEVICES]
+    for target, place in zip(DEVICES, firmware, strict=True):
+        export(task.model, place, best.plan, best.config, target=target, data=task.train)
+    print_result(result)
+    print(f"\n{_side_by_side(task, best)}\n\nThe firmware is in {firmware[0]} and {firmware[1]}.")
+    return exit_status(result, failures)
+
+
+def _side_by_side(task: Any, best: Trial) -> str:
+    import pandas as pd
+
+    columns = {}
+    for target in DEVICES:
+        run = train(task.model, task.train, best.plan, best.config, task.test, target=target)
+        cost = footprint(task.model, best.plan, best.config, target=target)
+        columns[target] = {
+            "accuracy": f"{run.scores['accuracy']:.1%}",
+            "all RAM (bytes)": f"{cost.ram_bytes:,}",
+            "flash (bytes)": f"{cost.flash_bytes:,}",
+            "instructions a sample": f"{cost.instructions:,}",
+            f"time a sample at {cost.board.clock_mhz:g} MHz": duration_text(cost.seconds),
+        }
+    return (
+        "A board needs more than the peak: the allocator, the trained weights, the samples and the "
+        f"stack.\nEstimates for '{best.plan}' on a Cortex-M4F:\n{pd.DataFrame(columns).to_string()}"
+    )

@@ -1,0 +1,173 @@
+"""Plots of sweeps."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from omtoolkit import tables
+from omtoolkit.plots.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    RED,
+    SERIES,
+    SKY,
+    labelled,
+    legend_above,
+    metric_axis,
+    short,
+    whole_numbers,
+)
+from omtoolkit.runs import Run
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice
+from omtoolkit.runtime.training.forgetting import kept_metric
+from omtoolkit.runtime.training.metrics import higher_is_better, score_text
+from omtoolkit.search.results import SweepResult
+from omtoolkit.search.trials import Trial, by_size, pareto_front
+from omtoolkit.targets import target_named
+
+_MOST_LABELS = 8
+
+
+def _shown_metric(result: SweepResult, metric: str | None) -> str:
+    if metric is None:
+        return "accuracy" if "accuracy" in result.metrics else result.metric
+    require_choice("metric", metric, result.metrics)
+    return metric
+
+
+def _size_label(result: SweepResult) -> str:
+    if result.board:
+        return "all RAM (bytes, estimated)"
+    modelled = ", modelled" if target_named(result.target).is_modelled(Verdict.OK) else ""
+    return f"peak of buffers (bytes{modelled})"
+
+
+def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Score against the peak or, with a board, all RAM. It marks the front and the last-n plans.
+
+    By default it shows accuracy where there is one. The front is drawn for the metric shown.
+    """
+    metric = _shown_metric(result, metric)
+    label, factor = metric_axis(metric)
+    trained = [t for t in result.under(metric=metric).trials if t.state == "trained"]
+    ax = labelled(ax, _size_label(result), label)
+
+    def draw(trials: Sequence[Trial], name: str, **look: Any) -> None:
+        if trials:
+            scores = [trial.scores[metric] * factor for trial in trials]
+            ax.plot([trial.size_bytes for trial in trials], scores, label=name, **look)
+
+    draw(trained, "plan", linestyle="", marker="o", markersize=3.5, color=GREY)
+    draw(pareto_front(trained), "Pareto front", drawstyle="steps-post", marker=".", color=BLUE)
+    last_n = by_size(trial for trial in trained if trial.last_n)
+    draw(last_n, "last n", linestyle="--", linewidth=1, marker="s", markersize=4, color=ORANGE)
+    if result.has_best:
+        draw([result.best], "best", linestyle="", marker="*", markersize=14, color=GREEN)
+    if metric in result.untrained:
+        ax.axhline(result.untrained[metric] * factor, color=GREY, linestyle=":", label="untrained")
+    limit, name = (result.board.ram_bytes, "board") if result.board else (result.budget, "budget")
+    if limit:
+        ax.axvline(limit, color=RED, linestyle="--", linewidth=1.2, label=name)
+    sizes = [*(trial.size_bytes for trial in trained), *filter(None, [limit])] or [1]
+    if max(sizes) > 6 * min(sizes):
+        ax.set_xscale("log")
+        ax.xaxis.set_major_locator(
+            LogLocator(subs=(1, 2, 5) if max(sizes) < 60 * min(sizes) else (1,))
+        )
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+        ax.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        whole_numbers(ax.xaxis)
+    if ax.lines:
+        legend_above(ax, 6)
+    return ax
+
+
+def by_layers(result: SweepResult, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Score and RAM against the number of trained layers. Each point names its kernels."""
+    table, metric = tables.by_layers(result), _shown_metric(result, metric)
+    label, factor = metric_axis(metric)
+    ax, counts = labelled(ax, "trained layers", label), table["trained_layers"]
+    sizes = table["ram_bytes" if result.board else "peak_bytes"]
+    ram: Any = ax.twinx()
+    bars = ram.bar(counts, sizes, 0.5, color=SKY, alpha=0.45, label="RAM")
+    ram.set(ylabel=_size_label(result), ylim=(0, 2.2 * max(sizes, default=1)))
+    ram.spines[["top", "left"]].set_visible(False)
+    whole_numbers(ram.yaxis, 4)
+    # The scores lie over the bars.
+    ax.set(zorder=ram.zorder + 1, facecolor="none", xlim=(0.4, max(counts, default=1) + 0.6))
+    lines = ax.plot(counts, table[metric] * factor, marker="o", color=BLUE, label=metric)
+    if metric in result.untrained:
+        before = result.untrained[metric] * factor
+        lines.append(ax.axhline(before, color=GREY, linestyle=":", label="untrained"))
+    every = -(-len(table) // _MOST_LABELS) or 1
+    ram.bar_label(bars, [f"{n:,.0f}" * (i % every == 0) for i, n in enumerate(sizes)], size=8)
+    for _, row in table.iloc[::every].iterrows():
+        plan = short(str(row["plan"]).replace(":all", ""), 110 // min(len(table), _MOST_LABELS))
+        place = (row["trained_layers"], row[metric] * factor)
+        text = f"{score_text(metric, row[metric])}\n{plan}"
+        ax.annotate(text, place, (0, 6), textcoords="offset points", ha="center", size=8)
+    ax.margins(y=0.22)
+    whole_numbers(ax.xaxis, 12)
+    legend_above(ax, 3, handles=[*lines, bars])
+    return ax
+
+
+def forgetting(source: SweepResult | Run | Sequence[Run], *, ax: Axes | None = None) -> Axes:
+    """The score on the new data against that on the old: a sweep's plans, or runs by epoch."""
+    results = [source] if isinstance(source, SweepResult | Run) else list(source)
+    before = results[0].untrained if results else {}
+    first = source.metric if isinstance(source, SweepResult) else next(iter(before), "")
+    metric = kept_metric(before, first)
+    kept = f"keep_{metric}"
+    if not results or not all({metric, kept} <= item.untrained.keys() for item in results):
+        raise ToolkitError("a plot of forgetting needs test data, and the old data as keep=")
+    label, factor = metric_axis(metric)
+    ax = labelled(ax, metric_axis(kept)[0], label)
+
+    def draw(scores: Sequence[Mapping[Any, float]], name: str, **look: Any) -> None:
+        if scores:
+            old, new = ([item[key] * factor for item in scores] for key in (kept, metric))
+            look = {"linestyle": "", "marker": "o"} | look
+            ax.plot(old, new, label=name, **look)
+
+    for position, item in enumerate(results):
+        if isinstance(item, Run):
+            path, colour = item.history.to_dict("records"), SERIES[position % len(SERIES)]
+            name = f"{position + 1}. {short(item.plan)}"
+            draw([item.untrained, *path], name, linestyle="-", marker=".", color=colour)
+            draw([item.scores], "_end", color=colour)
+            continue
+        trained = [t for t in item.trials if t.state == "trained" and kept in t.scores]
+        draw([t.scores for t in trained], "plan", markersize=3.5, color=GREY)
+        if item.has_best:
+            draw([item.best.scores], "best", marker="*", markersize=14, color=GREEN)
+        if item.max_drop is not None:
+            bound = before[kept] + item.max_drop * (-1 if higher_is_better(metric) else 1)
+            ax.axvline(bound * factor, color=RED, linestyle="--", linewidth=1.2, label="max_drop")
+    draw([before], "untrained", marker="D", color="black")
+    legend_above(ax, 4)
+    return ax
+
+
+def few_shot(table: pd.DataFrame, metric: str = "accuracy", *, ax: Axes | None = None) -> Axes:
+    """The table from `om.few_shot`: the mean score, and the range of the draws."""
+    require_choice("metric", metric, [name for name in table if f"{name}_std" in table])
+    label, factor = metric_axis(metric)
+    ax, shots = labelled(ax, "samples per class", label), table["shots"]
+    low, high = (table[f"{metric}_{end}"] * factor for end in ("min", "max"))
+    ax.plot(shots, table[metric] * factor, marker="o", color=BLUE, label="mean")
+    ax.fill_between(shots, low, high, color=SKY, alpha=0.35, lw=0, label="worst to best draw")
+    if metric in (untrained := table.attrs.get("untrained", {})):
+        ax.axhline(untrained[metric] * factor, color=GREY, linestyle=":", label="untrained")
+    ax.set_xscale("log")
+    ax.set_xticks(shots, [str(count) for count in shots])
+    ax.minorticks_off()
+    legend_above(ax, 3)
+    return ax

@@ -1,0 +1,41 @@
+"""Each sample's class, and what the order of the classes does to training."""
+
+import numpy as np
+
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.heads import heads
+from omtoolkit.runtime.training.metrics import Classifier
+
+_GROUPED = 0.2  # Of the changes of class between neighbours that a random order would have.
+
+
+def sample_classes(program: Program, data: Dataset) -> Array | None:
+    """For the first output. None unless each sample has exactly one class."""
+    targets = data.targets[0]
+    classifier = Classifier(heads(program)[0], [targets])
+    if not classifier.applies or (not classifier.is_yes_or_no and classifier.head.cells > 1):
+        return None
+    classes, _ = classifier.decisions(targets, targets)
+    return classes if len(classes) == len(data) else None
+
+
+def order_warning(program: Program, data: Dataset, config: TrainConfig) -> str:
+    """Empty unless the batches, as they come, would each hold few of the classes."""
+    classes = None if config.shuffle else sample_classes(program, data)
+    if classes is None or len(classes) <= config.batch_size:
+        return ""
+    counts = np.unique(classes, return_counts=True)[1]
+    changes = np.count_nonzero(np.diff(classes))
+    by_chance = len(classes) - np.square(counts).sum() / len(classes)
+    is_sorted = 0 < changes == len(counts) - 1 and np.median(counts) > 1
+    has_long_runs = len(classes) / (changes + 1) >= config.batch_size / 2
+    if not (is_sorted or (changes < _GROUPED * by_chance and has_long_runs)):
+        return ""
+    return (
+        f"the training data is {'sorted' if is_sorted else 'sorted into long runs'} by class, so "
+        "the model will favour the classes that come last; set shuffle=True, and mix the samples "
+        "on the device too"
+    )

@@ -1,0 +1,112 @@
+"""How the score grows with the number of samples of each class."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from omtoolkit.data import load_labelled
+from omtoolkit.runs import prepared, warn_of_verdict
+from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.support.errors import ToolkitError, require_count
+from omtoolkit.runtime.support.threads import single_blas_thread
+from omtoolkit.runtime.training.cached_data import CachedData
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.epochs import DivergedError, EpochLoop
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.preconditions import idle_warnings
+from omtoolkit.runtime.training.sample_classes import sample_classes
+from omtoolkit.targets import DEFAULT_TARGET, target_named
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def few_shot(
+    model: Model,
+    train: Any,
+    test: Any,
+    plan: TrainPlan,
+    config: TrainConfig | None = None,
+    *,
+    shots: int | Iterable[int] = (1, 2, 5, 10),
+    repeats: int = 5,
+    target: str = DEFAULT_TARGET,
+    keep: Any = None,
+) -> "pd.DataFrame":
+    """A row for each number of samples per class: the mean scores over `repeats` random draws.
+
+    Each score has a column `_std`, `_min` and `_max` too, and `attrs["untrained"]` has the scores
+    without training. `config.seed` decides the draws.
+    """
+    import pandas as pd
+
+    device = target_named(target)
+    train, config = prepared(device, model, train, config)
+    job = device.job(model, plan, config)
+    given = shots if isinstance(shots, Iterable) else [shots]
+    counts = sorted({require_count("each of shots", count) for count in given})
+    members = _members(sample_classes(job.program, train), train, counts)
+    require_count("repeats", repeats)
+
+    def cached(data: Dataset) -> CachedData:
+        return CachedData(job.program, data, source=job.source)
+
+    scored = {"": cached(load_labelled(model, test, train))}
+    if keep is not None:
+        scored["keep_"] = cached(load_labelled(model, keep, train))
+    untouched = EpochLoop(cached(train), plan, config)
+    metrics = untouched.scorer(scored[""]).usual_metrics
+    warn_of_verdict(model, plan, config, target)
+    for warning in idle_warnings(job.program, job.selection):
+        warnings.warn(warning, stacklevel=2)
+
+    def scores(loop: EpochLoop) -> dict[str, float]:
+        found = {prefix: loop.score(data, metrics) for prefix, data in scored.items()}
+        return {prefix + name: found[prefix][name] for prefix in found for name in metrics}
+
+    rows = []
+    with single_blas_thread():
+        untrained = scores(untouched)
+        for count, draw in ((count, draw) for count in counts for draw in range(repeats)):
+            chosen = _drawn(members, count, np.random.default_rng((config.seed, draw)))
+            loop = EpochLoop(cached(train.take(chosen)), plan, config)
+            try:
+                for _ in loop.batches(config.epochs):
+                    pass
+                rows.append({"shots": count} | scores(loop))
+            except DivergedError as error:
+                warnings.warn(f"a draw of {count} per class is left out: {error}", stacklevel=2)
+                rows.append({"shots": count} | dict.fromkeys(untrained, math.nan))
+    groups = pd.DataFrame(rows).groupby("shots")
+    table = groups.agg(["mean", "std", "min", "max"])
+    table.columns = [f"{name}_{kind}".removesuffix("_mean") for name, kind in table.columns]
+    table.insert(0, "draws", groups[metrics[0]].count())
+    table.insert(0, "samples", table.index * len(members))
+    table = table.reset_index()
+    table.attrs["untrained"] = untrained
+    return table
+
+
+def _members(classes: Array | None, data: Dataset, counts: list[int]) -> list[Array]:
+    """The rows of each class that the data has."""
+    if classes is None:
+        raise ToolkitError("few_shot needs targets that give each sample one class")
+    if not counts:
+        raise ToolkitError("shots must list at least one number of samples per class")
+    members = {int(label): np.flatnonzero(classes == label) for label in np.unique(classes)}
+    rarest = min(members, key=lambda label: len(members[label]))
+    if (most := len(members[rarest])) < counts[-1]:
+        name = repr(data.classes[rarest]) if data.classes else rarest
+        raise ToolkitError(
+            f"class {name} has only {most} training samples, so shots cannot reach {counts[-1]}"
+        )
+    return list(members.values())
+
+
+def _drawn(members: list[Array], count: int, rng: np.random.Generator) -> Array:
+    """In a mixed order. With equal seeds a larger draw includes a smaller one."""
+    return rng.permutation(np.concatenate([rng.permutation(rows)[:count] for rows in members]))

@@ -1,0 +1,33 @@
+"""DataFrames about a model, a step or a result. All that the widgets list comes from here."""
+
+from omtoolkit.tables.costs import by_kernel, targets
+from omtoolkit.tables.models import (
+    channels,
+    kernel_at as kernel_at,
+    kernels,
+    operators,
+    params,
+    tensors,
+)
+from omtoolkit.tables.saving import csv_text as csv_text, save_csv
+from omtoolkit.tables.steps import (
+    first_trouble as first_trouble,
+    step_arrays as step_arrays,
+    step_tensors,
+    values,
+)
+from omtoolkit.tables.sweeps import by_layers
+
+__all__ = [
+    "by_kernel",
+    "by_layers",
+    "channels",
+    "kernels",
+    "operators",
+    "params",
+    "save_csv",
+    "step_tensors",
+    "targets",
+    "tensors",
+    "values",
+]

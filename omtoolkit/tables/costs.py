@@ -1,0 +1,84 @@
+"""What a model costs: kernel by kernel, and on each target."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from omtoolkit.data.block import folded, some
+from omtoolkit.data.sources import is_path, origin_of
+from omtoolkit.data.spreadsheets import read_figures
+from omtoolkit.footprints import Footprint, footprint
+from omtoolkit.reports import check
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.support.errors import ToolkitError, concerning
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets import DEVICES
+from omtoolkit.targets.boards import Board, board_or_default
+
+_INDEX_NAMES = ("kernel_index", "kernel index", "kernel", "index")
+
+
+def by_kernel(model: Model, figures: Any, *, decimal: str | None = None) -> pd.DataFrame:
+    """A row per kernel, with a column for each figure. A kernel that has none gets NaN.
+
+    `figures` is a footprint, an emulation, a CSV file, a DataFrame, a dict or a list. A table needs
+    a column `kernel_index`, or else a row for each kernel. Rows of one kernel are averaged.
+    """
+    count = len(model.operators)
+    with concerning(origin_of(figures, "figures")):
+        table = read_figures(_as_table(figures), decimal)
+        names = dict(zip(folded(table.columns), table.columns, strict=True))
+        index_name = next((names[name] for name in _INDEX_NAMES if name in names), None)
+        if index_name is None and len(table) != count:
+            raise ToolkitError(
+                f"it has {len(table)} rows for {count} kernels; add a column 'kernel_index'"
+            )
+        indexes = table.pop(index_name).to_numpy() if index_name else np.arange(count)
+        for wrong in indexes[~np.isin(indexes, range(count))][:1]:
+            raise ToolkitError(f"there is no kernel {wrong:g}; the model has 0 to {count - 1}")
+        if table.empty:
+            raise ToolkitError(f"it has no column of numbers besides {some([*names.values()])}")
+    means = table.groupby(indexes.astype(int)).mean().reindex(range(count))
+    heads = {"kernel_index": range(count), "operator": [op.name for op in model.operators]}
+    return pd.DataFrame(heads).join(means.drop(columns="operator", errors="ignore"))
+
+
+def _as_table(figures: Any) -> Any:
+    if isinstance(figures, Footprint):
+        return figures.kernels
+    if is_path(figures):
+        return figures
+    if isinstance(figures, pd.DataFrame):
+        return figures.reset_index(drop=figures.index.name in (None, *figures.columns))
+    if not (isinstance(figures, Mapping) or np.ndim(figures) == 1):
+        raise ToolkitError(f"expected a figure for each kernel, not a {type(figures).__name__}")
+    series = pd.Series(figures)
+    table = pd.DataFrame({series.name or "value": series.to_numpy()})
+    is_keyed = isinstance(figures, Mapping | pd.Series)
+    return table.assign(kernel_index=series.index) if is_keyed else table
+
+
+def targets(
+    model: Model,
+    plan: TrainPlan | None = None,
+    config: TrainConfig | None = None,
+    *,
+    board: Board | None = None,
+) -> pd.DataFrame:
+    """The footprint's totals on each target. One that gets the model wrong has only a reason."""
+    rows, board = [], board_or_default(board)
+    for target in DEVICES:
+        report = check(model, plan, config, target=target)
+        figures: tuple[Any, ...] = (None, None, None, math.nan, None)
+        if report.verdict == Verdict.OK:
+            cost = footprint(model, plan, config, target=target, board=board)
+            figures = (cost.ram_bytes, cost.flash_bytes, cost.instructions, cost.seconds, cost.fits)
+        rows.append((target, report.verdict.value, *figures, "".join(report.reasons[:1])))
+    counts = ["ram_bytes", "flash_bytes", "instructions"]
+    table = pd.DataFrame(rows, columns=["target", "verdict", *counts, "seconds", "fits", "reason"])
+    return table.astype(dict.fromkeys(counts, "Int64") | {"fits": "boolean"})
