@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from omtoolkit.targets.onert_micro import costs as onert_costs
 from scripts.cost_tasks import Task, task
 
 ROOT = Path(__file__).parents[1]
+RECORDINGS = ROOT / "tests" / "recordings"
 CORPUS = Path(os.environ.get("OMTOOLKIT_CORPUS", ROOT.parent / "shared"))
 C_SEEDS = range(240)
 HELD_OUT_ONE_IN = 6
@@ -94,10 +95,16 @@ def _emulated(source: int | Task) -> list[Row]:
     return rows
 
 
+def recorded_task(seen: dict[str, Any]) -> Task:
+    if "seed" in seen:
+        return task(seen["seed"], "onert-micro")
+    return Task(om.prepare(om.load(RECORDINGS / seen["model"])).model, None, om.TrainConfig())
+
+
 def _recorded(line: str) -> list[Row]:
     warnings.simplefilter("ignore")
     seen = json.loads(line)
-    model, plan, config = task(seen["seed"], "onert-micro")
+    model, plan, config = recorded_task(seen)
     job = ONERT_MICRO.job(model, plan, config) if plan else None
     measured = {("forward", index): count for index, count in enumerate(seen["forward"])}
     if job:
@@ -140,7 +147,7 @@ def _fitted(tasks: list[list[Row]]) -> Work:
     for (routine, name), price in zip(names, solution, strict=True):
         prices.setdefault(routine, {})[name] = float(f"{price:.3g}")
     usual = {
-        name: float(f"{np.mean([own[name] for own in prices.values() if name in own]):.3g}")
+        name: float(f"{np.median([own[name] for own in prices.values() if name in own]):.3g}")
         for name in ("calls", "inputs", "outputs", "macs")
         if any(name in own for own in prices.values())
     }
@@ -170,9 +177,10 @@ def write_prices(folder: str, seeded: list[list[Row]], real: list[list[Row]]) ->
 
 
 def main() -> None:
-    lines = (ROOT / "tests" / "recordings" / "cortex_m_tasks.jsonl").read_text().splitlines()
+    lines = (RECORDINGS / "cortex_m_tasks.jsonl").read_text().splitlines()
     with ProcessPoolExecutor() as pool:
-        write_prices("onert_micro", [*pool.map(_recorded, lines)], [])
+        seeded, real = ([x for x in lines if ('"seed"' in x) == has] for has in (True, False))
+        write_prices("onert_micro", [*pool.map(_recorded, seeded)], [*map(_recorded, real)])
         write_prices("c", [*pool.map(_emulated, C_SEEDS)], [*pool.map(_emulated, _real_tasks())])
 
 

@@ -46,7 +46,10 @@ def test_the_mlperf_models(name):
 
 @pytest.mark.parametrize("core", ["cortex-m4f", "cortex-m3"])
 def test_training_with_shuffling_and_a_short_last_batch(watch, core):
-    data, config = [x[:5] for x in watch.train], om.TrainConfig(batch_size=2, epochs=2, shuffle=True)
+    data, config = (
+        [x[:5] for x in watch.train],
+        om.TrainConfig(batch_size=2, epochs=2, shuffle=True),
+    )
     seen = assert_estimated(watch.model, data, PLAN, config, om.Board(core=core))
     expected = om.train(watch.model, data, PLAN, config, target="c").model
     after, before = (om.predict(model, data[0]) for model in (seen.model, watch.model))

@@ -8,8 +8,7 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.plots.style import new_axes
-from scripts.cost_tasks import task
-from scripts.fit_prices import HELD_OUT_ONE_IN
+from scripts.fit_prices import HELD_OUT_ONE_IN, recorded_task
 from tests.support import RECORDINGS
 
 HEAPS = ("heap_bytes", "heap_with_predictions_bytes")  # Recorded on the Cortex-M4F only.
@@ -35,17 +34,21 @@ def test_the_heap_is_never_too_small_and_instructions_are_near():
     assert len(heaps) == 64
     assert min(heaps) >= 1
     assert np.median(heaps) <= 1.4
-    counts = [c.instructions / r["instructions_per_sample"] for c, r in zip(costs, rows, strict=True)]
+    counts = [
+        c.instructions / r["instructions_per_sample"] for c, r in zip(costs, rows, strict=True)
+    ]
     assert np.median(np.abs(np.subtract(counts, 1))) <= 0.25
     for cost, row in zip(costs, rows, strict=True):
-        assert cost.table.set_index("part")["value"]["the stack and static data"] > row["stack_bytes"]
+        assert (
+            cost.table.set_index("part")["value"]["the stack and static data"] > row["stack_bytes"]
+        )
 
 
 @pytest.mark.filterwarnings("ignore:not mended")
 def test_the_same_on_networks_that_the_prices_were_not_fitted_to():
     errors = []
     for row in recordings("cortex_m_tasks.jsonl")[:: 2 * HELD_OUT_ONE_IN]:
-        cost = om.footprint(*task(row["seed"], "onert-micro"), board=om.Board(core=row["core"]))
+        cost = om.footprint(*recorded_task(row), board=om.Board(core=row["core"]))
         assert cost.heap_bytes >= max(row.get(name, 0) for name in HEAPS), row
         code_bytes = cost.table.set_index("part")["value"]["the code"]
         assert code_bytes == pytest.approx(row["code_bytes"], rel=0.2)
@@ -60,7 +63,9 @@ def test_the_table_adds_up_and_names_its_basis(watch, target):
     totals = {"RAM": cost.ram_bytes, "flash": cost.flash_bytes, "instructions": cost.instructions}
     for figure, total in totals.items():
         *parts, last = cost.table.query("figure == @figure")["value"]
-        assert last == total == pytest.approx(sum(parts), abs=len(parts) * (figure == "instructions"))
+        assert (
+            last == total == pytest.approx(sum(parts), abs=len(parts) * (figure == "instructions"))
+        )
     assert cost.seconds == pytest.approx(cost.instructions * 2 / 100e6)
     assert set(cost.table["basis"]) == {"exact", "estimate"}
     assert cost.table.iloc[-1][["figure", "basis"]].tolist() == ["time", "estimate"]

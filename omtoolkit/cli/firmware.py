@@ -102,7 +102,15 @@ def _emulate(args: Args) -> int:
     )
     board, limit = parsing.read_board(args), args.max_instructions
     with warnings.catch_warnings(action="ignore", category=DeviceWarning):  # It is printed below.
-        seen = emulate(model, data, plan, config, board=board, max_instructions=limit, progress=sys.stderr.isatty())
+        seen = emulate(
+            model,
+            data,
+            plan,
+            config,
+            board=board,
+            max_instructions=limit,
+            progress=sys.stderr.isatty(),
+        )
     _print_figures(args, seen, "stack_bytes", "largest_difference", "equals_toolkit")
     return int(not (seen.fits and seen.equals_toolkit))
 

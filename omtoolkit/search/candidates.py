@@ -12,7 +12,7 @@ from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.runtime.training.selection import backward_macs, select
+from omtoolkit.runtime.training.selection import backward_macs, select, trained_weights
 from omtoolkit.search.trials import Trial
 from omtoolkit.targets import with_remedies
 from omtoolkit.targets.boards import Board
@@ -41,6 +41,12 @@ class Space:
     @property
     def is_bounded(self) -> bool:
         return self.budget is not None or bool(self.board and self.board.is_bounded)
+
+    @property
+    def run_macs(self) -> int:
+        """At most, to train one plan to the end."""
+        forward = sum(kernel.macs for kernel in self.program.kernels)
+        return max(3 * forward * self.samples * self.config.epochs, 1)
 
     def _job(self, plan: TrainPlan, config: TrainConfig) -> Job:
         return Job(self.program, select(self.program, plan), config, self.source)
@@ -103,7 +109,7 @@ class Space:
             self.metric,
             config=config,
             trained_layers=len({item.kernel_index for item in learning}),
-            trained_weights=sum({item.tensor: item.trained_values for item in learning}.values()),
+            trained_weights=trained_weights(selection),
         )
         return (
             self._on_board(trial, job, self.board) if self.board and state != "rejected" else trial

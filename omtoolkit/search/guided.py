@@ -27,7 +27,24 @@ class _Round(NamedTuple):
     waves: tuple[float, ...]  # Their shares of the round's plans.
 
 
-_ROUNDS = (_Round(1 / 8, 2, (0.5, 0.5)), _Round(1 / 3, 1.3, (0.6, 0.4)), _Round(1, 1, (0.7, 0.3)))
+class _Effort(NamedTuple):
+    rounds: tuple[_Round, ...]
+    least_hope: float  # A hole that cannot be hoped to be deeper than this is left open.
+
+
+_QUICK = _Effort(
+    (_Round(1 / 8, 2, (0.5, 0.5)), _Round(1 / 3, 1.3, (0.6, 0.4)), _Round(1, 1, (0.7, 0.3))), 0.03
+)
+# For a whole front, where trials are cheap. The extra round catches plans that overtake late.
+_THOROUGH = _Effort(
+    (
+        _Round(1 / 8, 3, (0.5, 0.5)),
+        _Round(1 / 3, 2, (0.6, 0.4)),
+        _Round(2 / 3, 1.4, (0.7, 0.3)),
+        _Round(1, 1, (0.6, 0.2, 0.2)),
+    ),
+    0,
+)
 _FEWEST_FINALISTS = 8
 _USUAL_FINALISTS = 24  # Beside the last-n plans.
 # For a whole front it trains more, as far as these allow for all finalists together.
@@ -36,18 +53,21 @@ _OPTIMISM = 1.5  # In standard deviations of a forecast.
 _MOMENTUM = 0.5  # The share of its last gain that a plan is expected to make again.
 # Scores are compared as the logarithm of cost + this, so that 0.05 is 5% of a loss, plus 0.03.
 _COST_OFFSET = 0.6
-_SHALLOW, _HOPELESS = 0.01, 0.03  # Holes that are not worth filling: expected ones, and hoped-for.
+_SHALLOW = 0.01  # An expected hole that is not worth filling.
 
 
-def _quota(space: Space, fitting: int, last_n: int, configs: list[TrainConfig]) -> int:
-    """How many plans to train to the end."""
+def _quota(
+    space: Space, fitting: int, last_n: int, configs: list[TrainConfig]
+) -> tuple[int, _Effort]:
+    """How many plans to train to the end, and how to choose them."""
+    usual = last_n + _USUAL_FINALISTS
     if space.is_bounded:
-        return max(min(fitting // 10, last_n + _USUAL_FINALISTS), _FEWEST_FINALISTS)
+        return max(min(fitting // 10, usual), _FEWEST_FINALISTS), _QUICK
     samples = space.samples * space.config.epochs
     updates = np.mean([samples / config.batch_size for config in configs])
-    macs = 3 * samples * sum(kernel.macs for kernel in space.program.kernels) + 1
-    affordable = int(min(_MOST_FINALISTS, _MOST_UPDATES / updates, _MOST_MACS / macs))
-    return max(min(fitting // 4, max(affordable, last_n + _USUAL_FINALISTS)), _FEWEST_FINALISTS)
+    affordable = int(min(_MOST_UPDATES / updates, _MOST_MACS / space.run_macs))
+    quota = min(fitting // 4, max(min(affordable, _MOST_FINALISTS), usual))
+    return max(quota, _FEWEST_FINALISTS), _THOROUGH if affordable > quota else _QUICK
 
 
 class Halving:
@@ -62,7 +82,7 @@ class Halving:
             for trial in table.trials.values()
             if trial.last_n and trial.config in proposals and trial.state in ("pending", "pruned")
         ]
-        self._quota = _quota(space, len(found), len(last_n), list(proposals))
+        self._quota, self._effort = _quota(space, len(found), len(last_n), list(proposals))
         self._keys: list[Key] = list(dict.fromkeys((*last_n, *found)))
         # Unless configs multiply them, the last-n plans are trained to the end whatever they score.
         self._certain = list(range(len(last_n) if len(proposals) == 1 else 0))
@@ -88,7 +108,7 @@ class Halving:
                 t for t in table.listed(self._keys) if t.state in ("pending", "pruned")
             )
             return
-        rounds = {epochs_of(table.space.config, item.share): item for item in _ROUNDS}
+        rounds = {epochs_of(table.space.config, item.share): item for item in self._effort.rounds}
         table.expect_epochs(round(1.4 * self._quota * epochs))
         nothing = np.zeros(len(self._keys))
         costs, drops = Forecast(self._hint, nothing), Forecast(nothing, nothing)
@@ -125,6 +145,7 @@ class Halving:
     def _picked(
         self, costs: Forecast, drops: Forecast, done: set[int], count: int, trusted: Array | None
     ) -> list[int]:
+        """Up to `count` more plans for this round, and only `trusted` ones if that is given."""
         expected = costs.mean.copy()
         if (max_drop := self._table.max_drop) is not None:
             # Behind all that keep the bound, in the order of how far they miss it.
@@ -149,7 +170,7 @@ class Halving:
                 position = int(np.where(is_left, hoped, np.inf).argmin())  # A would-be leader.
             elif depths.max() > (_SHALLOW if trusted is None else 0):
                 position = int(depths.argmax())
-            elif trusted is None and (hopes.max() > _HOPELESS or not done):
+            elif trusted is None and (hopes.max() > self._effort.least_hope or not done):
                 position = int(hopes.argmax())
             else:
                 break

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Self
 
 from omtoolkit.runtime.formats import c_array, framing, train_config
@@ -30,7 +31,7 @@ class TrainPlan:
     A kernel is given by its index, or by its layer's name, which holds across conversions.
     """
 
-    __slots__ = ("_last", "_named", "_ranks")
+    _named: Mapping[str, Rank] = MappingProxyType({})
 
     def __init__(self, ranks: Mapping[Any, str]) -> None:
         if not isinstance(ranks, Mapping) or not ranks:
@@ -149,9 +150,9 @@ class TrainPlan:
     def __str__(self) -> str:
         if self._last is not None:
             return f"last {self._last}"
-        return " ".join(f"{key}:{rank}" for key, rank in (self._ranks | self._named).items())
+        return " ".join(f"{key}:{rank}" for key, rank in (self._ranks | self.named_ranks).items())
 
     def __repr__(self) -> str:
         if self._last is not None:
             return f"TrainPlan.last({self._last})"
-        return f"TrainPlan({self._ranks | self._named})"
+        return f"TrainPlan({self._ranks | self.named_ranks})"

@@ -75,3 +75,8 @@ def backward_macs(program: Program, selection: Selection) -> int:
         rows = row_count(kernel.node.input(program.trainable[index].weights[0]))
         total += kernel.macs * len(rank.rows(rows)) // rows
     return total
+
+
+def trained_weights(selection: Selection) -> int:
+    """With the biases. A tensor that two layers share counts once."""
+    return sum({p.tensor: p.trained_values for p in selection.all_parameters() if p.rows}.values())

@@ -13,6 +13,7 @@ from omtoolkit.targets.protocol import Job
 
 # The most that was recorded, with the state's interpreter and config and the C library's own data.
 _STACK_BYTES, _STATIC_BYTES = 1_280, 640
+_IMAGE_AXES = 4
 
 
 def estimate(program: Program, job: Job | None, core: str) -> Costs:
@@ -84,9 +85,13 @@ def _forward_work(program: Program) -> list[Work]:
 def _kernel_work(kernel: Kernel) -> Work:
     source, counts = kernel.node.optional_input(kernel.typed_by), costs.sizes(kernel)
     routine = f"{kernel.node.operator.opcode} {source.type_name if source else ''}"
+    if kernel.node.operator.opcode == "MEAN" and len(kernel.node.input().shape) != _IMAGE_AXES:
+        routine += " of any shape"  # It works out each value's index anew.
+    if kernel.only_reshapes:  # They share one copy.
+        routine = f"RESHAPE {source.type_name if source else ''}"
     if isinstance(kernel, Linear) and kernel.is_hybrid:
         routine += " hybrid"
-    if getattr(kernel, "stretches", ESTIMATE):
+    if getattr(kernel, "stretches", False):
         routine += " broadcast"
     found = {routine: counts | (_loop_counts(kernel) or Counts(macs=kernel.macs))}
     if isinstance(kernel, While):
@@ -117,12 +122,20 @@ def _backward_work(kernel: Kernel, job: Job) -> Work:
     if kernel.gives_probabilities:
         counts["macs"] = kernel.node.output.size**2
     found = {f"{opcode} backward": counts}
+    nest, window = costs.loops(kernel), getattr(kernel, "window", None)
     if index > job.selection.first:
         found[f"{opcode} input gradient"] = counts | loops
+        if nest and window and isinstance(kernel, Linear):  # It slides over the input.
+            pairs = counts["inputs"] * nest.channels
+            sliding = {"pairs": pairs, "pair_rows": pairs * nest.height}
+            found[f"{opcode} input gradient"] |= sliding | {"pair_taps": pairs * window.area}
     for item in job.selection.parameters.get(index, ()):
         is_weights = kernel.trainable and item.slot in kernel.trainable.weights
         routine = f"{opcode} {'weight' if is_weights else 'bias'} gradient"
         share = len(item.rows) / row_count(item.tensor)
-        sized = counts | loops | {"values": item.tensor.size} if is_weights else counts
+        height, width = window.output if window else (0, 0)  # Each weight visits every output.
+        visits = {"values": 1, "value_rows": height, "value_places": height * width}
+        visits = {name: count * item.tensor.size for name, count in visits.items()}
+        sized = counts | loops | visits if is_weights else counts
         costs.add_work(found, {routine: sized}, share)
     return found
