@@ -1,6 +1,6 @@
 import argparse
 
-from benchmarks import firmware, inference, loading, responsiveness, search, training
+from benchmarks import firmware, inference, loading, responsiveness, search, settings, training
 
 BENCHMARKS = {
     "training": training.run,
@@ -11,6 +11,9 @@ BENCHMARKS = {
     "waits": responsiveness.run,
     "growth": responsiveness.run_growth,
     "guided": search.run,
+    "tuning": settings.run,
+    "batch1": settings.run_batch_of_one,
+    "depth": search.run_depths,
     "networks": search.run_networks,
 }
 

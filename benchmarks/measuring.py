@@ -59,6 +59,15 @@ def published(name: str) -> Model:
     return om.load(path)
 
 
+def converted(name: str, data: str) -> tuple[Model, tuple[Array, Array], tuple[Array, Array]]:
+    """A Keras model of the corpus, with the shifted data that it must adapt to."""
+    stored = np.load(CORPUS / "converted" / f"{data}.npz")
+    train, test = (
+        (stored[f"x_{part}"].astype("f"), stored[f"y_{part}"]) for part in ("train", "test")
+    )
+    return om.load(CORPUS / "converted" / f"{name}.tflite"), train, test
+
+
 def noise(model: Model, count: int) -> Array:
     tensor = model.tensors[model.inputs[0]]
     return np.concatenate([random_sample(tensor, seed)[0] for seed in range(count)])

@@ -1,12 +1,18 @@
 """How much the guided search gives up, and how it copes with real networks."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 import omtoolkit as om
 from benchmarks.measuring import (
+    CORPUS,
     Measured,
+    converted,
     duration,
     fastest,
     heading,
@@ -50,42 +56,80 @@ def _new_patterns() -> Example:
     return Example(_pretrained(network, draw(old, 2048), 5), draw(new, 384), draw(new, 512))
 
 
-TASKS = {
-    "watch": (om.examples.watch, (14_000, 32_000, 300_000)),
-    "rotated sensor": (_rotated_sensor, (8_000, 30_000, 300_000)),
-    "new patterns": (_new_patterns, (10_000, 20_000, 300_000)),
+def _tumours() -> Example:
+    """A dense net learns the corpus's table of tumours, and then its columns are offset."""
+    stored = np.load(CORPUS / "converted" / "tumours.npz")
+    old, *new = (
+        (stored[f"x_{part}"].astype("f"), stored[f"y_{part}"].ravel())
+        for part in ("old", "train", "test")
+    )
+    return Example(_pretrained(Network(30, seed=3).dense(24).dense(16).dense(8), old, 2), *new)
+
+
+_SHORT = om.TrainConfig(learning_rate=0.003, batch_size=16, epochs=12)
+# The last three played no part in tuning the search.
+TASKS: dict[str, tuple[Callable[[], Any], om.TrainConfig, str]] = {
+    "watch": (om.examples.watch, om.TrainConfig(), "onert-micro"),
+    "rotated sensor": (_rotated_sensor, om.TrainConfig(), "onert-micro"),
+    "new patterns": (_new_patterns, om.TrainConfig(), "onert-micro"),
+    "tumours": (_tumours, om.TrainConfig(), "c"),
+    "autoencoder": (
+        lambda: converted("ae_f32", "digits8"),
+        replace(_SHORT, loss="binary_cross_entropy"),
+        "c",
+    ),
+    "motion under SGD": (
+        lambda: converted("har_f16", "motion"),
+        replace(_SHORT, optimizer="sgd", learning_rate=0.02, epochs=8),
+        "c",
+    ),
 }
 
 
-def _regret_rows(name: str) -> Iterator[tuple]:
-    make, budgets = TASKS[name]
-    task = make()
-    whole = fastest(lambda: om.sweep(*task, search="exhaustive", acceptable_diff=0), 1)
-    for budget in budgets:
-        guided = fastest(lambda budget=budget: om.sweep(*task, budget=budget, acceptable_diff=0), 1)
-        best = whole.result.repick(budget=budget).best.score
-        fitting = whole.result.table.query("state == 'trained' and peak_bytes <= @budget")
-        trained = sum(guided.result.table["state"] == "trained")
-        yield (
-            f"{name}, {budget:,} bytes",
-            f"{best:.4f}",
-            f"{guided.result.best.score - best:.4f}",
-            f"{trained} of {len(fitting)}",
-            f"{duration(guided.seconds)}, {guided.seconds / whole.seconds:.0%}",
-        )
+def _against_exhaustive(name: str) -> Measured:
+    make, config, target = TASKS[name]
+    search = partial(om.sweep, *make(), config, target=target, acceptable_diff=0)
+    whole, guided = fastest(partial(search, search="exhaustive"), 1), fastest(search, 1)
 
+    def best(result: Any, budget: int) -> float:
+        return min((t.score for t in result.front if t.peak_bytes <= budget), default=math.inf)
 
-def _regret(name: str) -> Measured:
-    return Measured(0, list(_regret_rows(name)))
+    slack = min(
+        0.03 + 1.05 * trial.score - best(guided.result, trial.peak_bytes)
+        for trial in whole.result.front
+    )
+    sizes = sorted(trial.peak_bytes for trial in whole.result.allowed)
+    budgets = (sizes[len(sizes) // 3], sizes[2 * len(sizes) // 3], sizes[-1])
+    regrets = (search(budget=size).best.score - best(whole.result, size) for size in budgets)
+    cells = (
+        f"{slack:.3f}, {'met' if slack >= 0 else 'MISSED'}",
+        f"{len(guided.result.allowed)} of {len(sizes)}",
+        f"{duration(guided.seconds)}, {guided.seconds / whole.seconds:.0%}",
+        ", ".join(f"{regret:.3f}" for regret in regrets),
+    )
+    return Measured(0, cells)
 
 
 def run() -> None:
-    heading(
-        "Guided search", "Best cross-entropy", "Regret", "Trained to the end", "Time, of exhaustive"
-    )
+    heading("Task", "Least slack", "Trained to the end", "Time, of exhaustive", "Regrets")
     for name in TASKS:
-        for cells in isolated(_regret, name).result:
-            report(*cells)
+        report(name, *isolated(_against_exhaustive, name).result)
+
+
+def _chain(kernels: int) -> Measured:
+    network = Network(8)
+    for _ in range(kernels - 2):
+        network.dense(8)
+    model = network.classify(4)
+    data = (noise(model, 16), np.arange(16) % 4)
+    return fastest(lambda: len(om.sweep(model, data, data).trials), 1)
+
+
+def run_depths() -> None:
+    heading("A guided sweep on 16 samples", "Time", "Plans")
+    for kernels in (30, 100, 300):
+        timed = isolated(_chain, kernels)
+        report(f"{kernels} kernels", duration(timed.seconds), timed.result)
 
 
 def _real_network(name: str) -> Measured:

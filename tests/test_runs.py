@@ -1,6 +1,7 @@
 """Training, by hand and at its edges, and the reports about it."""
 
 import warnings
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder
 from omtoolkit.runtime.host.chunks import chunk_samples
 from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.training import cached_data
 from omtoolkit.runtime.training.cached_data import CachedData
 from omtoolkit.runtime.training.epochs import EpochLoop
 from scripts.networks import Network
@@ -133,8 +135,9 @@ def test_an_interrupt_keeps_what_has_finished(mlp, mlp_data, monkeypatch):
     assert (run.state, run.model.tensors[1].buffer) == ("stopped", expected.model.tensors[1].buffer)
 
 
-def test_the_front_cache_stays_under_its_cap_and_changes_no_result(watch):
+def test_the_front_cache_stays_under_its_cap_and_changes_no_result(watch, monkeypatch):
     program, data = compile_model(watch.model), om.load_data(watch.model, *watch.test)
+    monkeypatch.setattr(cached_data, "require_room", Mock(side_effect=OSError("the disk is full")))
 
     def trained(cache_bytes):
         cached = CachedData(program, data, cache_bytes=cache_bytes)
@@ -145,6 +148,24 @@ def test_the_front_cache_stays_under_its_cap_and_changes_no_result(watch):
     (cached_from, cached), (uncached_from, uncached) = trained(2**20), trained(2**10)
     assert (cached_from, uncached_from) == (4, 0)
     np.testing.assert_allclose(cached, uncached, atol=1e-5)
+
+
+def test_a_dear_front_beyond_the_cap_goes_to_disk_and_is_computed_once(monkeypatch):
+    model = Network(12, 12, 32).conv(8, (5, 5)).classify(2)
+    data = om.load_data(model, np.random.default_rng(0).normal(size=(16, 12, 12, 32)), [0, 1] * 8)
+    calls, execute = [], cached_data.execute
+    monkeypatch.setattr(cached_data, "execute", lambda *args: calls.append(execute(*args)))
+
+    def trained(cache_bytes):
+        cached = CachedData(compile_model(model), data, cache_bytes=cache_bytes)
+        loop = EpochLoop(cached, om.TrainPlan.last(2), om.TrainConfig(batch_size=4))
+        list(loop.batches(3))
+        return loop.cut.start, loop.optimizer.weights.tobytes()
+
+    spilled, passes = trained(0), len(calls)
+    assert spilled == trained(2**20)
+    assert spilled[0] == len(model.operators) - 2
+    assert len(calls) == 2 * passes
 
 
 @pytest.mark.filterwarnings("ignore::omtoolkit.DeviceWarning")

@@ -1,5 +1,6 @@
 """Plots of sweeps."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,10 +29,10 @@ from omtoolkit.runtime.support.errors import ToolkitError, require_choice
 from omtoolkit.runtime.training.forgetting import kept_metric
 from omtoolkit.runtime.training.metrics import higher_is_better, score_text
 from omtoolkit.search.results import SweepResult
-from omtoolkit.search.trials import Trial, by_size, pareto_front
+from omtoolkit.search.trials import Trial, by_size
 from omtoolkit.targets import target_named
 
-_MOST_LABELS = 8
+_MOST_LABELS = 7
 
 
 def _shown_metric(result: SweepResult, metric: str | None) -> str:
@@ -55,7 +56,8 @@ def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = N
     """
     metric = _shown_metric(result, metric)
     label, factor = metric_axis(metric)
-    trained = [t for t in result.under(metric=metric).trials if t.state == "trained"]
+    shown = result.under(metric=metric)
+    trained = [trial for trial in shown.trials if trial.state == "trained"]
     ax = labelled(ax, _size_label(result), label)
 
     def draw(trials: Sequence[Trial], name: str, **look: Any) -> None:
@@ -63,8 +65,10 @@ def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = N
             scores = [trial.scores[metric] * factor for trial in trials]
             ax.plot([trial.size_bytes for trial in trials], scores, label=name, **look)
 
-    draw(trained, "plan", linestyle="", marker="o", markersize=3.5, color=GREY)
-    draw(pareto_front(trained), "Pareto front", drawstyle="steps-post", marker=".", color=BLUE)
+    for forgets, name, marker in ((False, "plan", "o"), (True, "forgets", "x")):
+        trials = [trial for trial in trained if trial.forgets_too_much == forgets]
+        draw(trials, name, linestyle="", marker=marker, markersize=3.5, color=GREY)
+    draw(shown.front, "Pareto front", drawstyle="steps-post", marker=".", color=BLUE)
     last_n = by_size(trial for trial in trained if trial.last_n)
     draw(last_n, "last n", linestyle="--", linewidth=1, marker="s", markersize=4, color=ORANGE)
     if result.has_best:
@@ -85,7 +89,7 @@ def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = N
     else:
         whole_numbers(ax.xaxis)
     if ax.lines:
-        legend_above(ax, 6)
+        legend_above(ax, 7)
     return ax
 
 
@@ -109,11 +113,12 @@ def by_layers(result: SweepResult, metric: str | None = None, *, ax: Axes | None
     every = -(-len(table) // _MOST_LABELS) or 1
     ram.bar_label(bars, [f"{n:,.0f}" * (i % every == 0) for i, n in enumerate(sizes)], size=8)
     for _, row in table.iloc[::every].iterrows():
-        plan = short(str(row["plan"]).replace(":all", ""), 110 // min(len(table), _MOST_LABELS))
+        width = max(64 // min(len(table), _MOST_LABELS), 13)
+        plan = textwrap.fill(str(row["plan"]).replace(":all", ""), width, max_lines=3)
         place = (row["trained_layers"], row[metric] * factor)
         text = f"{score_text(metric, row[metric])}\n{plan}"
         ax.annotate(text, place, (0, 6), textcoords="offset points", ha="center", size=8)
-    ax.margins(y=0.22)
+    ax.margins(y=0.35)
     whole_numbers(ax.xaxis, 12)
     legend_above(ax, 3, handles=[*lines, bars])
     return ax

@@ -48,7 +48,7 @@ _THOROUGH = _Effort(
 _FEWEST_FINALISTS = 8
 _USUAL_FINALISTS = 24  # Beside the last-n plans.
 # For a whole front it trains more, as far as these allow for all finalists together.
-_MOST_FINALISTS, _MOST_UPDATES, _MOST_MACS = 160, 300_000, 6e11
+_MOST_FINALISTS, _MOST_KERNELS, _MOST_UPDATES, _MOST_MACS = 160, 3_000, 240_000, 6e11
 _OPTIMISM = 1.5  # In standard deviations of a forecast.
 _MOMENTUM = 0.5  # The share of its last gain that a plan is expected to make again.
 # Scores are compared as the logarithm of cost + this, so that 0.05 is 5% of a loss, plus 0.03.
@@ -65,7 +65,10 @@ def _quota(
         return max(min(fitting // 10, usual), _FEWEST_FINALISTS), _QUICK
     samples = space.samples * space.config.epochs
     updates = np.mean([samples / config.batch_size for config in configs])
-    affordable = int(min(_MOST_UPDATES / updates, _MOST_MACS / space.run_macs))
+    kernels = len(space.program.kernels)
+    affordable = int(
+        min(_MOST_KERNELS / kernels, _MOST_UPDATES / updates, _MOST_MACS / space.run_macs)
+    )
     quota = min(fitting // 4, max(min(affordable, _MOST_FINALISTS), usual))
     return max(quota, _FEWEST_FINALISTS), _THOROUGH if affordable > quota else _QUICK
 

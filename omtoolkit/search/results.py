@@ -31,7 +31,6 @@ _FLATTERED = (
     "a holdout gives a fair one"
 )
 _TOO_FORGETFUL = "it forgets more than max_drop allows"
-_FEWEST_TO_CHOOSE_FROM = 8
 _UNCHANGED: Any = object()
 
 
@@ -83,7 +82,7 @@ class SweepResult:
     failure: str = ""  # What ended the sweep early, other than its user.
     board: Board | None = None
     max_drop: float | None = None
-    caution: str = ""  # Set by `repick` if its answer rests on too few trials.
+    swept_max_drop: float | None = None
 
     @cached_property
     def _candidates(self) -> list[Trial]:
@@ -191,7 +190,7 @@ class SweepResult:
                 )
                 for t in trials
             )
-        result = replace(
+        return replace(
             self,
             trials=trials,
             metric=metric,
@@ -199,15 +198,21 @@ class SweepResult:
             budget=checked_budget(terms.get("budget", self.budget)),
             acceptable_diff=checked_diff(terms.get("acceptable_diff", self.acceptable_diff)),
         )
-        if (result.budget, max_drop) == (self.budget, self.max_drop):
-            return result
-        is_as_swept = (result.budget, max_drop) == (self.swept_budget, self.max_drop)
-        return replace(result, caution="" if is_as_swept else result._too_few())
 
-    def _too_few(self) -> str:
+    @property
+    def caution(self) -> str:
+        """Empty unless `repick` has asked for something that the search did not look for.
+
+        A guided search with a bound spends its trials near that bound, and leaves holes below it.
+        """
         finished = len(self.allowed)
         unfinished = len(self._fitting(t for t in self.trials if t.state in ("pruned", "pending")))
-        if not (finished and unfinished) or finished >= _FEWEST_TO_CHOOSE_FROM:
+        sought_whole_front = not (self.swept_budget or (self.board and self.board.is_bounded))
+        has_lost_leader = bool(self.front) and not self._fitting(self.front[-1:])
+        is_unsought = self.max_drop != self.swept_max_drop or (
+            has_lost_leader and not (sought_whole_front and self.is_complete)
+        )
+        if not (is_unsought and finished and unfinished):
             return ""
         return (
             f"this choice rests on too few trials: {finished} that fit these terms were trained to "

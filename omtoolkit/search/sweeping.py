@@ -198,7 +198,8 @@ class Sweep:
             space.budget,
             self._failure,
             space.board,
-            table.max_drop,
+            max_drop=table.max_drop,
+            swept_max_drop=table.max_drop,
         )
 
 

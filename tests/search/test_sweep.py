@@ -72,11 +72,29 @@ def test_the_guided_watch_sweep(watch, budget):
     assert set(result.table.query("state == 'pruned'")["epochs"]) <= set(range(25))
 
 
-def test_without_a_budget_the_front_spans_the_sizes(watch):
-    front = om.sweep(*watch, om.TrainConfig(epochs=6)).front
-    sizes, scores = [trial.peak_bytes for trial in front], [trial.score for trial in front]
-    assert sizes == sorted(sizes) and scores == sorted(scores, reverse=True)
-    assert sizes[0] < 10_000 and sizes[-1] > 150_000 and len(front) >= 8
+def _best_recorded(budget):
+    return min(row["cross_entropy"] for row in REFERENCE.values() if row["peak_bytes"] <= budget)
+
+
+def test_without_a_budget_the_front_has_no_holes(watch):
+    result = om.sweep(*watch, acceptable_diff=0)
+    assert sum(trial.state == "trained" for trial in result.trials) <= len(REFERENCE) // 4
+    for budget in {row["peak_bytes"] for row in REFERENCE.values()}:
+        narrower = result.repick(budget=budget)
+        assert narrower.best.score <= 0.03 + 1.05 * _best_recorded(budget)
+        assert not narrower.caution
+
+
+def test_below_the_swept_budget_repick_is_right_or_says_that_it_may_not_be(watch):
+    result = om.sweep(*watch, budget=32_000, acceptable_diff=0)
+    assert om.TrainPlan({2: "all", 7: "all"}) in [trial.plan for trial in result.front]
+    for budget in range(result.front[0].peak_bytes, 32_000, 100):
+        narrower = result.under(budget=budget)
+        assert narrower.caution or narrower.best.score <= 0.03 + 1.05 * _best_recorded(budget)
+    with pytest.warns(UserWarning, match="too few trials"):
+        narrower = result.repick(budget=14_000)
+    assert "too few trials" in narrower.summary()
+    assert not narrower.repick(budget=32_000).caution
 
 
 def test_the_last_n_sweep_and_its_best_plan_as_a_file(watch, tmp_path):
