@@ -66,21 +66,31 @@ def _tumours() -> Example:
     return Example(_pretrained(Network(30, seed=3).dense(24).dense(16).dense(8), old, 2), *new)
 
 
+def _wider_motion() -> Example:
+    model, train, test = converted("har_dyn", "motion")
+    return Example(om.with_classes(model, 9), test, train)
+
+
 _SHORT = om.TrainConfig(learning_rate=0.003, batch_size=16, epochs=12)
 # The last three played no part in tuning the search.
 TASKS: dict[str, tuple[Callable[[], Any], om.TrainConfig, str]] = {
     "watch": (om.examples.watch, om.TrainConfig(), "onert-micro"),
     "rotated sensor": (_rotated_sensor, om.TrainConfig(), "onert-micro"),
     "new patterns": (_new_patterns, om.TrainConfig(), "onert-micro"),
+    "motion under SGD": (
+        lambda: converted("har_f16", "motion"),
+        replace(_SHORT, optimizer="sgd", learning_rate=0.02, epochs=8),
+        "c",
+    ),
     "tumours": (_tumours, om.TrainConfig(), "c"),
     "autoencoder": (
         lambda: converted("ae_f32", "digits8"),
         replace(_SHORT, loss="binary_cross_entropy"),
         "c",
     ),
-    "motion under SGD": (
-        lambda: converted("har_f16", "motion"),
-        replace(_SHORT, optimizer="sgd", learning_rate=0.02, epochs=8),
+    "motion, widened": (
+        _wider_motion,
+        replace(_SHORT, learning_rate=0.002, batch_size=24, shuffle=True),
         "c",
     ),
 }

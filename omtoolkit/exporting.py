@@ -1,7 +1,7 @@
 """Writing firmware, and reading back what it has learned."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -50,6 +50,21 @@ def export(
     The self-test takes the first few samples of `data`, or else noise. A verdict other than ok is
     refused. `force` exports for onert-micro all the same.
     """
+    contents = firmware_files(model, plan, config, target, name, data, force=force)
+    return write_files(contents, folder)
+
+
+def firmware_files(
+    model: Model,
+    plan: TrainPlan | None,
+    config: TrainConfig | None,
+    target: str,
+    name: str,
+    data: Any,
+    *,
+    force: bool = False,
+) -> dict[str, str]:
+    """The text of each file that `export` writes, by its name."""
     device = target_named(target)
     require_c_name(name)
     require_exportable(model, plan, config, device, force=force)
@@ -58,9 +73,12 @@ def export(
         preconditions.require_trainable(job.program, job.config)
         if job.config.shuffle:
             message = "firmware trains in the order that it is given; shuffle the samples yourself"
-            warnings.warn(message, DeviceWarning, stacklevel=2)
+            warnings.warn(message, DeviceWarning, stacklevel=3)
     examples = _examples(device, model, plan, job, data)
-    contents = device.firmware(device.program(model), job, name, examples)
+    return device.firmware(device.program(model), job, name, examples)
+
+
+def write_files(contents: Mapping[str, str], folder: files.PathLike) -> list[Path]:
     with files.opened(folder) as place:
         paths = [place / file_name for file_name in contents]
         for path in paths:

@@ -14,10 +14,11 @@ from omtoolkit.runtime.host.samples import random_samples
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program, compile_model
-from omtoolkit.runtime.rewrites.dequantizing import float_twin
+from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
 from omtoolkit.runtime.rewrites.draft import Change
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.support.markup import captioned
+from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, target_named
@@ -139,10 +140,7 @@ def _agreement(
     original: Program, result: Program, inputs: tuple[Array, ...]
 ) -> tuple[float | None, float | None]:
     try:
-        ends = zip(inputs, original.inputs, result.inputs, strict=True)
-        taken = tuple(
-            x if x.dtype == new.dtype else quant.dequantize(x, old) for x, old, new in ends
-        )
+        taken = refitted_data(Dataset(inputs), original.model, result.model).inputs
         before, after = _real_outputs(original, inputs), _real_outputs(result, taken)
     except ToolkitError:
         return None, None

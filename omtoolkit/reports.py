@@ -113,6 +113,24 @@ class MemoryReport:
         rows = [(b.kind, self._holder(b), b.size_bytes) for b in buffers if b.size_bytes]
         return pd.DataFrame(rows, columns=["kind", "holds", "size_bytes"])
 
+    def step_at(self, phase: str, kernel_index: int) -> int | None:
+        """The row of `timeline` for a kernel's pass. None if the target has nothing to do there."""
+        steps = enumerate(self._schedule.steps)
+        return max((row for row, step in steps if step[:2] == (phase, kernel_index)), default=None)
+
+    @property
+    def arena(self) -> "pd.DataFrame":
+        """A row for each buffer in the arena of generated C. Empty for onert-micro."""
+        import pandas as pd
+
+        lifetimes = self._schedule.lifetimes
+        rows = [
+            (buffer.kind, self._holder(buffer), offset, buffer.size_bytes, *lifetimes[buffer])
+            for buffer, offset in self._schedule.offsets.items()
+        ]
+        columns = ["kind", "holds", "offset_bytes", "size_bytes", "first_step", "last_step"]
+        return pd.DataFrame(rows, columns=columns)
+
     def _holder(self, buffer: Buffer) -> str:
         if buffer.owner == NO_OWNER:
             return buffer.part

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from omtoolkit.data import load_labelled
-from omtoolkit.reports import check, memory
+from omtoolkit.reports import check
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, parse_checkpoint, serialize_checkpoint
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
@@ -70,6 +70,14 @@ class Run:
     target: str
     _job: Job
     _max_drop: float | None
+
+    @property
+    def peak_bytes(self) -> int | None:
+        """Of `om.memory`. None where generated C cannot do the job."""
+        try:
+            return target_named(self.target).training_schedule(self._job).peak_bytes
+        except UnsupportedError:
+            return None
 
     @property
     def step(self) -> int:
@@ -144,10 +152,8 @@ class Run:
             warnings.warn(trap, DeviceWarning, stacklevel=2)
 
     def __repr__(self) -> str:
-        task = (self._job.source.model, self.plan, self.config)
-        verdict, peak = check(*task, target=self.target).verdict, ""
-        with suppress(UnsupportedError):  # Generated C has no figure for what it cannot do.
-            peak = f"peak {memory(*task, target=self.target).peak_bytes:,} bytes, "
+        verdict = check(self._job.source.model, self.plan, self.config, target=self.target).verdict
+        peak = f"peak {self.peak_bytes:,} bytes, " if self.peak_bytes else ""
         text = (
             f"'{self.plan}' {self.state} after {len(self._epochs)} epochs ({self.step} steps), "
             f"{peak}verdict {verdict}"
@@ -332,6 +338,14 @@ def train(
     if warning := run._forgetting_warning():
         warnings.warn(warning, stacklevel=2)
     return run
+
+
+def metrics_for(target: str, model: Model, data: Dataset, config: TrainConfig) -> list[str]:
+    """Those that a run or a sweep on this data will report, with the loss's own first."""
+    device = target_named(target)
+    source = device.program(model)
+    cached = CachedData(device.training_program(source), data, source=source)
+    return Scorer(cached, config, data).usual_metrics
 
 
 def warn_of_verdict(model: Model, plan: TrainPlan, config: TrainConfig, target: str) -> None:

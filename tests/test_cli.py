@@ -46,7 +46,7 @@ def test_version():
 
 def test_demo(cli, tmp_path):
     printed, folder = cli("demo", "--search", "guided"), tmp_path / "omtoolkit-demo"
-    assert "'2:all 7:all' at a peak of 13,860 bytes" in printed
+    assert "'2:all 7:all' at 13,860 bytes of peak" in printed
     for figure in ("accuracy", "all RAM (bytes)", "flash (bytes)", "instructions a sample"):
         (line,) = (line for line in printed.splitlines() if line.startswith(figure))
         assert len(line.removeprefix(figure).split()) == 2

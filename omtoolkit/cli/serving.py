@@ -6,16 +6,16 @@ import signal
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import omtoolkit
 from omtoolkit import examples
 from omtoolkit.cli import parsing
 from omtoolkit.cli.parsing import Args
-from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.training.dataset import Dataset
 
 _LOOPBACK = "127.0.0.1"
 _TEMPLATES = Path(__file__).parents[1] / "widgets" / "static"
@@ -32,6 +32,9 @@ def add_commands(commands: Any) -> None:
     parsing.add_model(parser, nargs="?")
     parser.add_argument("--train", nargs="+", metavar="FILE", help="training inputs and targets")
     parser.add_argument("--test", nargs="+", metavar="FILE", help="test inputs and targets")
+    parser.add_argument("--keep", nargs="+", metavar="FILE", help="old data, to show forgetting")
+    parsing.add_target(parser)
+    parsing.add_board(parser)
     parser.add_argument("--port", type=int, default=8866, help=" ")
     parsing.add_table_options(parser)
     parser.epilog = _PASSED_ON
@@ -64,27 +67,37 @@ def _lab(args: Args) -> int:
     )
 
 
-def open_subject(args: Args) -> tuple[Model, Dataset | Any, Dataset | Any]:
-    """The dashboard's model, training data and test data. Its notebook calls this too."""
+def _subject(args: Args) -> tuple[Any, ...]:
+    """The dashboard's model, and its data to train on, to test on and to keep."""
     if args.model is None:
-        if args.train or args.test:
+        if args.train or args.test or args.keep:
             raise ToolkitError("name the model that the data belongs to")
-        return examples.watch()
+        return *examples.watch(), None
     model = parsing.open_model(args)
-    train = args.train and parsing.read_data(args, model, args.train, quantize=True)
-    test = args.test and parsing.read_data(args, model, args.test, quantize=True, like=train)
-    return model, train, test
+    read = partial(parsing.read_data, args, model, quantize=True)
+    train = args.train and read(args.train)
+    return model, train, *(paths and read(paths, like=train) for paths in (args.test, args.keep))
+
+
+def dashboard_for(args: Args) -> object:
+    """The dashboard's notebook calls this."""
+    *subject, keep = _subject(args)
+    return omtoolkit.explore(
+        *subject, keep=keep, target=args.target, board=parsing.read_board(args)
+    )
 
 
 def _dashboard(args: Args) -> int:
     """serve the dashboard alone, by default on the smartwatch task"""
-    open_subject(args)  # So that a bad file is reported here, and not in the browser.
+    _subject(args), parsing.read_board(args)  # So that bad input is reported here, and not there.
     settings = {name: value for name, value in vars(args).items() if name != "run"}
+    # Each page load runs this again in the same kernel.
     source = (
-        "import argparse, os, omtoolkit, omtoolkit.cli.serving\n"
-        f"os.chdir({str(Path.cwd())!r})\n"
-        f"subject = omtoolkit.cli.serving.open_subject(argparse.Namespace(**{settings!r}))\n"
-        "omtoolkit.explore(*subject)"
+        "import argparse, os, omtoolkit.cli.serving\n"
+        "if 'dashboard' not in globals():\n"
+        f"    os.chdir({str(Path.cwd())!r})\n"
+        f"    dashboard = omtoolkit.cli.serving.dashboard_for(argparse.Namespace(**{settings!r}))\n"
+        "dashboard"
     )
     cell = {"cell_type": "code", "id": "dashboard", "metadata": {}, "source": source}
     notebook = {
@@ -102,7 +115,9 @@ def _dashboard(args: Args) -> int:
         options = (f"--Voila.ip={_LOOPBACK}", f"--port={args.port}", "--token")
         templates = filter(None, (str(_TEMPLATES), os.environ.get("JUPYTER_PATH")))
         words = (str(path), "--template=omtoolkit", *options, *args.server_options)
-        return _serve("voila", *words, JUPYTER_PATH=os.pathsep.join(templates))
+        return _serve(
+            "omtoolkit.cli.dashboard_server", *words, JUPYTER_PATH=os.pathsep.join(templates)
+        )
 
 
 def _serve(module: str, *options: str, **environment: str) -> int:

@@ -184,9 +184,9 @@ def write_result(
     """Before anything is printed, since a closed pipe ends the command. Returns what failed."""
 
     def write_table(path: str) -> None:
-        from omtoolkit.tables import save_csv
+        from omtoolkit.tables import save_csv, trials
 
-        save_csv(result.table.drop(columns="config"), path)
+        save_csv(trials(result), path)
 
     def write_plot(path: str) -> None:
         from omtoolkit import plots

@@ -1,7 +1,6 @@
 """Plots about a model's kernels."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,97 +11,22 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from omtoolkit import tables
-from omtoolkit.footprints import Footprint
 from omtoolkit.plots.style import (
     BLUE,
     GREY,
     ORANGE,
     RED,
-    SERIES,
     SKY,
     labelled,
     legend_above,
-    literal,
     whole_numbers,
 )
-from omtoolkit.reports import MEMORY_KINDS, MemoryReport
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.support.errors import ToolkitError, require_choice
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.tables.models import kernel_at
 from omtoolkit.validation.compare.comparison import Comparison
 
-_MOST_NAMED_KERNELS = 20
 _MOST_CELLS = 13  # Of the input, along each axis of the window drawing.
-
-
-def memory(
-    report: MemoryReport,
-    *,
-    cursor: int | None = None,
-    budget: int | None = None,
-    ax: Axes | None = None,
-) -> Axes:
-    """The bytes that are live at each step, split by what they hold."""
-    timeline = report.timeline
-    is_training = report.plan is not None
-    order = ", forward and then backward" if is_training else ""
-    ax = labelled(ax, f"kernel_index{order}", "live buffers (bytes)")
-    edges, below = np.arange(len(timeline) + 1) - 0.5, np.zeros(len(timeline) + 1)
-    # What never changes goes at the bottom, so that the rest stands on a level floor.
-    for kind in ("weights", "optimizer", "gradients", "activations", "scratch"):
-        above = below + np.append(timeline.get(f"{kind}_bytes", np.zeros(len(timeline))), 0)
-        if (above != below).any():
-            colour = SERIES[MEMORY_KINDS.index(kind)]
-            ax.fill_between(edges, below, above, step="post", color=colour, linewidth=0, label=kind)
-        below = above
-    if budget:
-        ax.axhline(budget, color=RED, linestyle="--", linewidth=1.2, label="budget")
-    if cursor is not None:
-        ax.axvline(cursor, color="black", linewidth=1.5, label="this step")
-    kernels = timeline["kernel_index"].where(timeline["phase"] != "loss", -1).tolist()
-    every = -(-len(kernels) // 9)
-    ticks = range(kernels.index(-1) % every if is_training else 0, len(kernels), every or 1)
-    ax.set_xticks(ticks, ["loss" if kernels[i] < 0 else str(kernels[i]) for i in ticks])
-    ax.set(xlim=(-0.5, max(edges[-1], 0.5)), ylim=(0, max(report.peak_bytes, budget or 1) * 1.06))
-    whole_numbers(ax.yaxis, 3)
-    legend_above(ax, 6)
-    return ax
-
-
-def by_kernel(
-    model: Model,
-    figures: Any = "macs",
-    column: str | Sequence[str] | None = None,
-    *,
-    ax: Axes | None = None,
-) -> Axes:
-    """A bar per kernel. `figures` is a column of `tables.kernels`, or as in `tables.by_kernel`.
-
-    It shows the first column of figures, or a footprint's two passes. Several columns are stacked.
-    """
-    if isinstance(figures, str) and figures in ("macs", "weights", "live_bytes"):
-        figures = tables.kernels(model)[figures]
-    table = tables.by_kernel(model, figures)
-    names, unit = [column] if isinstance(column, str) else list(column or table.columns[2:3]), ""
-    if isinstance(figures, Footprint) and column is None:
-        names = ["forward", "backward"][: 1 + bool(figures.plan)]
-        unit = f"instructions a sample ({figures.basis})"
-    for name in names:
-        require_choice("column", name, list(table.columns[2:]))
-    ax, below = labelled(ax, "kernel_index", unit or " + ".join(names)), np.zeros(len(table))
-    for position, name in enumerate(names):
-        colour = SERIES[position % len(SERIES)]
-        ax.bar(table.index, table[name], bottom=below, color=colour, label=literal(name))
-        below = below + table[name].fillna(0)
-    whole_numbers(ax.xaxis, 10)
-    if len(table) <= _MOST_NAMED_KERNELS:
-        ticks = [literal(f"{index} {name}") for index, name in table["operator"].items()]
-        ax.set_xticks(table.index, ticks, rotation=40, ha="right", size="x-small")
-    if below.max() >= 10:
-        whole_numbers(ax.yaxis, 4)
-    if len(names) > 1:
-        legend_above(ax, 6)
-    return ax
 
 
 def multipliers(model: Model, kernel_index: int, *, ax: Axes | None = None) -> Axes:

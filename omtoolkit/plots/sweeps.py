@@ -1,7 +1,7 @@
 """Plots of sweeps."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -159,6 +159,21 @@ def forgetting(source: SweepResult | Run | Sequence[Run], *, ax: Axes | None = N
     draw([before], "untrained", marker="D", color="black")
     legend_above(ax, 4)
     return ax
+
+
+def places(result: SweepResult, plot: Callable[..., Axes]) -> pd.DataFrame:
+    """Where one of the three plots above puts each row of `result.table`, as `x` and `y`."""
+    table, metric = result.table.query("state == 'trained'"), _shown_metric(result, None)
+    if plot is forgetting:
+        metric = kept_metric(result.untrained, result.metric)
+    factor = metric_axis(metric)[1]
+    if plot is by_layers:
+        x = tables.by_layers(result)["trained_layers"]
+    elif plot is forgetting:
+        x = table[f"keep_{metric}"] * factor
+    else:
+        x = table["ram_bytes" if result.board else "peak_bytes"]
+    return pd.DataFrame({"x": x, "y": table[metric] * factor}).dropna()
 
 
 def few_shot(table: pd.DataFrame, metric: str = "accuracy", *, ax: Axes | None = None) -> Axes:

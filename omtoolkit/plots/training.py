@@ -19,32 +19,44 @@ from omtoolkit.plots.style import (
 )
 from omtoolkit.runs import Run
 from omtoolkit.runtime.support.errors import require_choice
+from omtoolkit.runtime.training.config import settings_text
 
 _MOST_COUNTED_CLASSES = 12
 
 
-def history(runs: Run | Sequence[Run], column: str = "loss", *, ax: Axes | None = None) -> Axes:
-    """The training loss or a test metric by epoch, with a line for each run."""
+def history(
+    runs: Run | Sequence[Run],
+    column: str = "loss",
+    *,
+    numbers: Sequence[int] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The training loss or a test metric by epoch, with a line for each run.
+
+    The legend names each run's plan and settings or, given the runs' `numbers`, only those.
+    """
     runs = [runs] if isinstance(runs, Run) else runs
     tables = [run.history for run in runs]
     if known := {name for table in tables if len(table) for name in table.columns[2:]}:
         require_choice("column", column, sorted(known))
     label, factor = ("training loss", 1.0) if column == "loss" else metric_axis(column)
     ax = labelled(ax, "epoch", label)
-    for position, (run, table) in enumerate(zip(runs, tables, strict=True)):
+    has_one_config = len({settings_text(run.config) for run in runs}) == 1
+    for number, run, table in zip(numbers or range(1, len(runs) + 1), runs, tables, strict=True):
+        settings = "" if has_one_config else f", {settings_text(run.config)}"
         if column in table:
             ax.plot(
                 table["epoch"],
                 table[column] * factor,
                 marker=".",
                 markersize=4,
-                color=SERIES[position % len(SERIES)],
-                label=f"{position + 1}. {short(run.plan)}",
+                color=SERIES[(number - 1) % len(SERIES)],
+                label=f"run {number}" if numbers else f"{number}. {short(run.plan, 48)}{settings}",
             )
-    ax.set_xlim(0, max((run.config.epochs for run in runs), default=1) + 0.5)
+    ax.set_xlim(0, max(map(len, tables), default=0) + 0.5)
     whole_numbers(ax.xaxis)
     if ax.lines:
-        ax.legend(frameon=False, fontsize="small")
+        ax.legend(frameon=False, fontsize="small", ncols=1 + (len(runs) > 3 and bool(numbers)))
     return ax
 
 

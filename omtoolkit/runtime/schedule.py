@@ -101,6 +101,11 @@ class Schedule:
         return max(self.step_bytes, default=sum(buffer.size_bytes for buffer in self.inputs))
 
     @cached_property
+    def offsets(self) -> dict[Buffer, int]:
+        """Where each buffer lies in the target's arena. Empty if it has none."""
+        return {}
+
+    @cached_property
     def steps(self) -> tuple[Step, ...]:
         """The steps for one sample, each with what it allocates before it runs and frees after."""
         frees: list[list[Buffer]] = [[] for _ in range(len(self.work) + 1)]

@@ -30,10 +30,13 @@ class _Round(NamedTuple):
 class _Effort(NamedTuple):
     rounds: tuple[_Round, ...]
     least_hope: float  # A hole that cannot be hoped to be deeper than this is left open.
+    doubt: float  # Added to the spread of every forecast, for what the earlier rounds cannot show.
 
 
 _QUICK = _Effort(
-    (_Round(1 / 8, 2, (0.5, 0.5)), _Round(1 / 3, 1.3, (0.6, 0.4)), _Round(1, 1, (0.7, 0.3))), 0.03
+    (_Round(1 / 8, 2, (0.5, 0.5)), _Round(1 / 3, 1.3, (0.6, 0.4)), _Round(1, 1, (0.7, 0.3))),
+    0.03,
+    0,
 )
 # For a whole front, where trials are cheap. The extra round catches plans that overtake late.
 _THOROUGH = _Effort(
@@ -43,7 +46,8 @@ _THOROUGH = _Effort(
         _Round(2 / 3, 1.4, (0.7, 0.3)),
         _Round(1, 1, (0.6, 0.2, 0.2)),
     ),
-    0,
+    -math.inf,
+    0.04,
 )
 _FEWEST_FINALISTS = 8
 _USUAL_FINALISTS = 24  # Beside the last-n plans.
@@ -70,7 +74,7 @@ def _quota(
         min(_MOST_KERNELS / kernels, _MOST_UPDATES / updates, _MOST_MACS / space.run_macs)
     )
     quota = min(fitting // 4, max(min(affordable, _MOST_FINALISTS), usual))
-    return max(quota, _FEWEST_FINALISTS), _THOROUGH if affordable > quota else _QUICK
+    return max(quota, _FEWEST_FINALISTS), _THOROUGH if affordable > 2 * usual else _QUICK
 
 
 class Halving:
@@ -154,7 +158,9 @@ class Halving:
             # Behind all that keep the bound, in the order of how far they miss it.
             excess = np.maximum(drops.mean - max_drop, 0)
             expected += (excess > 0) * (1 + np.ptp(expected)) * (1 + excess / (excess.max() or 1))
-        hoped = expected - _OPTIMISM * costs.spread
+        hoped = expected - _OPTIMISM * np.hypot(
+            costs.spread, self._effort.doubt * (costs.spread > 0)
+        )
         front = np.full(len(expected), expected.max() + 1)  # The best within each size.
         is_left = self._is_open.copy() if trusted is None else self._is_open & trusted
 

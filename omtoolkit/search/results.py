@@ -278,7 +278,7 @@ class SweepResult:
             modelled = " (modelled)" if self._is_modelled(best) else ""
             scores = scores_text(self._leading(best.scores))
             settings = f" with {settings_text(best.config)}" * self.is_tuned
-            peak = f"a peak of {best.peak_bytes:,} bytes{modelled}"
+            peak = f"{best.peak_bytes:,} bytes{modelled} of peak"
             lines.append(f"best: '{best.plan}'{settings} at {peak}, {scores}")
             if (holdout := best.scores.get(f"holdout_{self.metric}")) is not None:
                 lines[-1] += f"; on the holdout {score_text(self.metric, holdout)}"

@@ -12,22 +12,26 @@ from omtoolkit.tables.models import (
 from omtoolkit.tables.saving import csv_text as csv_text, save_csv
 from omtoolkit.tables.steps import (
     first_trouble as first_trouble,
+    gradient_faults,
     step_arrays as step_arrays,
     step_tensors,
     values,
 )
-from omtoolkit.tables.sweeps import by_layers
+from omtoolkit.tables.sweeps import by_layers, runs, trials
 
 __all__ = [
     "by_kernel",
     "by_layers",
     "channels",
+    "gradient_faults",
     "kernels",
     "operators",
     "params",
+    "runs",
     "save_csv",
     "step_tensors",
     "targets",
     "tensors",
+    "trials",
     "values",
 ]

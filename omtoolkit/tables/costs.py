@@ -17,8 +17,9 @@ from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets import DEVICES
+from omtoolkit.targets import DEVICES, GENERATED_C
 from omtoolkit.targets.boards import Board, board_or_default
+from omtoolkit.targets.verdicts import CheckReport, Finding
 
 _INDEX_NAMES = ("kernel_index", "kernel index", "kernel", "index")
 
@@ -73,7 +74,11 @@ def targets(
     """The footprint's totals on each target. One that gets the model wrong has only a reason."""
     rows, board = [], board_or_default(board)
     for target in DEVICES:
-        report = check(model, plan, config, target=target)
+        try:
+            report = check(model, plan, config, target=target)
+        except ToolkitError as error:  # As for a plan on float16 weights, which only C unpacks.
+            check(model, plan, config, target=GENERATED_C.name)  # A plan that suits neither raises.
+            report = CheckReport((Finding(Verdict.UNSUPPORTED, None, str(error)),))
         figures: tuple[Any, ...] = (None, None, None, math.nan, None)
         if report.verdict == Verdict.OK:
             cost = footprint(model, plan, config, target=target, board=board)

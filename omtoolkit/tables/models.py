@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,26 +13,31 @@ from omtoolkit.reports import check, memory
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.costs import cost
 from omtoolkit.runtime.kernel import REGISTRY, Kernel
-from omtoolkit.runtime.model import ABSENT, Model, Tensor
+from omtoolkit.runtime.model import Model, Tensor
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
-from omtoolkit.runtime.support.errors import require_int
+from omtoolkit.runtime.support.errors import UnsupportedError, require_int
 from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.runtime.training.layer_names import layer_names
+from omtoolkit.targets import DEFAULT_TARGET
 
 _COUNTS = ("weights", "macs")
 
 
-def kernels(model: Model) -> pd.DataFrame:
+def kernels(model: Model, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
     """A row per kernel. `producers` names the kernel behind each input that is not a constant.
 
     `weights` and `macs` are missing where they are not known. `trainable` says whether a plan can
     list the kernel, and `layer` by what name.
     """
     program = compile_model(model)
-    graph, live_bytes = program.graph, memory(model).timeline["total_bytes"].tolist()
-    verdicts = {item.kernel_index: item.verdict.value for item in reversed(check(model).findings)}
+    graph, findings = program.graph, check(model, target=target).findings
+    verdicts = {item.kernel_index: item.verdict.value for item in reversed(findings)}
+    live_bytes: dict[int, int] = {}
+    with suppress(UnsupportedError):  # Generated C has no figures for a model that it cannot run.
+        timeline = memory(model, target=target).timeline
+        live_bytes = dict(zip(timeline["kernel_index"], timeline["total_bytes"], strict=True))
     rows = []
     for op, kernel in zip(graph.operators, program.kernels, strict=True):
         sources = [graph.producers.get(i, "input") for i in program.activation_inputs[op.index]]
@@ -43,7 +49,7 @@ def kernels(model: Model) -> pd.DataFrame:
                 model.describe(op.outputs),
                 ", ".join(map(str, sources)),
                 *cost(program, kernel),
-                live_bytes[op.index],
+                live_bytes.get(op.index, 0),
                 verdicts.get(op.index, "ok"),
                 op.index in program.trainable,
                 layer_names(program).get(op.index, ""),
@@ -61,12 +67,12 @@ def with_unknowns_named(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def tensors(model: Model, kernel_index: int | None = None) -> pd.DataFrame:
-    """A row per tensor of the main subgraph, or of one kernel."""
+    """A row per tensor of the main subgraph, or of one kernel with its `role` there."""
     graph = compile_model(model).graph
     indexes: Any = range(len(graph.tensors))
     if kernel_index is not None:
-        operator = kernel_at(model, kernel_index).node.operator
-        indexes = [index for index in (*operator.inputs, *operator.outputs) if index != ABSENT]
+        used = tensor_roles(kernel_at(model, kernel_index))
+        indexes = [tensor.index for _, _, tensor in used]
     rows = []
     for tensor in (graph.tensors[index] for index in indexes):
         pairs = tensor.quantization if quant.is_quantized(tensor) else None
@@ -87,7 +93,21 @@ def tensors(model: Model, kernel_index: int | None = None) -> pd.DataFrame:
         )
     columns = "tensor_index name kind type shape size_bytes scales scale zero_point producer"
     table = pd.DataFrame(rows, columns=columns.split())
+    if kernel_index is not None:
+        table["role"] = [role for _, role, _ in used]
     return table.astype({"zero_point": "Int64", "producer": "Int64"})
+
+
+def tensor_roles(kernel: Kernel) -> list[tuple[int | None, str, Tensor]]:
+    """(input slot, role, tensor) for its inputs, and then without a slot for its outputs."""
+    roles = dict.fromkeys(kernel.trainable.weights, "weights") if kernel.trainable else {}
+    roles |= dict.fromkeys(kernel.trainable.bias, "bias") if kernel.trainable else {}
+    inputs = (
+        (slot, roles.get(slot, "constant" if tensor.is_constant else "input"), tensor)
+        for slot, tensor in enumerate(kernel.node.inputs)
+        if tensor
+    )
+    return [*inputs, *((None, "output", tensor) for tensor in kernel.node.outputs)]
 
 
 def _kind(model: Model, tensor: Tensor) -> str:

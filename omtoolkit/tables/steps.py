@@ -6,12 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from omtoolkit.reports import check
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host import statistics
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.stepping.interpreter import Interpreter
-from omtoolkit.tables.models import kernel_at
+from omtoolkit.tables.models import kernel_at, tensor_roles
+from omtoolkit.targets import DEFAULT_TARGET
 
 
 def step_arrays(interpreter: Interpreter) -> Iterator[tuple[str, Tensor, Array]]:
@@ -26,22 +28,12 @@ def step_arrays(interpreter: Interpreter) -> Iterator[tuple[str, Tensor, Array]]
             yield "output", model.tensors[index], interpreter.tensor(index)
             yield "output gradient", model.tensors[index], interpreter.gradient(index)
         return
-    kernel = kernel_at(model, step.kernel_index)
-    roles = dict.fromkeys(kernel.trainable.weights, "weights") if kernel.trainable else {}
-    roles |= dict.fromkeys(kernel.trainable.bias, "bias") if kernel.trainable else {}
-    inputs = [
-        (slot, roles.get(slot, "constant" if tensor.is_constant else "input"), tensor)
-        for slot, tensor in enumerate(kernel.node.inputs)
-        if tensor and tensor.size
-    ]
+    used = [item for item in tensor_roles(kernel_at(model, step.kernel_index)) if item[2].size]
     if step.phase == "forward":
-        yield from ((role, tensor, interpreter.tensor(tensor.index)) for _, role, tensor in inputs)
-        yield from (
-            ("output", item, interpreter.tensor(item.index)) for item in kernel.node.outputs
-        )
+        yield from ((role, tensor, interpreter.tensor(tensor.index)) for _, role, tensor in used)
         return
-    touched = [("output", tensor) for tensor in kernel.node.outputs]
-    touched += [(role, tensor) for slot, role, tensor in inputs if slot in step.wanted]
+    touched = [(role, tensor) for slot, role, tensor in used if slot is None]
+    touched += [(role, tensor) for slot, role, tensor in used if slot in step.wanted]
     for role, tensor in touched:
         if interpreter.has_gradient(tensor.index):
             yield f"{role} gradient", tensor, interpreter.gradient(tensor.index)
@@ -75,6 +67,28 @@ def step_tensors(interpreter: Interpreter, *, dequantized: bool = False) -> pd.D
     return pd.DataFrame(rows, columns=columns.split())
 
 
+def gradient_faults(interpreter: Interpreter, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
+    """A row for each gradient that the target may get wrong, with the first fault that reaches it.
+
+    A fault in the forward pass or the loss reaches them all. One in a kernel's backward step is
+    taken to reach all that the step writes, and so every gradient that follows from those.
+    """
+    model, reached = interpreter.model, dict[int, str]()
+    findings = check(model, interpreter.plan, interpreter.config, target=target).findings
+    forward = {item.cause for item in check(model, target=target).findings}
+    by_kernel = {item.kernel_index: item.cause for item in reversed(findings)}
+    general = [f.cause for f in findings if f.kernel_index is None or f.cause in forward]
+    for step in interpreter.steps:
+        if step.phase == "loss" and general:
+            reached |= dict.fromkeys(model.outputs, general[0])
+        elif step.phase == "backward":
+            operator = model.operators[step.kernel_index]
+            causes = (*map(reached.get, operator.outputs), by_kernel.get(operator.index))
+            if cause := next(filter(None, causes), None):
+                reached = {operator.inputs[slot]: cause for slot in step.wanted} | reached
+    return pd.DataFrame(sorted(reached.items()), columns=["tensor_index", "cause"])
+
+
 def first_trouble(interpreter: Interpreter, start: int, stop: int, saturated: float) -> int | None:
     """The first of these steps to write a NaN, or more than this share of saturated values."""
     for step in range(start, stop):
@@ -88,9 +102,16 @@ def first_trouble(interpreter: Interpreter, start: int, stop: int, saturated: fl
     return None
 
 
-def values(array: Array, *, rows: int = 8, columns: int = 12) -> pd.DataFrame:
-    """The first values, with the last axis across and the position on the others down."""
+def values(
+    array: Array, *, rows: int = 8, columns: int = 12, first_row: int = 0, first_column: int = 0
+) -> pd.DataFrame:
+    """A window on the values, with the last axis across and the position on the others down."""
     array = np.atleast_2d(array)
-    grid = array.reshape(-1, array.shape[-1])[:rows, :columns]
-    places = zip(*np.unravel_index(np.arange(len(grid)), array.shape[:-1]), strict=True)
-    return pd.DataFrame(grid, [f"[{', '.join(map(str, place))}, :]" for place in places])
+    grid = array.reshape(-1, array.shape[-1])
+    down, across = (
+        range(len(grid))[first_row:][:rows],
+        range(grid.shape[1])[first_column:][:columns],
+    )
+    places = zip(*np.unravel_index(np.array(down, int), array.shape[:-1]), strict=True)
+    names = [f"[{', '.join(map(str, place))}, :]" for place in places]
+    return pd.DataFrame(grid[np.ix_(down, across)], names, across)

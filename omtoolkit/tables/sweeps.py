@@ -1,14 +1,50 @@
-"""Other views of a sweep's table."""
+"""Tables of runs, and other views of a sweep's table."""
+
+from collections.abc import Sequence
 
 import pandas as pd
 
+from omtoolkit.runs import Run
 from omtoolkit.search.results import SETTINGS, SweepResult
+from omtoolkit.search.trials import Trial
+
+
+def runs(runs: Sequence[Run]) -> pd.DataFrame:
+    """A row per run, with its settings and its scores. `loss` is the last whole epoch's."""
+    rows = []
+    for run in runs:
+        history = run.history
+        facts: dict[str, object] = {"target": run.target, "plan": run.plan, "state": run.state}
+        facts |= {name: getattr(run.config, name) for name in SETTINGS}
+        figures = {"epochs": len(history), "peak_bytes": run.peak_bytes}
+        scores = history.iloc[-1, 2:].to_dict() if len(history) else {}
+        # A run that was stopped in mid-epoch holds later weights than its history shows.
+        is_past_history = len(history) and history["step"].iloc[-1] != run.step
+        rows.append(facts | figures | scores | (run.scores if is_past_history else {}))
+    return pd.DataFrame(rows)
+
+
+def trials(result: SweepResult, selected: Trial | None = None) -> pd.DataFrame:
+    """The sweep's table for a spreadsheet, with what was chosen and within which bounds."""
+    table, best = result.table.drop(columns="config"), result.best if result.has_best else None
+    for name, chosen in (("is_best", best), ("is_selected", selected or best)):
+        table[name] = [bool(chosen and trial.key == chosen.key) for trial in result.rows]
+    allowed, board = {id(trial) for trial in result.allowed}, result.board
+    return table.assign(
+        is_allowed=[id(trial) in allowed for trial in result.rows],
+        target=result.target,
+        budget_bytes=result.budget,
+        board_ram_bytes=board and board.ram_bytes,
+        board_flash_bytes=board and board.flash_bytes,
+        max_drop=result.max_drop,
+    )
 
 
 def by_layers(result: SweepResult) -> pd.DataFrame:
     """For each number of trained layers, the best-scoring plan that meets the sweep's terms.
 
-    `plans` says how many were compared. Of two that score the same, the smaller wins.
+    `plans` says how many were compared. Of two that score the same, the smaller wins. The index
+    is that of `result.table`.
     """
     table, allowed = result.table, {id(trial) for trial in result.allowed}
     table = table[[id(trial) in allowed for trial in result.rows]]  # The best score comes first.
@@ -17,4 +53,4 @@ def by_layers(result: SweepResult) -> pd.DataFrame:
     scores = table.columns[table.columns.get_loc("state") + 1 : table.columns.get_loc("epochs")]
     sizes = ["peak_bytes", *("ram_bytes", "flash_bytes", "epoch_seconds") * bool(result.board)]
     columns = ["trained_layers", "plan", "trained_weights", *sizes, *scores, *SETTINGS, "last_n"]
-    return best[columns].assign(plans=groups.size().to_numpy()).reset_index(drop=True)
+    return best[columns].assign(plans=groups.size().to_numpy())

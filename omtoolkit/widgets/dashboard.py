@@ -1,32 +1,37 @@
-"""All the widgets on one model, linked."""
+"""All the widgets as tabs on one shared state."""
 
 from dataclasses import replace
-from html import escape
 from typing import Any
 
 import ipywidgets
-import traitlets
 
-from omtoolkit.data import load_or_invent
 from omtoolkit.model_files import load
-from omtoolkit.reports import check, memory
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.quant import is_quantized
-from omtoolkit.runtime.rewrites.dequantizing import dequantize, dequantize_data
+from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.preconditions import loss_misfit
+from omtoolkit.targets import DEFAULT_TARGET
+from omtoolkit.targets.boards import Board
 from omtoolkit.widgets.comparer import Comparer
+from omtoolkit.widgets.deployer import Deployer
 from omtoolkit.widgets.inspector import Inspector
 from omtoolkit.widgets.layer_check import LayerCheck
 from omtoolkit.widgets.opener import Opener
-from omtoolkit.widgets.parts import Panel, paragraph, row, show
+from omtoolkit.widgets.panel import Panel
+from omtoolkit.widgets.parts import column, heading, paragraph, show
+from omtoolkit.widgets.preparer import Preparer
+from omtoolkit.widgets.settings import TargetForm
 from omtoolkit.widgets.stepper import Stepper
 from omtoolkit.widgets.sweeper import Sweeper
 from omtoolkit.widgets.trainer import Trainer
+from omtoolkit.widgets.workspace import SUBJECT, Setup, has_other_subject, new_setup
 
 
 class Dashboard(Panel):
-    """Its parts are `inspector`, `stepper`, `trainer`, `sweeper`, `comparer` and `layer_check`."""
+    """Its parts are `inspector`, `stepper`, `trainer`, `sweeper`, `deployer`, `comparer`,
+    `layer_check`, `opener` and `preparer`. The first six are made anew for each model.
+    """
 
     def __init__(
         self,
@@ -36,89 +41,104 @@ class Dashboard(Panel):
         config: TrainConfig | None = None,
         *,
         budget: int | None = None,
+        keep: Any = None,
+        target: str = DEFAULT_TARGET,
+        board: Board | None = None,
     ) -> None:
         super().__init__()
-        self.model: Model | None = None
-        self._config, self._budget, self._kernel_index = config, budget, 0
-        self.heading, self.opener, self.layer_check = (
-            ipywidgets.HTML(),
-            Opener(self.show_model),
-            LayerCheck(),
-        )
-        self.float_button = self._button(
-            "Switch to its float twin", self._open_twin, tooltip="Only float models can be trained"
-        )
-        show(self.float_button, False)
-        self.tabs = ipywidgets.Tab([self.opener, self.layer_check], titles=["Open", "Layer check"])
-        self.tabs.observe(self._carry_kernel, "selected_index")
-        self.children = [row(self.heading, self.float_button), self._message, self.tabs]
+        self._config = config
+        self._terms: dict[str, Any] = {"budget": budget, "target": target, "board": board}
+        self._built: Setup | None = None
+        self._parts: dict[str, Panel] = {}
+        self.heading, self.target_form = ipywidgets.HTML(), TargetForm(self)
+        self.opener = Opener(self.workspace, self._open)
+        self.layer_check = LayerCheck(workspace=self.workspace)
+        self.preparer = Preparer(None, workspace=self.workspace)
+        self.float_button = self.preparer.buttons["Float twin"]
+        self._frame = column()
+        self._show_tabs({"Open": self.opener, "Layer check": self.layer_check}, 0)
+        self._lay_out(self.heading, self.target_form, self.preparer, self._message, self._frame)
+        self.follow(self._build)
         if model is not None:
-            self.show_model(model, train, test)
+            self.show_model(model, train, test, keep=keep)
 
-    def show_model(self, model: Model, train: Any = None, test: Any = None) -> None:
-        """Show another model. If its data does not fit, the present one stays."""
-        train = None if train is None else load_or_invent(model, train)
-        test = None if test is None else load_or_invent(model, test, like=train)
-        parts = (
-            Inspector(model),
-            Stepper(model, test or train, self._config),
-            Trainer(model, train, test, self._config, budget=self._budget),
-            Sweeper(model, train, test, self._config),
-            Comparer(model, test or train),
-        )
-        if self.model:
-            self.trainer.stop()
-            self.sweeper.stop()
-        self.error = ""
-        self._message.say()
-        self.model, self._data = model, (train, test)
-        self.inspector: Inspector = parts[0]
-        self.stepper: Stepper = parts[1]
-        self.trainer: Trainer = parts[2]
-        self.sweeper: Sweeper = parts[3]
-        self.comparer: Comparer = parts[4]
-        traitlets.link((self.trainer, "budget"), (self.sweeper, "budget"))
-        for name, field in self.trainer.form.fields.items():
-            traitlets.link((field, "value"), (self.sweeper.form.fields[name], "value"))
-        self.sweeper.observe(self._train_selected, "plan")
-        self.tabs.children = [*parts, self.layer_check, self.opener]
-        self.tabs.titles = ["Inspect", "Step", "Train", "Sweep", "Compare", "Layer check", "Open"]
+    @property
+    def model(self) -> Model | None:
+        return self.workspace.setup and self.setup.model
+
+    def show_model(
+        self, model: Model, train: Any = None, test: Any = None, *, keep: Any = None
+    ) -> None:
+        """Show another model. If its data does not fit, the present one stays.
+
+        Work in progress is stopped. Runs and sweeps stay in their tables.
+        """
+        self.workspace.setup = self._setup_for(model, train, test, keep)
         self.tabs.selected_index = 0
-        show(self.float_button, any(map(is_quantized, model.tensors)))
-        self._describe(model)
 
-    def _describe(self, model: Model) -> None:
-        facts = [
-            f"{len(model.operators)} kernels",
-            f"{model.size_bytes:,} bytes",
-            f"inference peak {memory(model).peak_bytes:,} bytes",
-            f"on onert-micro: {check(model).verdict}",
-        ]
-        for name, data in zip(("training", "test"), self._data, strict=True):
-            facts += [f"{len(data):,} {name} samples"] if data else []
-        facts += [self._data[0].class_order()] if self._data[0] else []
+    def _open(self, model: Model, train: Any, test: Any, keep: Any) -> None:
+        self.workspace.switch_to(self._setup_for(model, train, test, keep))
+        self.tabs.selected_index = 0
+
+    def _setup_for(self, model: Model, train: Any, test: Any, keep: Any) -> Setup:
+        """The target, the board and the settings carry over, but not a loss that cannot fit."""
+        if self.workspace.setup is None:
+            return new_setup(model, train, test, self._config, keep=keep, **self._terms)
+        terms = {name: getattr(self.setup, name) for name in self._terms}
+        setup, config = new_setup(model, train, test, keep=keep, **terms), self.setup.config
+        if self._config is None or loss_misfit(compile_model(model), config):
+            config = replace(config, loss=setup.config.loss, from_logits=False)
+        return replace(setup, config=config)
+
+    def _build(self) -> None:
+        setup, shared = self.workspace.setup, dict[str, Any](workspace=self.workspace)
+        show(self.target_form, setup)
+        if setup is None or (self._built and not has_other_subject(setup, self._built)):
+            return
+        position = self.tabs.selected_index if self._built else 0
+        for part in self._parts.values():
+            part.retire()
+        self._built, self.workspace.kernel_index = setup, 0
+        self.inspector = Inspector(setup.model, **shared)
+        self.stepper = Stepper(setup.model, **shared)
+        self.trainer = Trainer(setup.model, **shared)
+        self.sweeper = Sweeper(setup.model, **shared)
+        self.deployer = Deployer(setup.model, **shared)
+        self.comparer = Comparer(setup.model, **shared)
+        self._parts = {
+            "Inspect": self.inspector,
+            "Step": self.stepper,
+            "Train": self.trainer,
+            "Sweep": self.sweeper,
+            "Deploy": self.deployer,
+            "Compare": self.comparer,
+        }
+        self._show_tabs(
+            self._parts | {"Layer check": self.layer_check, "Open": self.opener}, position
+        )
+        self._describe(setup)
+
+    def _show_tabs(self, parts: dict[str, Panel], position: int) -> None:
+        """In a new Tab widget. One whose children change picks a tab of its own accord."""
+        earlier = self._frame.children
+        self.tabs = ipywidgets.Tab([*parts.values()], titles=[*parts], selected_index=position)
+        self.tabs.observe(lambda _change: self._show_tab(), "selected_index")
+        self._show_tab()
+        self._frame.children = [self.tabs]
+        for tabs in earlier:
+            tabs.close()
+
+    def _show_tab(self) -> None:
+        for position, part in enumerate(self.tabs.children):
+            part.set_shown(position == self.tabs.selected_index)
+
+    def _describe(self, setup: Setup) -> None:
+        model = setup.model
+        facts = [f"{len(model.operators)} kernels", f"{model.size_bytes:,} bytes"]
+        facts += [fact.text for fact in setup.facts(*SUBJECT[1:]).values()]
+        facts += [setup.train.class_order()] if setup.train else []
         line = paragraph(" · ".join(filter(None, facts)), "om-hint")
-        self.heading.value = f"<h4>{escape(model.name)}</h4>{line}"
-
-    def _carry_kernel(self, change: Any) -> None:
-        """On a change of tab, and not live, so that a hidden view never costs a redraw."""
-        if self.model and None not in (change.old, change.new):
-            source, target = self.tabs.children[change.old], self.tabs.children[change.new]
-            if source in (self.inspector, self.stepper, self.comparer):
-                self._kernel_index = source.kernel_index
-            if target in (self.inspector, self.stepper):
-                last = len(self.model.operators) - 1
-                target.kernel_index = min(self._kernel_index, last)
-
-    def _train_selected(self, change: Any) -> None:
-        self.trainer.plan = change.new
-        self.tabs.selected_index = self.tabs.children.index(self.trainer)
-
-    def _open_twin(self) -> None:
-        assert self.model
-        train, test = (data and dequantize_data(self.model, data) for data in self._data)
-        twin = replace(dequantize(self.model), name=f"{self.model.name}, as float")
-        self.show_model(twin, train, test)
+        self.heading.value = heading(model.name) + line
 
 
 def explore(
@@ -128,7 +148,12 @@ def explore(
     config: TrainConfig | None = None,
     *,
     budget: int | None = None,
+    keep: Any = None,
+    target: str = DEFAULT_TARGET,
+    board: Board | None = None,
 ) -> Dashboard:
     """The dashboard for a model or its path. Without one, it starts at the Open tab."""
     subject = model if model is None or isinstance(model, Model) else load(model)
-    return Dashboard(subject, train, test, config, budget=budget)
+    return Dashboard(
+        subject, train, test, config, budget=budget, keep=keep, target=target, board=board
+    )

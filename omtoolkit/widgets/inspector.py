@@ -1,48 +1,70 @@
-"""The graph, and all there is to know about one kernel."""
+"""The graph with a cost beside each kernel, and all there is to know about one kernel."""
 
-from html import escape
+from typing import Any
 
 import ipywidgets
+import pandas as pd
 import traitlets
 
 from omtoolkit import plots, tables
+from omtoolkit.footprints import footprint
 from omtoolkit.plots.kernels import has_window
 from omtoolkit.reports import check
 from omtoolkit.runtime.model import Model
 from omtoolkit.tables.models import with_unknowns_named
-from omtoolkit.widgets.parts import Notes, Panel, column, hint, paragraph, row, show
-from omtoolkit.widgets.views import GraphView, PlotView, TableView, cell_text, clipped
+from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.widgets.figures import PlotView
+from omtoolkit.widgets.panel import Panel
+from omtoolkit.widgets.parts import Notes, column, control, heading, hint, paragraph, row, show
+from omtoolkit.widgets.settings import TargetForm
+from omtoolkit.widgets.values import ValuesView
+from omtoolkit.widgets.views import GraphView, TableView, cell_text
+from omtoolkit.widgets.workspace import Workspace, new_setup
+
+_COUNTS = {"MACs": "macs", "weights": "weights", "live bytes": "live_bytes"}
+_RUNNING, _TRAINING = "instructions to run (estimate)", "instructions to train (estimate)"
+_OWN = "your own, from a CSV file"
 
 
 class Inspector(Panel):
     """Link `kernel_index` to keep other views on the same kernel."""
 
     kernel_index = traitlets.Int(0)
+    cost = traitlets.Enum([*_COUNTS, _RUNNING, _TRAINING, _OWN], "MACs")
 
-    def __init__(self, model: Model, kernel_index: int = 0) -> None:
-        super().__init__()
-        self.model = model
-        self._kernels = with_unknowns_named(tables.kernels(model))
-        self._findings = check(model).findings
-        self.graph = GraphView(model, {finding.kernel_index for finding in self._findings})
+    def __init__(
+        self,
+        model: Model,
+        kernel_index: int = 0,
+        *,
+        target: str = DEFAULT_TARGET,
+        workspace: Workspace | None = None,
+    ) -> None:
+        super().__init__(workspace or new_setup(model, target=target), kernel_index=kernel_index)
+        self.model, self._target = model, ""
+        self.graph, self.list = GraphView(model), TableView(280, selectable=True)
         self.filter = ipywidgets.Text(
             placeholder="Filter: conv, 1x64, wrong…", layout={"width": "auto"}
         )
-        self.list = TableView(280, selectable=True)
-        self.heading, self.warnings = ipywidgets.HTML(), Notes()
-        self.tensors, self.params, self.channels = TableView(150), TableView(460), TableView(150)
+        picker = control(ipywidgets.Dropdown, "cost", 300, options=self.traits()["cost"].values)
+        traitlets.link((self, "cost"), (picker, "value"))
+        self.timings = control(ipywidgets.Text, "CSV file", 300, continuous_update=False)
+        self.heading, self.warnings, self._cost_problem = ipywidgets.HTML(), Notes(), Notes()
+        self.tensors, self.values = TableView(170, selectable=True, longest=34), ValuesView()
+        self.params, self.channels = TableView(460), TableView(150)
         self.window = PlotView(310, 220, (50, 42, 124, 6))
-        self.weights, self.multipliers = PlotView(230, 220), PlotView(235, 220, (80, 44, 12, 10))
+        self.weights, self.multipliers = PlotView(200, 220), PlotView(205, 220, (70, 44, 12, 10))
         self._per_channel = ipywidgets.Accordion([self.channels], titles=["Multipliers by channel"])
-        key = hint("Dashed: onert-micro gets it wrong or lacks it.")
-        show(key, self._findings)
+        self._key = hint("Dashed: the target gets it wrong or lacks it.")
         # On a narrow page the details move below, and then these two stand side by side.
         outline = row(
-            column(self.graph, key, flex="1 1 310px"),
+            column(
+                picker, self.timings, self._cost_problem, self.graph, self._key, flex="1 1 380px"
+            ),
             column(self.filter, self.list, flex="1 1 260px"),
             top=True,
         )
-        outline.layout.flex = "1 1 310px"
+        outline.layout.flex = "1 1 380px"
         details = column(
             self.heading,
             self.warnings,
@@ -50,73 +72,110 @@ class Inspector(Panel):
             self.tensors,
             self.params,
             row(self.window, self.weights, self.multipliers, top=True),
+            self.values,
             self._per_channel,
-            flex="20 1 780px",
+            flex="20 1 700px",
         )
-        self.children = [row(outline, details, top=True)]
-        self.filter.observe(self._list_kernels, "value")
-        self._list_kernels()
-        self.kernel_index = kernel_index
+        forms = [TargetForm(self, with_board=False)] if self.is_alone else []
+        self._lay_out(*forms, row(outline, details, top=True))
         for view in (self.graph, self.list):
             traitlets.link((self, "kernel_index"), (view, "selected"))
-        self.observe(self._render, "kernel_index")
-        self._render()
+        self.filter.observe(lambda _change: self._list_kernels(), "value")
+        self.timings.observe(lambda _change: self._show_costs(), "value")
+        self.tensors.observe(lambda _change: self._show_values(), "selected")
+        self.observe(lambda _change: self._show_costs(), "cost")
+        self.observe(lambda _change: self.when_shown(self._render), "kernel_index")
+        self.follow(lambda: self.when_shown(self._judge))
+        self._share_kernel()
 
-    def _list_kernels(self, _change: object = None) -> None:
-        table = self._kernels
-        searched = table[["kernel_index", "operator", "inputs", "outputs", "device"]].astype(str)
+    def _judge(self) -> None:
+        is_new = self.setup.target != self._target
+        if is_new:
+            self._target = self.setup.target
+            self._kernels = tables.kernels(self.model, target=self._target)
+            self._findings = check(self.model, target=self._target).findings
+            show(self._key, self._findings)
+            self._render()
+        if is_new or self.cost in (_RUNNING, _TRAINING):
+            self._show_costs()
+
+    def _show_costs(self) -> None:
+        self._costs = pd.Series(None, self._kernels.index, object)
+        show(self.timings, self.cost == _OWN)
+        with self.errors_shown(self._cost_problem):
+            self._costs = self._chosen_costs()
+        self.graph.annotate((item.kernel_index for item in self._findings), self._costs)
+        self._list_kernels()
+
+    def _chosen_costs(self) -> pd.Series:
+        setup, path = self.setup, self.timings.value.strip(" \"'")
+        if self.cost in _COUNTS:
+            return self._kernels[_COUNTS[self.cost]]
+        if self.cost == _OWN:
+            return tables.by_kernel(self.model, path).iloc[:, 2] if path else self._costs
+        plan = setup.chosen_plan() if self.cost == _TRAINING else None
+        cost = footprint(self.model, plan, setup.config, target=setup.target, board=setup.board)
+        return cost.kernels["instructions"]
+
+    def _list_kernels(self) -> None:
+        table, name = self._kernels, self.cost.partition(" to ")[0].partition(",")[0]
+        searched = table[["kernel_index", "operator", "layer", "inputs", "outputs", "device"]]
         words = self.filter.value.lower().split()
-        lines = (" ".join(cells).lower() for cells in searched.to_numpy())
-        table = table.loc[[all(word in line for word in words) for line in lines]]
-        shown = table[["kernel_index", "operator", "macs"]]
-        self.list.show(shown.set_axis(["#", "operator", "MACs"], axis=1))
+        lines = (" ".join(cells).lower() for cells in searched.astype(str).to_numpy())
+        is_found = [all(word in line for word in words) for line in lines]
+        shown = table[["kernel_index", "operator", "layer"]].assign(**{name: self._costs})
+        text = shown[[name]].astype(object).where(shown[[name]].notna(), "unknown")
+        self.list.show(shown.loc[is_found].rename(columns={"kernel_index": "#"}), text)
 
-    def _render(self, _change: object = None) -> None:
+    def _render(self) -> None:
         model, index = self.model, self.kernel_index
-        with self._errors_shown():
+        for view in (self.tensors, self.params, self.window, self.weights, self.multipliers):
+            view.clear()
+        with self.errors_shown():
             kernel = tables.kernel_at(model, index)
-            facts = self._kernels.loc[index]
-            self.heading.value = f"<h4>{escape(str(model.operators[index]))}</h4>" + paragraph(
-                f"{cell_text(facts['macs'])} MACs · {cell_text(facts['weights'])} weights · "
-                f"{facts['live_bytes']:,} bytes live · fed by: {facts['producers'] or 'none'}",
-                "om-hint",
+            facts = with_unknowns_named(self._kernels).loc[index]
+            lines = (
+                f"layer {facts['layer']}" * bool(facts["layer"]),
+                f"{cell_text(facts['macs'])} MACs",
+                f"{cell_text(facts['weights'])} weights",
+                f"{facts['live_bytes']:,} bytes live",
+                f"fed by: {facts['producers'] or 'none'}",
             )
-            self.warnings.say(
-                *(item.reason for item in self._findings if item.kernel_index == index)
-            )
+            line = paragraph(" · ".join(filter(None, lines)), "om-hint")
+            self.heading.value = heading(model.operators[index]) + line
+            reasons = (item.reason for item in self._findings if item.kernel_index == index)
+            self.warnings.say(*map(self.words, reasons))
             self._show_tensors()
-            channels = tables.channels(model, index)
+            arithmetic = target_named(self._target).arithmetic
+            channels = tables.channels(model, index, runtime=arithmetic)
             self.channels.show(channels)
             show(self._per_channel, len(channels))
-            weights = (
-                kernel.node.input(kernel.trainable.weights[0]).data if kernel.trainable else None
-            )
-            for view, applies, plot, args in (
-                (self.window, has_window(model, index), plots.window, (model, index)),
-                (self.weights, weights is not None, plots.histogram, (weights, "stored weight")),
-                (self.multipliers, len(channels), plots.multipliers, (model, index)),
-            ):
-                if applies:
-                    view.draw(plot, *args)
-                else:
-                    view.clear()
-            self.params.content = {"columns": []}
-            self._show_params()
+            weights: Any = kernel.trainable and kernel.node.input(kernel.trainable.weights[0]).data
+            if has_window(model, index):
+                self.window.draw(plots.window, model, index)
+            if weights is not None:
+                self.weights.draw(plots.histogram, weights, "stored weight")
+            if len(channels):
+                self.multipliers.draw(plots.multipliers, model, index)
+            if len(params := tables.params(model, index, runtime=arithmetic)):
+                self.params.show(params)
 
     def _show_tensors(self) -> None:
-        table = tables.tensors(self.model, self.kernel_index)
-        table["tensor"] = [
-            f"{index} {clipped(name, 26)}"
-            for index, name in zip(table["tensor_index"], table["name"], strict=True)
-        ]
-        table["scale"] = [
-            f"{count} scales" if count > 1 else cell_text(scale) if count else ""
+        self._used = table = tables.tensors(self.model, self.kernel_index)
+        scales = [
+            f"{count} scales" if count > 1 else scale if count else None
             for count, scale in zip(table["scales"], table["scale"], strict=True)
         ]
+        table = table.assign(tensor=table["tensor_index"], scale=pd.Series(scales, dtype=object))
         quantization = ["scale", "zero_point"] if table["scales"].any() else []
-        self.tensors.show(table[["tensor", "kind", "type", "shape", *quantization]])
+        self.tensors.show(table[["role", "tensor", "name", "type", "shape", *quantization]])
+        self.tensors.selected = next(iter(table.query("kind == 'constant'").index.tolist()), None)
+        self._show_values()
 
-    def _show_params(self) -> None:
-        table = tables.params(self.model, self.kernel_index)
-        if len(table):
-            self.params.show(table)
+    def _show_values(self) -> None:
+        """Of a constant. The others have values only in a run."""
+        self.values.clear()
+        if self.tensors.selected is not None:
+            used = self._used.loc[self.tensors.selected]
+            if (data := self.model.tensors[used["tensor_index"]].data) is not None:
+                self.values.show(data, f"{used['role']}, as stored")

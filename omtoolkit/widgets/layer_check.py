@@ -11,8 +11,11 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.validation.layer.checking import LayerReport, validate_layer
 from omtoolkit.validation.layer.layers import ACTIVATIONS, LAYOUTS, OPCODES, PADDING_MODES, TYPES
 from omtoolkit.validation.layer.options import arm_options, layer_from_options
-from omtoolkit.widgets.parts import Notes, Panel, control, hint, row
-from omtoolkit.widgets.views import PlotView
+from omtoolkit.widgets.figures import PlotView
+from omtoolkit.widgets.panel import Panel
+from omtoolkit.widgets.parts import Notes, control, hint, row
+from omtoolkit.widgets.results import Outcome, SaveBar
+from omtoolkit.widgets.workspace import Fact, Facts, Workspace
 
 _CHOICES = {
     "type": tuple(TYPES),
@@ -31,35 +34,39 @@ class LayerCheck(Panel):
 
     kind = traitlets.Enum(list(OPCODES), "conv")
 
-    def __init__(self, kind: str = "conv", **options: Any) -> None:
-        super().__init__(kind=kind)
+    def __init__(
+        self, kind: str = "conv", *, workspace: Workspace | None = None, **options: Any
+    ) -> None:
+        super().__init__(workspace, kind=kind)
         self.report: LayerReport | None = None
         picker = control(ipywidgets.Dropdown, "layer", 200, options=list(OPCODES))
         traitlets.link((self, "kind"), (picker, "value"))
         columns = "repeat(auto-fill, minmax(250px, 1fr))"
         self._grid = ipywidgets.GridBox(layout={"grid_template_columns": columns})
-        self.check_button = self._button("Check", self.check, button_style="primary")
+        self.check_button = self.button("Check", self.check, button_style="primary")
         self.verdict = Notes()
         self.map, self.histogram = PlotView(480, 220, (50, 58, 8, 6)), PlotView(300, 220)
-        self.children = [
+        self.outcome = Outcome(self.verdict, row(self.map, self.histogram, top=True))
+        self._save_bar = bar = SaveBar(self, "layer", {"Model": (".circle", self._save)})
+        self.save_as, self.save_buttons, self.overwrite = bar.name, bar.buttons, bar.overwrite
+        self._lay_out(
             row(
                 picker, hint("Runs one kernel, and compares it with a plain reference or your own.")
             ),
             self._grid,
             row(self.check_button, hint("Scales and offsets apply to the quantized types.")),
             self._message,
-            self.verdict,
-            row(self.map, self.histogram, top=True),
-            self._save_bar("layer", {"Model": (".circle", self._save)}),
-        ]
-        self.observe(self._lay_out, "kind")
-        self._lay_out()
+            self.outcome,
+            bar,
+        )
+        self.observe(self._list_options, "kind")
+        self._list_options()
         for name, value in options.items():
             if name not in self.fields:
                 raise ToolkitError(f"{kind} has no option {name!r}")
             self.fields[name].value = value if name in _CHOICES else str(value)
 
-    def _lay_out(self, _change: object = None) -> None:
+    def _list_options(self, _change: object = None) -> None:
         self._options = arm_options(self.kind) | _CHECK_OPTIONS
         look = {"style": {"description_width": "140px"}, "layout": {"width": "auto"}}
         self.fields: dict[str, Any] = {}
@@ -72,7 +79,20 @@ class LayerCheck(Panel):
                 )
                 field = ipywidgets.Text(description=name, placeholder=f"{empty}", **look)
             self.fields[name] = field
+            field.observe(lambda _change: self._mark(), "value")
         self._grid.children = list(self.fields.values())
+        self._mark()
+
+    def _facts(self) -> Facts:
+        values = {name: field.value for name, field in self.fields.items()}
+        facts = {name: Fact(value, value and f"{name} {value}") for name, value in values.items()}
+        return {"layer": Fact(self.kind, self.kind)} | facts
+
+    def _mark(self) -> None:
+        self._message.say()
+        self._save_bar.forget()
+        if self.report:
+            self.outcome.mark("Checked", self._made, self._facts())
 
     def _read(self) -> dict[str, Any]:
         values = {}
@@ -85,17 +105,21 @@ class LayerCheck(Panel):
         return values
 
     def check(self) -> None:
-        with self._errors_shown():
-            self.verdict.say()
+        with self.errors_shown():
+            self.report = None
+            self.outcome.hide()
+            self._save_bar.forget()
             values = self._read()
             terms = {name: values[name] for name in _CHECK_OPTIONS if values[name] != ""}
             self.report = report = validate_layer(layer_from_options(self.kind, values), **terms)
+            self._made = self._facts()
+            self._mark()
             look = "om-error" if not report.passed else "" if report.warnings else "om-good"
             self.verdict.say(*repr(report).splitlines(), style=f"om-note {look}")
             self.map.draw(plots.feature_map, report.output[:1])
             self.histogram.draw(plots.histogram, report.output, "output")
 
     def _save(self, path: str) -> None:
-        if self.report is None:
+        if self.report is None or self.outcome.is_stale:
             raise ToolkitError("check the layer first")
         save(self.report.model, path)

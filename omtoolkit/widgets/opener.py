@@ -1,8 +1,7 @@
 """The form that opens a user's own model and data."""
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import ipywidgets
@@ -10,85 +9,114 @@ import ipywidgets
 from omtoolkit.data import load_data
 from omtoolkit.model_files import load
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.support import files
+from omtoolkit.runtime.rewrites.new_head import with_classes
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.widgets.parts import Panel, column, hint, row
+from omtoolkit.widgets.panel import Panel
+from omtoolkit.widgets.parts import Notes, column, form_field, hint, row
+from omtoolkit.widgets.uploads import Upload
+from omtoolkit.widgets.workspace import Workspace
 
+_SAME_FILE = "unless they are in the same file"
+# An error about a group's files appears below that group.
 _FILES = {
-    "model": ("model", ".circle, .tflite, or a C array"),
-    "wof": ("weight-only file", "optional"),
-    "train_x": ("training inputs", ".bin, .npy, .npz, .csv, .tsv or .txt"),
-    "train_y": ("training targets", "unless they are in the same file"),
-    "test_x": ("test inputs", "optional; a sweep needs them"),
-    "test_y": ("test targets", "unless they are in the same file"),
+    "model": {
+        "model": ("model", ".circle, .tflite, or a C array"),
+        "wof": ("weight-only file", "optional"),
+    },
+    "train": {
+        "train_x": ("training inputs", ".bin, .npy, .npz, .csv, .tsv or .txt"),
+        "train_y": ("training targets", _SAME_FILE),
+    },
+    "test": {
+        "test_x": ("test inputs", "optional; a sweep needs them"),
+        "test_y": ("test targets", _SAME_FILE),
+    },
+    "keep": {
+        "keep_x": ("old inputs", "optional; they show what training forgets"),
+        "keep_y": ("old targets", _SAME_FILE),
+    },
 }
-_TABLE_OPTIONS = {
+_OPTIONS = {
+    "class_count": ("number of classes", "only to widen or cut the model's last layer"),
     "label": ("label column", "label"),
     "classes": ("class names", "in the order of the outputs, with commas; else sorted"),
-    "ignore": ("other columns", "to leave out, with commas"),
-    "dtype": ("raw input type", "float32"),
+    "columns": ("input columns", "in order, with commas; else all the others"),
+    "ignore": ("columns to leave out", "with commas"),
     "decimal": ("decimal mark", ". or , where a table leaves it open"),
+    "header": ("header", "yes or no, where a table leaves it open"),
+    "dtype": ("raw input type", "float32"),
+    "label_dtype": ("raw target type", "float32"),
 }
+_HEADER = {None: None, "yes": True, "no": False}
 
 
 class Opener(Panel):
-    def __init__(self, on_open: Callable[[Model, Dataset | None, Dataset | None], None]) -> None:
-        super().__init__()
+    def __init__(self, workspace: Workspace, on_open: Callable[..., None]) -> None:
+        """`on_open` takes the model, and the data to train on, to test on and to keep."""
+        super().__init__(workspace)
         self._on_open = on_open
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self.fields = {
-            name: ipywidgets.Text(
-                description=description,
-                placeholder=placeholder,
-                style={"description_width": "120px"},
-                layout={"width": "560px"},
-            )
-            for name, (description, placeholder) in (_FILES | _TABLE_OPTIONS).items()
-        }
-        self.uploads = {name: ipywidgets.FileUpload(layout={"width": "120px"}) for name in _FILES}
-        for upload in self.uploads.values():
-            upload.observe(self._uploaded, "value")
-        self.open_button = self._button("Open", self._open_files, button_style="primary")
-        lines = [
-            row(field, *([self.uploads[name]] if name in _FILES else []))
-            for name, field in self.fields.items()
-        ]
-        self.children = [
-            hint("Give a path, or upload up to 10 MB. Float data for an int8 model is quantized."),
+        self.fields: dict[str, Any] = {}
+        self.uploads: dict[str, Upload] = {}
+        self._problems = {group: Notes() for group in _FILES}
+        lines = []
+        for group, members in _FILES.items():
+            for name, (label, placeholder) in members.items():
+                field = self.fields[name] = form_field(
+                    label, ipywidgets.Text, placeholder=placeholder
+                )
+                fill = partial(setattr, field, "value")
+                self.uploads[name] = Upload(self, label, fill, self._problems[group])
+                lines.append(row(field, self.uploads[name]))
+            lines.append(self._problems[group])
+        for name, (label, placeholder) in _OPTIONS.items():
+            self.fields[name] = form_field(label, ipywidgets.Text, placeholder=placeholder)
+        self.open_button = self.button("Open", self._open_files, button_style="primary")
+        self._lay_out(
+            hint(
+                "Give paths, or upload. For one part of an .npz file, add its name, as in "
+                "data.npz:train. Float data for an int8 model is quantized."
+            ),
             column(*lines),
-            row(self.open_button),
+            row(self.open_button, hint("Your runs and sweeps are kept.")),
             self._message,
-        ]
+            hint("Only where the files need them:"),
+            column(*(self.fields[name] for name in _OPTIONS)),
+        )
 
-    def _uploaded(self, change: Any) -> None:
-        name = next(name for name, upload in self.uploads.items() if upload is change.owner)
-        with self._errors_shown():
-            for item in change.new[-1:]:
-                self._folder = self._folder or tempfile.TemporaryDirectory(prefix="omtoolkit-")
-                # A folder each, since the training and the test file may share a name.
-                path = Path(tempfile.mkdtemp(dir=self._folder.name)) / Path(item["name"]).name
-                files.write_atomically(path, bytes(item["content"]))
-                self.fields[name].value = str(path)
+    def _given(self, name: str) -> Any:
+        return self.fields[name].value.strip(" \"'") or None  # A copied path often comes in quotes.
 
     def _open_files(self) -> None:
-        with self._errors_shown():
-            # A copied path often comes in quotes.
-            given = {name: field.value.strip(" \"'") or None for name, field in self.fields.items()}
-            if given["model"] is None:
-                raise ToolkitError("choose a model first")
-            model = load(given["model"], given["wof"])
-            classes = given["classes"] and [name.strip() for name in given["classes"].split(",")]
-            options: dict[str, Any] = {name: given[name] for name in ("label", "decimal", "dtype")}
-            options["ignore"] = given["ignore"] and given["ignore"].split(",")
+        self.error = ""
+        for place in self._problems.values():
+            place.say()
+        opened: list[Any] = []
+        for group, place in self._problems.items():
+            with self.errors_shown(place):
+                opened.append(self._data(group, *opened[:2]) if opened else self._model())
+            if self.error:
+                return
+        self._on_open(*opened)
 
-            def data(split: str, like: Dataset | None) -> Dataset | None:
-                x, y = given[f"{split}_x"], given[f"{split}_y"]
-                if x is None and y is not None:
-                    raise ToolkitError(f"{y}: these targets need their inputs")
-                return x and load_data(
-                    model, x, y, classes=classes, quantize=True, like=like, **options
-                )
+    def _model(self) -> Model:
+        if self._given("model") is None:
+            raise ToolkitError("choose a model first")
+        model, count = load(self._given("model"), self._given("wof")), self._given("class_count")
+        if count and not count.isdecimal():
+            raise ToolkitError(f"'number of classes' must be a whole number, not {count!r}")
+        return with_classes(model, int(count)) if count else model
 
-            train = data("train", None)
-            self._on_open(model, train, data("test", train))
+    def _data(self, group: str, model: Model, like: Dataset | None = None) -> Dataset | None:
+        x, y = self._given(f"{group}_x"), self._given(f"{group}_y")
+        if x is None and y is not None:
+            raise ToolkitError(f"{y}: these targets need their inputs")
+        if x is None:
+            return None
+        options = {name: self._given(name) for name in list(_OPTIONS)[1:]}
+        for name in ("classes", "columns", "ignore"):
+            options[name] = options[name] and [item.strip() for item in options[name].split(",")]
+        if (header := options["header"] and options["header"].lower()) not in _HEADER:
+            raise ToolkitError(f"'header' must be yes or no, not {header!r}")
+        options["header"] = _HEADER[header]
+        return load_data(model, x, y, quantize=True, like=like, **options)

@@ -1,16 +1,11 @@
 """Small pieces that the widgets are made of."""
 
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from html import escape
 from typing import Any
 
 import ipywidgets
 
-from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+_OWNED = ("layout", "style")
 
 
 def _box(kind: type[ipywidgets.Box], style: str, children: Any, **layout: Any) -> ipywidgets.Box:
@@ -49,6 +44,10 @@ def paragraph(text: object, style: str = "") -> str:
     return f'<p class="{style}">{escape(str(text))}</p>'
 
 
+def heading(text: object) -> str:
+    return f"<h4>{escape(str(text))}</h4>"
+
+
 def hint(text: str) -> ipywidgets.HTML:
     return ipywidgets.HTML(paragraph(text, "om-hint"))
 
@@ -61,96 +60,20 @@ class Notes(ipywidgets.HTML):
         self.say()
 
     def say(self, *lines: object, style: str = "om-note") -> None:
+        lines = tuple(filter(None, lines))
         self.value = "".join(paragraph(line, style) for line in lines)
         show(self, lines)
 
 
-class Panel(ipywidgets.VBox):
-    """A widget whose errors appear in it, in words, and leave it usable."""
-
-    def __init__(self, **traits: Any) -> None:
-        self._message = Notes()
-        self.error = ""
-        super().__init__(**traits)
-        for name in (
-            "om-panel",
-            f"om-{type(self).__name__.lower()}",
-            "tex2jax_ignore",
-            "mathjax_ignore",
-        ):
-            self.add_class(name)
-
-    @contextmanager
-    def _errors_shown(self, *, clear: bool = True) -> Iterator[None]:
-        if clear:
-            self.error = ""
-            self._message.say()
-        try:
-            yield
-        except Exception as error:  # A callback's exception would vanish into the log.
-            is_ours = isinstance(error, ToolkitError)
-            self.error = str(error) if is_ours else f"unexpected {type(error).__name__}: {error}"
-            self._message.say(self.error, style="om-note om-error")
-
-    def _button(self, description: str, action: Callable[[], object], **options: Any) -> Any:
-        def clicked(_button: object) -> None:
-            with self._errors_shown():
-                action()
-
-        button = ipywidgets.Button(description=description, layout={"width": "auto"}, **options)
-        button.on_click(clicked)
-        return button
-
-    def _save_bar(self, stem: str, savers: Mapping[str, tuple[str, Callable[[str], None]]]) -> Any:
-        """A name field and, for each label, a button that saves under that name and a suffix."""
-        self.save_as = control(ipywidgets.Text, "Save as", 260, value=stem)
-        self.overwrite = checkbox("overwrite")
-        outcome = Notes()
-
-        def saving(suffix: str, write: Callable[[str], None]) -> Callable[[], None]:
-            def save() -> None:
-                outcome.say()
-                path = self.save_as.value.strip().removesuffix(suffix) + suffix
-                with files.opened(path) as file:
-                    if file.exists() and not self.overwrite.value:
-                        raise ToolkitError(
-                            "this file exists; choose another name or tick overwrite"
-                        )
-                with warnings.catch_warnings(record=True) as caught:
-                    warnings.simplefilter("always", DeviceWarning)
-                    write(path)
-                notes = [item.message for item in caught if item.category is DeviceWarning]
-                style = "om-note" if notes else "om-note om-good"
-                outcome.say(f"wrote {file.resolve()}", *notes, style=style)
-
-            return save
-
-        self.save_buttons = {
-            label: self._button(label, saving(*saver), tooltip=f"Write a {saver[0]} file")
-            for label, saver in savers.items()
-        }
-        return column(row(self.save_as, *self.save_buttons.values(), self.overwrite), outcome)
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} widget: run the notebook to use it>"
+def form_field(label: str, kind: Any, **options: Any) -> Any:
+    """A field of a form whose labels line up."""
+    look = {"style": {"description_width": "140px"}, "layout": {"width": "560px"}}
+    return kind(description=label, **look, **options)
 
 
-class WorkingPanel(Panel):
-    """A panel whose long work runs off the click handler, so that Stop gets through."""
-
-    _thread: threading.Thread | None = None
-
-    def _in_background(self, work: Callable[[], None], finish: Callable[[], None]) -> None:
-        def run() -> None:
-            with self._errors_shown(clear=False):
-                work()
-            with self._errors_shown(clear=False):
-                finish()
-
-        self._thread = threading.Thread(target=run, daemon=True)
-        self._thread.start()
-
-    def wait(self) -> None:
-        """Block until the work has ended and is drawn."""
-        if self._thread:
-            self._thread.join()
+def close_all(widget: ipywidgets.Widget) -> None:
+    """The kernel and every page keep a widget until it is closed."""
+    for part in (*getattr(widget, "children", ()), *(getattr(widget, n, None) for n in _OWNED)):
+        if isinstance(part, ipywidgets.Widget):
+            close_all(part)
+    widget.close()

@@ -1,32 +1,154 @@
-"""The form for a `TrainConfig`."""
+"""The controls for the shared state. Several panels may show the same one, and all stay in step."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import ipywidgets
 
-from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig, config_or_default
+from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig
+from omtoolkit.runtime.training.layer_names import layer_names
 from omtoolkit.runtime.training.losses import LOSSES
-from omtoolkit.widgets.parts import checkbox, control
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets import TARGETS
+from omtoolkit.targets.boards import CORES
+from omtoolkit.widgets.panel import Panel
+from omtoolkit.widgets.parts import Notes, checkbox, column, control, row
+from omtoolkit.widgets.views import clipped
+from omtoolkit.widgets.workspace import Setup
+
+_FROZEN = "frozen"
 
 
-class ConfigForm(ipywidgets.HBox):
-    def __init__(self, model: Model, config: TrainConfig | None) -> None:
-        self._base = config = config_or_default(compile_model(model), config)
-        self.fields = {
+class _Form(ipywidgets.VBox):
+    """An entry that is refused stays in its field, with the reason below, and changes nothing."""
+
+    def __init__(self, panel: Panel, fields: Mapping[Any, Any], box: Any = None) -> None:
+        self.fields, self._panel, self._problem = fields, panel, Notes()
+        self._shown: Mapping[Any, Any] | None = None
+        self._is_showing = False
+        super().__init__([box or row(*fields.values()), self._problem])
+        self.add_class("om-column")
+        panel.follow(self._show)
+        for field in fields.values():
+            field.observe(self._edited, "value")
+
+    def _values(self, setup: Setup) -> Mapping[Any, Any]:
+        raise NotImplementedError
+
+    def _applied(self, setup: Setup, values: dict[Any, Any]) -> Setup:
+        raise NotImplementedError
+
+    def entered(self) -> Setup:
+        """The setup with what the fields hold. It raises if one of them was refused."""
+        values = {name: field.value for name, field in self.fields.items()}
+        setup = self._panel.setup
+        return setup if values == self._values(setup) else self._applied(setup, values)
+
+    def _show(self) -> None:
+        if self._panel.workspace.setup is None or self._values(self._panel.setup) == self._shown:
+            return
+        self._is_showing, self._shown = True, self._values(self._panel.setup)
+        with self._panel.errors_shown(self._problem):
+            for name, value in self._shown.items():
+                field = self.fields[name]
+                if value not in getattr(field, "options", [value]):
+                    field.options = (*field.options, value)
+                field.value = value
+        self._is_showing = False
+
+    def _edited(self, _change: object) -> None:
+        if not self._is_showing:
+            with self._panel.errors_shown(self._problem):
+                self._panel.workspace.setup = self.entered()
+
+
+class ConfigForm(_Form):
+    def __init__(self, panel: Panel) -> None:
+        fields = {
             "optimizer": control(ipywidgets.Dropdown, "optimizer", 140, options=OPTIMIZERS),
             "loss": control(ipywidgets.Dropdown, "loss", 190, options=list(LOSSES)),
             "learning_rate": control(ipywidgets.FloatText, "rate", 115, step=0.0005),
             "batch_size": control(ipywidgets.IntText, "batch", 105),
-            "epochs": control(ipywidgets.IntText, "epochs", 115),
+            "epochs": control(ipywidgets.IntText, "epochs", 125),
             "shuffle": checkbox("shuffle"),
             "from_logits": checkbox("from logits"),
         }
-        for name, field in self.fields.items():
-            field.value = getattr(config, name)
-        super().__init__(list(self.fields.values()))
-        self.add_class("om-row")
+        super().__init__(panel, fields)
+
+    def _values(self, setup: Setup) -> dict[str, Any]:
+        return {name: getattr(setup.config, name) for name in self.fields}
+
+    def _applied(self, setup: Setup, values: dict[str, Any]) -> Setup:
+        return replace(setup, config=replace(setup.config, **values))
 
     def read(self) -> TrainConfig:
-        return replace(self._base, **{name: field.value for name, field in self.fields.items()})
+        return self.entered().config
+
+
+class TargetForm(_Form):
+    def __init__(self, panel: Panel, *, with_board: bool = True) -> None:
+        fields = {"target": control(ipywidgets.Dropdown, "target", 160, options=TARGETS)}
+        if with_board:
+            fields |= {
+                "core": control(ipywidgets.Dropdown, "board", 150, options=list(CORES)),
+                "clock_mhz": control(ipywidgets.FloatText, "MHz", 105),
+                "ram_bytes": control(ipywidgets.IntText, "RAM in bytes (0: any)", 235),
+                "flash_bytes": control(ipywidgets.IntText, "flash in bytes (0: any)", 240),
+            }
+        super().__init__(panel, fields)
+
+    def _values(self, setup: Setup) -> dict[str, Any]:
+        values = vars(setup.board) | {"target": setup.target}
+        return {name: values[name] or 0 for name in self.fields}
+
+    def _applied(self, setup: Setup, values: dict[str, Any]) -> Setup:
+        target = values.pop("target")
+        sizes: dict[str, Any] = {
+            name: value or None for name, value in values.items() if name.endswith("_bytes")
+        }
+        return replace(setup, target=target, board=replace(setup.board, **values | sizes))
+
+
+class PlanField(_Form):
+    """The plan as text."""
+
+    def __init__(self, panel: Panel) -> None:
+        example = "2:all dense_1:only_bias, or last 3"
+        field = control(ipywidgets.Text, "plan", 380, placeholder=example, continuous_update=False)
+        super().__init__(panel, {"plan": field})
+
+    def _values(self, setup: Setup) -> dict[str, Any]:
+        return {"plan": str(setup.plan or "")}
+
+    def _applied(self, setup: Setup, values: dict[str, Any]) -> Setup:
+        if not values["plan"].strip():
+            return replace(setup, plan=None)
+        typed = replace(setup, plan=TrainPlan.parse(values["plan"]))
+        return replace(setup, plan=typed.chosen_plan())
+
+
+class RankPickers(_Form):
+    """The plan as a rank for each layer, last layer first."""
+
+    def __init__(self, panel: Panel) -> None:
+        program, pickers = panel.setup.layers, {}
+        for index in program.trainable:
+            kernel, name = program.graph.operators[index].name, layer_names(program)[index]
+            pickers[index] = ipywidgets.Dropdown(
+                description=f"{index} {kernel} {clipped(name, 16)}",
+                tooltip=name,
+                options=[_FROZEN, *map(str, program.useful_ranks(index))],
+                style={"description_width": "235px"},
+                layout={"width": "340px"},
+            )
+        box = column(*reversed(pickers.values()), max_height="250px", overflow="hidden auto")
+        super().__init__(panel, pickers, box)
+
+    def _values(self, setup: Setup) -> dict[int, str]:
+        ranks = setup.chosen_plan().ranks if setup.plan else {}
+        return {index: str(ranks.get(index, _FROZEN)) for index in self.fields}
+
+    def _applied(self, setup: Setup, values: dict[int, str]) -> Setup:
+        ranks = {index: rank for index, rank in values.items() if rank != _FROZEN}
+        return replace(setup, plan=TrainPlan(ranks) if ranks else None)

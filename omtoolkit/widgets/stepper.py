@@ -1,7 +1,7 @@
 """A run, one kernel at a time."""
 
 import math
-from html import escape
+from dataclasses import replace
 from typing import Any
 
 import ipywidgets
@@ -9,31 +9,43 @@ import traitlets
 
 from omtoolkit import plots, tables
 from omtoolkit.data import load_or_invent
-from omtoolkit.reports import check, memory
+from omtoolkit.reports import check
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import is_quantized, real_values
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import Interpreter, describe_step
+from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.widgets.figures import PlotView
+from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import (
     Notes,
-    Panel,
     checkbox,
     column,
     control,
+    heading,
     hint,
     paragraph,
     row,
     show,
 )
-from omtoolkit.widgets.views import PlotView, TableView, clipped
+from omtoolkit.widgets.settings import ConfigForm, PlanField, TargetForm
+from omtoolkit.widgets.step_memory import StepMemory
+from omtoolkit.widgets.values import ValuesView
+from omtoolkit.widgets.views import TableView
+from omtoolkit.widgets.workspace import Workspace, new_setup
 
 # The share of saturated values that stops a run. NaN stops it at any of them.
 _STOPS = {"nothing": None, "NaN": math.inf, "any saturation": 0.0, "5% saturation": 0.05}
 
 
 class Stepper(Panel):
-    """Shows the step at `position`, which in the forward pass is its `kernel_index`."""
+    """Shows the step at `position`, which in the forward pass is its `kernel_index`.
+
+    Train mode follows the shared plan and config. `num_train_layers` sets a last-n plan.
+    """
 
     position = traitlets.Int(0)
     kernel_index = traitlets.Int(0)
@@ -43,20 +55,40 @@ class Stepper(Panel):
     dequantized = traitlets.Bool(False)
     stop_at = traitlets.Enum(list(_STOPS), "nothing")
 
-    def __init__(self, model: Model, data: Any = None, config: TrainConfig | None = None) -> None:
-        super().__init__()
-        self.model, self._config, self._data = model, config, load_or_invent(model, data)
+    def __init__(
+        self,
+        model: Model,
+        data: Any = None,
+        config: TrainConfig | None = None,
+        *,
+        target: str = DEFAULT_TARGET,
+        workspace: Workspace | None = None,
+    ) -> None:
+        if workspace is None:
+            setup = replace(
+                new_setup(model, data, None, config, target=target), plan=TrainPlan.last(0)
+            )
+        super().__init__(workspace or setup)
+        given = self.setup.test or self.setup.train
+        self.model, self._data = model, load_or_invent(model, given)
         self.interpreter: Interpreter | None = None
         self._arrays: list[Any] = []
         self._role: str | None = None
         self._has_stopped = False
-        self.heading, self.warnings = ipywidgets.HTML(), Notes()
-        self.tensors, self.values = TableView(150, selectable=True), TableView(150)
+        self._started_with: object = None
+        self.heading, self.warnings, self._refusal = ipywidgets.HTML(), Notes(), Notes()
+        self.tensors, self.values = TableView(150, selectable=True, longest=28), ValuesView()
         self.map, self.histogram = PlotView(480, 230, (50, 58, 8, 6)), PlotView(300, 230)
-        self.timeline, self.live = PlotView(470, 170, (86, 42, 8, 22)), TableView(170)
-        source = "No data was given, so the input is noise. " if data is None else ""
-        self.children = [
+        self._memory = StepMemory(self)
+        self.timeline, self.live = self._memory.timeline, self._memory.live
+        self.form = ConfigForm(self)
+        self._training_forms = column(PlanField(self), self.form)
+        source = "No data was given, so the input is noise. " if given is None else ""
+        self._lay_out(
+            *([TargetForm(self, with_board=False)] if self.is_alone else []),
             *self._controls(),
+            self._training_forms,
+            self._refusal,
             self._message,
             self.heading,
             self.warnings,
@@ -64,13 +96,15 @@ class Stepper(Panel):
             hint(f"{source}Click a row to draw it. Dead means zero."),
             row(self.map, self.histogram, top=True),
             self.values,
-            row(self.timeline, column(self.live, flex="1 1 280px"), top=True),
-        ]
-        self.observe(self._restart, ["sample", "is_train_mode", "num_train_layers"])
-        self.observe(self._render, ["position", "dequantized"])
-        self.observe(self._follow, "kernel_index")
+            self._memory,
+        )
+        self.observe(lambda _change: self._restart(), ["sample", "is_train_mode"])
+        self.observe(lambda _change: self.when_shown(self._render), ["position", "dequantized"])
+        self.observe(self._train_last, "num_train_layers")
+        self.observe(self._follow_kernel, "kernel_index")
         self.tensors.observe(self._draw_tensor, "selected")
-        self._restart()
+        self.follow(lambda: self.when_shown(self._restart))
+        self._share_kernel()
 
     def _controls(self) -> list[ipywidgets.Widget]:
         count, bounded = len(self.model.operators), ipywidgets.BoundedIntText
@@ -82,7 +116,6 @@ class Stepper(Panel):
                 bounded, f"sample (of {len(self._data):,})", 190, max=len(self._data) - 1
             ),
             "is_train_mode": checkbox("train mode"),
-            "num_train_layers": control(bounded, "num_train_layers (0: all)", 220, max=count),
             "dequantized": checkbox("dequantized"),
             "stop_at": control(ipywidgets.Dropdown, "stop at", 180, options=list(_STOPS)),
         }
@@ -90,20 +123,18 @@ class Stepper(Panel):
             traitlets.link((self, name), (widget, "value"))
         traitlets.dlink((self, "position"), (self.play, "value"))
         self.play.observe(self._played, "value")
-        traitlets.dlink(
-            (self, "is_train_mode"), (linked["num_train_layers"], "disabled"), lambda on: not on
-        )
         show(linked["dequantized"], any(map(is_quantized, self.model.tensors)))
         moves = {
             "First": lambda: self.seek(0),
             "Back": lambda: self.seek(self.position - 1),
             "Step": lambda: self.seek(self.position + 1),
             "Run to": lambda: self.run_to(self.run_target.value),
+            "Go to the peak": lambda: self.seek(self._memory.peak_position),
         }
-        self.buttons = {name: self._button(name, move) for name, move in moves.items()}
-        first, back, step, run_to = self.buttons.values()
+        self.buttons = {name: self.button(name, move) for name, move in moves.items()}
+        first, back, step, run_to, peak = self.buttons.values()
         return [
-            row(self._slider, first, back, step, self.play, run_to, self.run_target),
+            row(self._slider, first, back, step, self.play, run_to, self.run_target, peak),
             row(*linked.values()),
         ]
 
@@ -125,12 +156,17 @@ class Stepper(Panel):
 
     def _played(self, change: Any) -> None:
         if change.new > self.position:
-            with self._errors_shown():
+            with self.errors_shown():
                 self.run_to(change.new)
         else:
             self.seek(change.new)
 
-    def _follow(self, _change: object) -> None:
+    def _train_last(self, change: Any) -> None:
+        with self.errors_shown():
+            plan = replace(self.setup, plan=TrainPlan.last(change.new)).chosen_plan()
+            self.workspace.change(plan=plan)
+
+    def _follow_kernel(self, _change: object) -> None:
         if self.interpreter and self._kernel_at(self.position) != self.kernel_index:
             self.seek(self.kernel_index)
 
@@ -138,64 +174,87 @@ class Stepper(Panel):
         assert self.interpreter
         return min(self.interpreter.steps[position].kernel_index, len(self.model.operators) - 1)
 
-    def _restart(self, _change: object = None) -> None:
-        self._has_stopped = False
-        with self._errors_shown():
-            sample = self._data.take(slice(self.sample, self.sample + 1))
-            training: dict[str, Any] = {}
-            if self.is_train_mode:
-                if not sample.targets:
-                    raise ToolkitError(
-                        "train mode needs data with targets; this is still inference"
-                    )
-                target = sample.targets[0] if len(sample.targets) == 1 else sample.targets
-                training = {"target": target, "num_train_layers": self.num_train_layers}
-            interpreter = Interpreter(self.model, *sample.inputs, config=self._config, **training)
-            if not interpreter.steps:
-                raise ToolkitError("the model has no kernels")
-            self.interpreter, last = interpreter, len(interpreter.steps) - 1
-            self._memory = memory(self.model, interpreter.plan, interpreter.config)
-            self._findings = check(self.model, interpreter.plan, interpreter.config).findings
-            self.position = min(self.position, last)
-            self._slider.max = self.play.max = self.run_target.max = self.run_target.value = last
-            self._slider.description = "step" if self.is_train_mode else "kernel_index"
-            self._render()
-
-    def _render(self, _change: object = None) -> None:
-        interpreter = self.interpreter
-        if interpreter is None or not 0 <= self.position < len(interpreter.steps):
+    def _restart(self) -> None:
+        setup = self.setup
+        training = (setup.plan, setup.config) if self.is_train_mode else None
+        if self._started_with == (self.sample, setup.target, training):
             return
-        self.kernel_index = self._kernel_at(self.position)
-        with self._errors_shown():
-            self._show_memory()
-            self._arrays = []
+        self._started_with, self._has_stopped = (self.sample, setup.target, training), False
+        show(self._training_forms, self.is_train_mode)
+        self.interpreter = None
+        with self.errors_shown(self._refusal):
+            if self.is_train_mode:
+                self._begin(trains=True)
+        with self.errors_shown():
+            if self.interpreter is None:
+                self._begin(trains=False)
+        self._render(clear=bool(self.interpreter))
+
+    def _begin(self, *, trains: bool) -> None:
+        setup, sample = self.setup, self._data.take(slice(self.sample, self.sample + 1))
+        terms: dict[str, Any] = {"runtime": target_named(setup.target).arithmetic}
+        try:
+            if trains and not sample.targets:
+                raise ToolkitError("it needs data with targets")
+            if trains and any(map(is_quantized, compile_model(self.model).outputs)):
+                raise ToolkitError(
+                    "it steps through float32 alone; om.dequantize(model) gives that"
+                )
+            if trains:
+                target = sample.targets[0] if len(sample.targets) == 1 else sample.targets
+                terms |= {"target": target, "plan": setup.chosen_plan(), "config": setup.config}
+            interpreter = Interpreter(self.model, *sample.inputs, **terms)
+        except ToolkitError as error:
+            raise ToolkitError(
+                f"{'train mode is off, so this is inference: ' * trains}{error}"
+            ) from error
+        if not interpreter.steps:
+            raise ToolkitError("the model has no kernels")
+        job = (self.model, interpreter.plan, interpreter.config)
+        self._findings = check(*job, target=setup.target).findings
+        faults = tables.gradient_faults(interpreter, target=setup.target)
+        self._faults = dict(zip(faults["tensor_index"], faults["cause"], strict=True))
+        self._memory.begin(interpreter, setup.target)
+        last = len(interpreter.steps) - 1
+        self.position = min(self.position, last)
+        self._slider.max = self.play.max = self.run_target.max = self.run_target.value = last
+        self._slider.description = "step" if trains else "kernel_index"
+        self.interpreter = interpreter
+
+    def _render(self, *, clear: bool = True) -> None:
+        interpreter, self._arrays = self.interpreter, []
+        with self.errors_shown(clear=clear):
             try:
-                interpreter.seek(self.position + 1)
-                self._show_tensors(interpreter)
+                if interpreter and 0 <= self.position < len(interpreter.steps):
+                    self.kernel_index = self._kernel_at(self.position)
+                    self._show_step(interpreter)
+                    interpreter.seek(self.position + 1)
+                    self._show_tensors(interpreter)
             finally:
                 show(self.tensors, self._arrays)
                 self._draw_tensor()
 
-    def _show_memory(self) -> None:
-        assert self.interpreter
-        step, live = self.interpreter.steps[self.position], self._memory.live_buffers(self.position)
-        self.heading.value = f"<h4>{escape(describe_step(self.model, step))}</h4>" + paragraph(
-            f"{live['size_bytes'].sum():,} bytes live, of a peak of {self._memory.peak_bytes:,}",
-            "om-hint",
-        )
-        self.warnings.say(
-            *(f.reason for f in self._findings if f.kernel_index == step.kernel_index)
-        )
-        live["holds"] = [clipped(text, 34) for text in live["holds"]]
-        self.live.show(live.set_axis(["live now", "holds", "bytes"], axis=1))
-        self.timeline.draw(plots.memory, self._memory, cursor=self.position)
+    def _show_step(self, interpreter: Interpreter) -> None:
+        step = interpreter.steps[self.position]
+        line = f"sample {self.sample} · {self._memory.show(self.position)}"
+        self.heading.value = heading(describe_step(self.model, step)) + paragraph(line, "om-hint")
+        reasons = (f.reason for f in self._findings if f.kernel_index == step.kernel_index)
+        self.warnings.say(*map(self.words, reasons))
 
     def _show_tensors(self, interpreter: Interpreter) -> None:
         table = tables.step_tensors(interpreter, dequantized=self.dequantized)
-        table["name"] = [clipped(name, 22) for name in table["name"]]
-        for name in ("saturated", "dead", "nan"):
-            table[name] = table[name].map("{:.1%}".format)
-        self.tensors.show(table.rename(columns={"tensor_index": "tensor", "nan": "NaN"}))
+        table = table.rename(columns={"tensor_index": "tensor", "nan": "NaN"})
+        is_gradient = table["role"].str.endswith("gradient") if len(table) else []
+        causes = table["tensor"].map(self._faults).where(is_gradient).dropna()
+        if len(causes):
+            table.insert(1, "on the device", causes.map(lambda _cause: "may be wrong"))
+            table["on the device"] = table["on the device"].fillna("right")
+            lines = (
+                f"These gradients are the correct ones. The device's follow a fault in {cause}"
+                for cause in causes.unique()
+            )
+            self.warnings.say(*lines)
+        self.tensors.show(table, table[["saturated", "dead", "NaN"]].map("{:.1%}".format))
         if interpreter.steps[self.position].phase == "loss":
             self.heading.value += paragraph(f"loss {interpreter.loss:.6g}")
         # Stay on the same role from step to step; at first, show what the step wrote.
@@ -207,13 +266,11 @@ class Stepper(Panel):
         self._arrays = list(tables.step_arrays(interpreter))
 
     def _draw_tensor(self, change: object = None) -> None:
-        show(self.values, self._arrays)
         if not self._arrays:
-            if change is None:
-                self.map.clear()
-                self.histogram.clear()
+            for view in (self.map, self.histogram, self.values) if change is None else ():
+                view.clear()
             return
-        with self._errors_shown(clear=False):
+        with self.errors_shown(clear=False):
             role, tensor, array = self._arrays[self.tensors.selected or 0]
             if change is not None:
                 self._role = role
@@ -221,4 +278,4 @@ class Stepper(Panel):
             array = array if is_stored else real_values(array, tensor)
             self.map.draw(plots.feature_map, array, centred=role.endswith("gradient"))
             self.histogram.draw(plots.histogram, array, f"{role}{' (stored steps)' * is_stored}")
-            self.values.show(tables.values(array, rows=4, columns=10).reset_index(names=role))
+            self.values.show(array, role)

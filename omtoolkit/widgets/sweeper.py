@@ -1,28 +1,35 @@
-"""A sweep that fills in live."""
+"""A sweep that fills in live, and the table of all sweeps."""
 
 import math
+import threading
 import time
 from typing import Any
 
 import ipywidgets
+import pandas as pd
 import traitlets
 
-from omtoolkit import plots, tables
+from omtoolkit import tables
+from omtoolkit.runs import metrics_for
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.losses import LOSSES
-from omtoolkit.runtime.training.metrics import METRICS
+from omtoolkit.runtime.training.metrics import METRICS, scores_text
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.search.results import SweepResult
+from omtoolkit.search.results import SETTINGS, SweepResult
 from omtoolkit.search.sweeping import SEARCHES, Sweep
+from omtoolkit.search.trials import Trial
 from omtoolkit.targets import TARGETS
-from omtoolkit.widgets.parts import Notes, WorkingPanel, checkbox, control, hint, paragraph, row
-from omtoolkit.widgets.settings import ConfigForm
-from omtoolkit.widgets.views import PlotView, TableView, clipped
+from omtoolkit.widgets.panel import WorkingPanel
+from omtoolkit.widgets.parts import Notes, checkbox, control, paragraph, row, show
+from omtoolkit.widgets.plan_cost import budget_field
+from omtoolkit.widgets.results import Outcome, SaveBar, Shelf
+from omtoolkit.widgets.settings import ConfigForm, TargetForm
+from omtoolkit.widgets.sweep_views import BudgetSlider, SweepViews
+from omtoolkit.widgets.workspace import SUBJECT, Fact, Facts, Record, Workspace, new_setup
 
 _REDRAW_SECONDS = 0.7
-_MOST_ROWS = 400
 
 
 class Sweeper(WorkingPanel):
@@ -33,6 +40,8 @@ class Sweeper(WorkingPanel):
     acceptable_diff = traitlets.Float(0.02)
     search = traitlets.Enum(SEARCHES, SEARCHES[0])
     target = traitlets.Enum(TARGETS, TARGETS[0])
+    tune = traitlets.Bool(False)
+    max_drop = traitlets.Float(None, allow_none=True)
     plan = traitlets.Instance(TrainPlan, allow_none=True)
     state = traitlets.Unicode("idle")
 
@@ -44,111 +53,138 @@ class Sweeper(WorkingPanel):
         config: TrainConfig | None = None,
         *,
         budget: int | None = None,
+        workspace: Workspace | None = None,
         **terms: Any,
     ) -> None:
         """`terms` are those of `om.sweep`. A budget of 0 is none."""
-        self.form = ConfigForm(model, config)
+        shared = {name: terms.pop(name) for name in ("keep", "target", "board") if name in terms}
         traits = {name: terms.pop(name) for name in list(terms) if name in self.class_own_traits()}
-        super().__init__(
-            **{"metric": LOSSES[self.form.read().loss].metric, "budget": budget or 0, **traits}
-        )
-        self._task, self._terms = (model, train, test), terms
+        state = workspace or new_setup(model, train, test, config, budget=budget, **shared)
+        super().__init__(state, **traits)
+        self.model, self._terms, self._drawing = model, terms, threading.RLock()
+        self.metric = traits.get("metric", LOSSES[self.setup.config.loss].metric)
         self._sweep: Sweep | None = None
-        self._swept: SweepResult | None = None
         self.result: SweepResult | None = None  # Under the terms that the controls now show.
+        self._follows_best = False  # Until a row is picked, the best one is the chosen plan.
+        self._share("budget", "target")
+        self.form, self._notes, self.summary = ConfigForm(self), Notes(), Notes()
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "220px"})
-        self.status, self.summary = ipywidgets.HTML(), Notes()
-        self.plot = PlotView(720, 290, (72, 44, 24, 24))
-        self.table = TableView(240, selectable=True, sortable=True)
-        self.all_rows, self._table_hint = checkbox("also the plans that were not trained"), hint("")
+        self.status, self.views = ipywidgets.HTML(), SweepViews(self._pick)
+        self.plot, self.table, self.all_rows = (
+            self.views.plot,
+            self.views.table,
+            self.views.all_rows,
+        )
+        self.shelf = Shelf(self, self.workspace.sweeps, "sweep", self._show_another)
+        self.outcome = Outcome(self.summary, self.views, restore=self.shelf.restore_button)
+        self.shelf.restore_button.on_click(lambda _button: self._restore_own_terms())
         self.buttons = {
-            "Sweep": self._button("Sweep", self.start, button_style="primary"),
-            "Stop": self._button("Stop", self.stop, disabled=True),
+            "Sweep": self.button("Sweep", self.start, button_style="primary"),
+            "Stop": self.button("Stop", self.stop, disabled=True),
         }
         savers = {
-            "CSV": (".csv", lambda path: tables.save_csv(self._finished().table, path)),
+            "CSV": (".csv", self._save_table),
             "Best plan": (".bin", lambda path: self._finished().best.plan.save(path)),
-            "C header": (".h", lambda path: self._finished().best.plan.save(path)),
+            "Selected plan": (".bin", lambda path: self._chosen().plan.save(path)),
+            "C header": (".h", lambda path: self._chosen().plan.save(path)),
         }
-        self.children = [
+        self._save_bar = bar = SaveBar(self, "sweep", savers)
+        self.save_as, self.save_buttons, self.overwrite = bar.name, bar.buttons, bar.overwrite
+        self._lay_out(
+            *([TargetForm(self)] if self.is_alone else []),
             *self._controls(),
             self.form,
             row(*self.buttons.values(), self.progress, self.status),
             self._message,
-            self.summary,
-            self.plot,
-            row(self.all_rows, self._table_hint),
-            self.table,
-            self._save_bar("sweep", savers),
-        ]
-        self.observe(self._repick, ["budget", "metric", "acceptable_diff"])
-        self.observe(self._enable_buttons, "state")
-        self.all_rows.observe(self._repick, "value")
-        self.table.observe(self._repick, "sort")
-        self.table.observe(self._select, "selected")
+            self._notes,
+            self.outcome,
+            bar,
+            self.shelf,
+        )
+        self.observe(lambda _: self._repick(), ["budget", "metric", "acceptable_diff", "max_drop"])
+        self.observe(lambda _: self._mark(), ["search", "tune", "state"])
+        self.observe(self._adopt_plan, "plan")
+        self.follow(self._offer_metrics)
+        self.follow(self._mark)
+        self._repick()
 
     def _controls(self) -> list[ipywidgets.Widget]:
+        self._metrics = control(ipywidgets.Dropdown, "metric", 210, options=list(METRICS))
         linked = {
-            "budget": control(ipywidgets.IntText, "budget in bytes (0: none)", 250),
-            "metric": control(ipywidgets.Dropdown, "metric", 190, options=list(METRICS)),
-            "acceptable_diff": control(ipywidgets.FloatText, "acceptable_diff", 170, step=0.01),
+            "metric": self._metrics,
+            "acceptable_diff": control(
+                ipywidgets.FloatText, "for less RAM, give up", 215, step=0.01
+            ),
             "search": control(ipywidgets.Dropdown, "search", 160, options=SEARCHES),
-            "target": control(ipywidgets.Dropdown, "target", 160, options=TARGETS),
+            "tune": checkbox("tune the settings"),
         }
         for name, widget in linked.items():
             traitlets.link((self, name), (widget, "value"))
-        self.budget_slider = slider = control(
-            ipywidgets.FloatLogSlider,
-            "",
-            420,
-            min=2,
-            max=7,
-            step=0.01,
-            readout=False,
-            continuous_update=False,
+        tooltip = "On the old data: 0.05 is five points, and 1 sets no bound"
+        drop = control(
+            ipywidgets.FloatText, "most accuracy to lose", 225, step=0.01, tooltip=tooltip
         )
+        ways = (lambda most: 1 if most is None else most, lambda most: None if most == 1 else most)
+        traitlets.link((self, "max_drop"), (drop, "value"), ways)
+        show(drop, self.setup.keep)
+        self.budget_slider = BudgetSlider(self)
+        return [row(budget_field(self), self.budget_slider), row(*linked.values(), drop)]
 
-        def follow_budget(_change: object = None) -> None:
-            exponent = math.log10(self.budget) if self.budget > 0 else slider.max
-            slider.unobserve(move_budget, "value")
-            slider.min, slider.max = min(slider.min, exponent), max(slider.max, exponent)
-            slider.value = 10**exponent
-            slider.observe(move_budget, "value")
+    def _offer_metrics(self) -> None:
+        setup, names = self.setup, [LOSSES[self.setup.config.loss].metric]
+        if setup.train and setup.train.targets:
+            names = metrics_for(setup.target, setup.model, setup.train, setup.config)
+        if self._metrics.options == METRICS:  # At first, keep the one that was asked for.
+            names = list(dict.fromkeys((*names, self.metric)))
+        if set(names) != set(self._metrics.options):
+            metric = self.metric if self.metric in names else names[0]
+            self._metrics.options, self.metric = names, metric
 
-        def move_budget(change: Any) -> None:
-            self.budget = round(change.new)
+    def _facts(self) -> Facts:
+        setup = self.setup
+        facts = setup.facts(*SUBJECT, "target", "board", "config")
+        if not setup.board.is_bounded:
+            facts["board"] = Fact(None, "")
+        for name in SETTINGS if self.tune else ():
+            del facts[name.replace("_", " ")]
+        own = {
+            "search": Fact(self.search, self.search),
+            "tuning": Fact(self.tune, "tuned" * self.tune),
+        }
+        return facts | own
 
-        slider.observe(move_budget, "value")
-        self.observe(follow_budget, "budget")
-        follow_budget()
-        budget, *others = linked.values()
-        return [row(budget, slider), row(*others)]
-
-    def _enable_buttons(self, _change: object) -> None:
-        self.buttons["Sweep"].disabled = self.state == "sweeping"
-        self.buttons["Stop"].disabled = self.state != "sweeping"
+    def _restore_own_terms(self) -> None:
+        if record := self.shelf.selected:
+            self.search, self.tune = (record.facts[name].value for name in ("search", "tuning"))
 
     def start(self) -> None:
-        with self._errors_shown():
+        with self.errors_shown():
             if self.state == "sweeping":
                 raise ToolkitError("a sweep is in progress; stop it first")
-            if any(part is None for part in self._task):
+            setup = self.form.entered()
+            if setup.train is None or setup.test is None:
                 raise ToolkitError("a sweep needs training and test data; open or pass both")
             self.wait()
-            names = ("metric", "acceptable_diff", "search", "target")
+            names = ("metric", "acceptable_diff", "search", "target", "tune", "max_drop")
             terms = {name: getattr(self, name) for name in names} | self._terms
-            self._sweep = sweep = Sweep(
-                *self._task, self.form.read(), budget=self.budget or None, **terms
-            )
-            self.table.selected, self.progress.value = None, 0
+            terms |= {"budget": self.budget or None, "keep": setup.keep}
+            terms["board"] = setup.board if setup.board.is_bounded else None
+            with self.warnings_noted() as notes:
+                self._sweep = sweep = Sweep(
+                    self.model, setup.train, setup.test, setup.config, **terms
+                )
+            self._notes.say(*notes)
+            self.progress.value, self._follows_best = 0, False
             self.status.value, self.state = paragraph("listing plans…"), "sweeping"
-            self._in_background(lambda: self._work(sweep), self._render)
+            record = Record(self.shelf.next_number, setup, self._facts(), sweep.result, "sweeping")
+            self.shelf.add(record)
+            self._in_background(lambda: self._work(sweep, record), self._render)
 
     def stop(self) -> None:
         if self._sweep:
             self._sweep.stop()
 
-    def _work(self, sweep: Sweep) -> None:
+    def _work(self, sweep: Sweep, record: Record[SweepResult]) -> None:
         started = drawn_at = time.monotonic()
         outcome = "failed"
         try:
@@ -157,59 +193,105 @@ class Sweeper(WorkingPanel):
                 if time.monotonic() - drawn_at > _REDRAW_SECONDS:
                     seconds_left = (time.monotonic() - started) * (1 - done) / done
                     self.status.value = paragraph(f"about {math.ceil(seconds_left):,} s left")
-                    self._swept = sweep.result
+                    record.result = sweep.result
                     self._render()
                     drawn_at = time.monotonic()
             outcome = "done" if sweep.result.is_complete else "stopped"
         finally:
-            if sweep.result.front or not (self._swept and self._swept.front):
-                self._swept = sweep.result  # A sweep that trained nothing replaces no results.
+            record.result, record.state = sweep.result, outcome
+            if outcome != "done" and not any(trial.epochs for trial in record.result.trials):
+                self.shelf.remove([record])  # It has nothing to show, so the one before comes back.
+            self._follows_best = outcome == "done"
             self.progress.value = sweep.fraction_done
             self.status.value = paragraph(f"{outcome} after {time.monotonic() - started:.0f} s")
             self.state = outcome
 
-    def _finished(self) -> SweepResult:
-        if self._swept is None:
-            raise ToolkitError("nothing has been swept yet")
-        terms: dict[str, Any] = {"acceptable_diff": self.acceptable_diff, "metric": self.metric}
-        return self._swept.repick(budget=self.budget or None, **terms)
+    def _under_terms(self, swept: SweepResult) -> SweepResult:
+        return swept.under(
+            budget=self.budget or None,
+            acceptable_diff=self.acceptable_diff,
+            metric=self.metric if self.metric in swept.metrics else swept.metric,
+            max_drop=self.max_drop if swept.has_keep else None,
+        )
 
-    def _repick(self, _change: object) -> None:
-        with self._errors_shown():
+    def _finished(self) -> SweepResult:
+        if self.shelf.selected is None:
+            raise ToolkitError("nothing has been swept yet")
+        return self._under_terms(self.shelf.selected.result)
+
+    def _chosen(self) -> Trial:
+        return self.views.selected_trial or self._finished().best
+
+    def _save_table(self, path: str) -> None:
+        tables.save_csv(tables.trials(self._finished(), self.views.selected_trial), path)
+        if record := self.shelf.selected:
+            record.is_saved = record.state != "sweeping"
+        self._list_sweeps()
+
+    def _show_another(self) -> None:
+        self._follows_best = False
+        with self.errors_shown(clear=False):
+            self._render()
+
+    def _repick(self) -> None:
+        with self.errors_shown():
             self._render()
 
     def _render(self) -> None:
-        if self._swept is None:
-            return
-        self.result = result = self._finished()
-        self.summary.say(*result.summary().splitlines(), style="")
-        if result.front:
-            self.plot.draw(plots.sweep, result)
-        else:
-            self.plot.clear()
-        self._show_table(result)
+        with self._drawing:
+            self._list_sweeps()
+            self.result = None
+            self.outcome.hide()  # It stays hidden if the terms are refused.
+            if self.shelf.selected:
+                self.result = result = self._finished()
+                self.summary.say(*map(self.words, result.summary().splitlines()), style="")
+                self.views.show(result)
+                self._mark()
+                if self._follows_best and result.has_best and not self.outcome.is_stale:
+                    self._choose(result.best)
 
-    def _show_table(self, result: SweepResult) -> None:
-        table = result.table
-        if result.front and not self.all_rows.value:
-            table = table[table["state"] == "trained"]
-        column, ascending = self.table.sort
-        if column in table:
-            table = table.sort_values(column, ascending=ascending, kind="stable")
-        self._rows = table[:_MOST_ROWS].reset_index(drop=True)
-        text = result.readable(self._rows)
-        text["plan"] = [clipped(plan, 64) for plan in text["plan"]]
-        text["on_front"] = ["yes" if is_on else "" for is_on in self._rows["on_front"]]
-        if any(self._rows["reason"]):
-            text["reason"] = self._rows["reason"]
-        self.table.show(text)
-        plans = self._rows["plan"].tolist()
-        self.table.selected = plans.index(self.plan) if self.plan in plans else None
-        cut = f" The first {_MOST_ROWS} of {len(table):,} are shown." * (len(table) > _MOST_ROWS)
-        self._table_hint.value = paragraph(
-            f"Click a header to sort, a row to select it.{cut}", "om-hint"
-        )
+    def _list_sweeps(self) -> None:
+        rows = []
+        for record in self.shelf.records:
+            result = record.result
+            best = result.best if result.has_best else None
+            settings = ("tuning", "optimizer", "learning rate", "batch size", "epochs")
+            texts = (record.facts[name].text for name in settings if name in record.facts)
+            scores = best and {m: best.scores[m] for m in result.metrics if m in best.scores}
+            rows.append(
+                (
+                    result.target,
+                    ", ".join(filter(None, texts)),
+                    result.budget,
+                    best and best.plan,
+                    best and best.peak_bytes,
+                    scores_text(scores or {}),
+                )
+            )
+        columns = ["target", "settings", "budget", "best plan", "peak_bytes", "scores"]
+        self.shelf.show(pd.DataFrame(rows, columns=columns, dtype=object))
 
-    def _select(self, change: Any) -> None:
-        if change.new is not None:
-            self.plan = self._rows["plan"][change.new]
+    def _mark(self) -> None:
+        self.buttons["Sweep"].disabled = self.state == "sweeping"
+        self.buttons["Stop"].disabled = self.state != "sweeping"
+        self._save_bar.forget()
+        if (record := self.shelf.selected) and self.result:
+            self.outcome.mark(f"Sweep {record.number}", record.facts, self._facts())
+            if record.setup.model is self.model:
+                self.views.select(self.setup.plan, self.setup.config)
+
+    def _pick(self, trial: Trial) -> None:
+        self._follows_best = False
+        self._save_bar.forget()
+        if self.shelf.selected and self.shelf.selected.setup.model is self.model:
+            self._choose(trial)
+
+    def _choose(self, trial: Trial) -> None:
+        """Every tab then has the plan, with the settings and the target that gave its score."""
+        assert self.result
+        self.workspace.change(plan=trial.plan, config=trial.config, target=self.result.target)
+        self.plan = trial.plan
+
+    def _adopt_plan(self, _change: object) -> None:
+        if self.plan is not None:
+            self.workspace.change(plan=self.plan)

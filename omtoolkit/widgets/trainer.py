@@ -1,29 +1,43 @@
-"""Choose ranks, see their cost at once, and train."""
+"""Choose ranks, see their cost at once, train, and compare the runs."""
 
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import ipywidgets
+import pandas as pd
 import traitlets
 
-from omtoolkit import plots
+from omtoolkit import plots, tables
 from omtoolkit.model_files import save
-from omtoolkit.reports import check, memory
 from omtoolkit.runs import Run, Training
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.metrics import METRICS, score_text
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.runtime.training.selection import select
-from omtoolkit.widgets.parts import Notes, WorkingPanel, column, control, hint, paragraph, row
-from omtoolkit.widgets.settings import ConfigForm
-from omtoolkit.widgets.views import PlotView, clipped
+from omtoolkit.targets import DEFAULT_TARGET
+from omtoolkit.targets.boards import Board
+from omtoolkit.widgets.figures import PlotView
+from omtoolkit.widgets.panel import WorkingPanel
+from omtoolkit.widgets.parts import Notes, column, hint, paragraph, row, show
+from omtoolkit.widgets.plan_cost import PlanCost
+from omtoolkit.widgets.results import Outcome, SaveBar, Shelf
+from omtoolkit.widgets.settings import ConfigForm, RankPickers, TargetForm
+from omtoolkit.widgets.workspace import SUBJECT, Record, Workspace, new_setup
 
-_FROZEN = "frozen"
 _REDRAW_SECONDS = 0.5
-_MOST_RUNS = 6  # As many as there are colours.
-_MOST_REASONS = 3
+_MOST_CURVES = 6  # As many as there are colours.
+_DEPENDS_ON = (*SUBJECT, "target", "plan", "config")
+_LISTED = ("target", "plan", "optimizer", "learning_rate", "batch_size", "epochs", "peak_bytes")
+
+
+@dataclass(eq=False, kw_only=True)
+class _RunRecord(Record[Run]):
+    training: Training
+    confusion: pd.DataFrame | None = None
 
 
 class Trainer(WorkingPanel):
@@ -42,147 +56,101 @@ class Trainer(WorkingPanel):
         *,
         plan: TrainPlan | None = None,
         budget: int | None = None,
+        keep: Any = None,
+        target: str = DEFAULT_TARGET,
+        board: Board | None = None,
+        workspace: Workspace | None = None,
     ) -> None:
-        super().__init__(budget=budget or 0)
-        self.model, self._train, self._test = model, train, test
-        self.runs: list[Run] = []
-        self._training: Training | None = None
-        self.form = ConfigForm(model, config)
-        self.ranks = self._rank_pickers()
-        self.cost, self.reasons, self.status = ipywidgets.HTML(), Notes(), ipywidgets.HTML()
-        self.timeline = PlotView(480, 170, (86, 42, 8, 22))
-        self.loss, self.metric, self.confusion = (PlotView(390, 220) for _ in range(3))
+        terms: dict[str, Any] = {"keep": keep, "target": target, "board": board, "budget": budget}
+        super().__init__(workspace or new_setup(model, train, test, config, plan=plan, **terms))
+        self.model = model
+        self._share("plan", "budget")
+        self.form, pickers, cost = ConfigForm(self), RankPickers(self), PlanCost(self)
+        self.ranks, self.timeline = pickers.fields, cost.timeline
+        self.shelf = Shelf(self, self.workspace.runs, "run", self._show_runs)
+        self.status, self._summary = ipywidgets.HTML(), Notes()
+        self.loss, self.metric, self.old, self.confusion = (PlotView(390, 220) for _ in range(4))
         self.norms = PlotView(390, 220, (72, 44, 12, 22))
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "140px"})
         self.buttons = {
-            "Start": self._button("Start", self.start, button_style="primary"),
-            "Stop": self._button("Stop", self.stop),
-            "Resume": self._button("Resume", self.resume),
-            "Clear runs": self._button("Clear runs", self._clear),
+            "Start": self.button("Start", self.start, button_style="primary"),
+            "Stop": self.button("Stop", self.stop),
+            "Resume": self.button("Resume", self.resume, tooltip="Go on with the selected run"),
         }
-        budget_field = control(ipywidgets.IntText, "budget in bytes (0: none)", 250)
-        traitlets.link((self, "budget"), (budget_field, "value"))
+        actions = row(*self.buttons.values(), self.progress, self.status)
+        self.buttons |= self.shelf.buttons
+        self.adopt_button = self.button(
+            "Go on with its trained model", self._adopt, tooltip="To inspect it, or to deploy it"
+        )
+        show(self.adopt_button, not self.is_alone)
+        self.outcome = Outcome(
+            self._summary,
+            row(self.confusion, self.norms, top=True),
+            restore=self.shelf.restore_button,
+        )
         savers = {
-            "Model": (".circle", lambda path: save(self._savable().model, path)),
-            "Checkpoint": (".ckpt", lambda path: self._savable().save_checkpoint(path)),
+            "Model": (".circle", lambda path: self._save(lambda run: save(run.model, path))),
+            "Checkpoint": (".ckpt", lambda path: self._save(lambda run: run.save_checkpoint(path))),
             "Plan": (".bin", lambda path: self._plan_to_save().save(path)),
         }
-        layers = column(*reversed(self.ranks.values()), max_height="250px", overflow="hidden auto")
-        self.children = [
-            row(
-                column(
-                    hint(f"What to train of {len(self.ranks)} layers, last first:"),
-                    layers,
-                    flex="0 0 310px",
-                ),
-                column(budget_field, self.cost, self.reasons, self.timeline, flex="1 1 420px"),
-                top=True,
-            ),
+        self._save_bar = bar = SaveBar(self, "trained", savers)
+        self.save_as, self.save_buttons, self.overwrite = bar.name, bar.buttons, bar.overwrite
+        choice = hint(f"What to train of {len(self.ranks)} layers, last first:")
+        self._lay_out(
+            *([TargetForm(self)] if self.is_alone else []),
+            row(column(choice, pickers, flex="0 0 360px"), cost, top=True),
             self.form,
-            row(*self.buttons.values(), self.progress, self.status),
+            actions,
             self._message,
-            row(self.loss, self.metric, self.confusion, self.norms, top=True),
-            self._save_bar("trained", savers),
-        ]
-        for field in self.form.fields.values():
-            field.observe(self._assess, "value")
-        self.observe(self._assess, ["plan", "budget"])
-        self.observe(self._enable_buttons, "state")
-        self._is_syncing = False
-        if plan is not None:
-            select(compile_model(model), plan)
-        self.plan = plan or (TrainPlan({max(self.ranks): "all"}) if self.ranks else None)
-        self._enable_buttons()
+            row(self.loss, self.metric, self.old, top=True),
+            self.shelf,
+            self.outcome,
+            row(bar, self.adopt_button, top=True),
+        )
+        self.follow(self._mark)
+        self._show_runs()
 
-    def _rank_pickers(self) -> dict[int, ipywidgets.Dropdown]:
-        program, pickers = compile_model(self.model), {}
-        for index in program.trainable:
-            pickers[index] = ipywidgets.Dropdown(
-                description=f"{index} {self.model.operators[index].name}",
-                options=[_FROZEN, *map(str, program.useful_ranks(index))],
-                style={"description_width": "175px"},
-                layout={"width": "285px"},
-            )
-            pickers[index].observe(self._picked, "value")
-        return pickers
-
-    def _picked(self, _change: object) -> None:
-        if not self._is_syncing:
-            ranks = {i: picker.value for i, picker in self.ranks.items() if picker.value != _FROZEN}
-            self.plan = TrainPlan(ranks) if ranks else None
-
-    def _chosen_plan(self) -> TrainPlan:
-        if self.plan is None:
-            raise ToolkitError("every layer is frozen; give one a rank")
-        return self.plan.with_ranks(select(compile_model(self.model), self.plan).ranks)
-
-    def _assess(self, _change: object = None) -> None:
-        self.cost.value = ""
-        self.reasons.say()
-        with self._errors_shown():
-            plan, config = self._chosen_plan(), self.form.read()
-            self._is_syncing = True
-            try:
-                for index, picker in self.ranks.items():
-                    rank = str(plan.ranks.get(index, _FROZEN))
-                    if rank not in picker.options:
-                        picker.options = (*picker.options, rank)
-                    picker.value = rank
-            finally:
-                self._is_syncing = False
-            report = check(self.model, plan, config)
-            self.timeline.clear()
-            ram = memory(self.model, plan, config)
-            spare = self.budget - ram.peak_bytes
-            fit = f"{abs(spare):,} bytes {'under' if spare >= 0 else 'over'} the budget"
-            facts = (
-                clipped(str(plan), 40),
-                f"peak {ram.peak_bytes:,} bytes{' (modelled)' * ram.is_modelled}",
-                *([fit] if self.budget else []),
-                f"verdict: {report.verdict}",
-                f"model {ram.model_bytes:,} bytes",
-            )
-            is_good = report.verdict == "ok" and (not self.budget or spare >= 0)
-            self.cost.value = paragraph(
-                " · ".join(facts), f"om-note om-{'good' if is_good else 'error'}"
-            )
-            more = len(report.reasons) - _MOST_REASONS
-            lines = (*report.reasons[:_MOST_REASONS], *[f"and {more} more"] * (more > 0))
-            self.reasons.say(
-                *lines, *(f"Note: {text}" for text in report.warnings), style="om-hint"
-            )
-            self.timeline.draw(plots.memory, ram, budget=self.budget)
-
-    def _enable_buttons(self, _change: object = None) -> None:
-        is_busy = self.state == "training"
-        enabled = (not is_busy, is_busy, self.state == "stopped", not is_busy and bool(self.runs))
-        for button, is_enabled in zip(self.buttons.values(), enabled, strict=True):
-            button.disabled = not is_enabled
+    @property
+    def runs(self) -> list[Run]:
+        """Those of this model, oldest first."""
+        return [item.result for item in self.shelf.records if item.setup.model is self.model]
 
     def start(self) -> None:
         """Train the chosen plan from the model's own weights, as a new run."""
-        with self._errors_shown():
+        with self.errors_shown():
             if self.state == "training":
                 raise ToolkitError("a run is in progress; stop it first")
-            if self._train is None:
-                raise ToolkitError("there is no training data; open some, or pass train=(x, y)")
+            setup = self.form.entered()
+            if setup.train is None:
+                raise ToolkitError("there is no training data; open some, or pass it in")
             self.wait()
-            plan, config = self._chosen_plan(), self.form.read()
-            self._training = Training(self.model, self._train, plan, config, self._test)
-            self.runs = [*self.runs[1 - _MOST_RUNS :], self._training.run]
-            self._go(self._training)
+            task = (self.model, setup.train, setup.chosen_plan(), setup.config, setup.test)
+            with self.warnings_noted():  # The run's own summary has them.
+                training = Training(*task, target=setup.target, keep=setup.keep)
+            made = (self.shelf.next_number, setup, setup.facts(*_DEPENDS_ON))
+            self.shelf.add(record := _RunRecord(*made, training.run, "training", training=training))
+            self._go(record)
 
     def stop(self) -> None:
-        if self._training and self.state == "training":
-            self._training.stop()
+        if self.state == "training":
+            self._active.training.stop()
 
     def resume(self) -> None:
-        if self.state == "stopped" and self._training:
-            self.wait()
-            self._go(self._training)
+        """Go on with the selected run. The controls go back to its settings."""
+        record: Any = self.shelf.selected
+        if self.state != "training" and record and record.state == "stopped":
+            with self.errors_shown():
+                if record.setup.model is not self.model:
+                    raise ToolkitError("that run is of another model; restore its settings first")
+                self.wait()
+                self.workspace.change(**{n: getattr(record.setup, n) for n in _DEPENDS_ON})
+                self._go(record)
 
-    def _go(self, training: Training) -> None:
+    def _go(self, record: _RunRecord) -> None:
+        self._active, training = record, record.training
+        record.state, record.confusion, record.is_saved = "training", None, False
         self.state = "training"
+        self._show_runs()
 
         def work() -> None:
             drawn_at, outcome = time.monotonic(), "failed"
@@ -190,64 +158,116 @@ class Trainer(WorkingPanel):
                 for progress in training:
                     if time.monotonic() - drawn_at > _REDRAW_SECONDS:
                         self.progress.value = progress.step / training.total_steps
-                        self.status.value = paragraph(
-                            f"epoch {progress.epoch}, loss {progress.loss:.4f}"
+                        text = (
+                            f"run {record.number}: epoch {progress.epoch}, loss {progress.loss:.4f}"
                         )
-                        self.runs[-1] = training.run
+                        self.status.value, record.result = paragraph(text), training.run
                         self._draw_curves()
                         drawn_at = time.monotonic()
                 outcome = training.run.state.replace("diverged", "failed")
             finally:
                 if outcome != "failed":  # Weights that diverged are not worth saving.
-                    self.runs[-1] = training.run
-                self.state = outcome
+                    record.result = training.run
+                self.state = record.state = outcome
 
-        self._in_background(work, lambda: self._finish(training))
+        self._in_background(work, lambda: self._finish(record))
 
-    def _finish(self, training: Training) -> None:
-        run = self._latest()
-        self.progress.value = run.step / training.total_steps
-        self.status.value = (
-            paragraph(repr(run).replace("\n", "; ")) if self.state != "failed" else ""
-        )
-        self._draw_curves()
-        self.norms.draw(plots.gradient_norms, run)
-        if training.is_classification and self.state != "failed":
-            self.confusion.draw(plots.confusion, training.confusion())
+    def _finish(self, record: _RunRecord) -> None:
+        self.progress.value = record.result.step / record.training.total_steps
+        self.status.value = ""
+        try:
+            if record.training.is_classification and record.state != "failed":
+                record.confusion = record.training.confusion()
+        finally:
+            self._show_runs()
+
+    def _mark(self) -> None:
+        record, is_busy = self.shelf.selected, self.state == "training"
+        self._save_bar.forget()
+        if record:
+            self.outcome.mark(f"Run {record.number}", record.facts, self.setup.facts(*_DEPENDS_ON))
         else:
+            self.outcome.hide()
+        can_resume = bool(record and record.state == "stopped" and not self.outcome.is_stale)
+        self.buttons["Start"].disabled, self.buttons["Stop"].disabled = is_busy, not is_busy
+        self.buttons["Resume"].disabled = is_busy or not can_resume
+        self.adopt_button.disabled = is_busy or not record
+
+    def _show_runs(self) -> None:
+        with self.errors_shown(clear=False):
+            record: Any = self.shelf.selected
+            self._mark()
+            self._list_runs()
+            self._draw_curves()
+            has_ended = bool(record and record.state in ("stopped", "trained"))
+            lines = repr(record.result).splitlines() if has_ended else []
+            self._summary.say(*map(self.words, lines), style="")
+            self.norms.clear()
             self.confusion.clear()
+            if has_ended and len(record.result.history):
+                self.norms.draw(plots.gradient_norms, record.result)
+            if record and record.confusion is not None:
+                self.confusion.draw(plots.confusion, record.confusion)
+            if not record:
+                self.state, self.progress.value = "idle", 0
+
+    def _list_runs(self) -> None:
+        table = tables.runs([record.result for record in self.shelf.records])
+        metric = _leading_metric(table)
+        scores = [name for name in (metric, f"keep_{metric}") if name in table]
+        text = table[scores].map(partial(score_text, metric), na_action="ignore").fillna("")
+        shown = [name for name in (*_LISTED, *scores) if name in table]
+        self.shelf.show(table[shown], text)
 
     def _draw_curves(self) -> None:
-        self.loss.draw(plots.history, self.runs)
-        metrics = list(self._latest().history.columns[3:])
-        if metrics:
-            self.metric.draw(
-                plots.history, self.runs, "accuracy" if "accuracy" in metrics else metrics[0]
-            )
+        """Of the selected run, and of the latest others."""
+        selected, records = self.shelf.selected, list[Record[Run]]()
+        if selected:
+            others = [r for r in self.shelf.records if r is not selected]
+            records = sorted([*others[1 - _MOST_CURVES :], selected], key=lambda r: r.number)
+        runs, numbers = [r.result for r in records], [r.number for r in records]
+        table = selected.result.history if selected else pd.DataFrame()
+        metric = _leading_metric(table)
+        for view, name in (
+            (self.loss, "loss"),
+            (self.metric, metric),
+            (self.old, f"keep_{metric}"),
+        ):
+            if name in table and any(len(run.history) for run in runs):
+                view.draw(plots.history, runs, name, numbers=numbers)
+            else:
+                view.clear()
 
-    def _latest(self) -> Run:
-        if not self.runs:
+    def _selected(self) -> Record[Run]:
+        if (record := self.shelf.selected) is None:
             raise ToolkitError("nothing has been trained yet")
-        return self.runs[-1]
+        if record.state == "failed":
+            raise ToolkitError(f"run {record.number} failed, so it has nothing to save")
+        return record
 
-    def _savable(self) -> Run:
-        if self.state == "failed":
-            raise ToolkitError("the last run failed, so it has nothing to save")
-        return self._latest()
+    def _save(self, write: Callable[[Run], None]) -> None:
+        record = self._selected()
+        write(record.result)
+        record.is_saved = record.state != "training"
+        self._list_runs()
 
     def _plan_to_save(self) -> TrainPlan:
-        plan = self._chosen_plan()
-        if self.runs and self._latest().plan.ranks != plan.ranks:
+        plan, record = self.setup.chosen_plan(), self.shelf.selected
+        if record and record.setup.model is self.model and record.result.plan.ranks != plan.ranks:
             raise ToolkitError(
-                f"the chosen plan is '{plan}', but the last run trained '{self._latest().plan}'; "
-                "train it first, or clear the runs"
+                f"the chosen plan is '{plan}', but run {record.number} trained "
+                f"'{record.result.plan}'; train it first, or restore that run's settings"
             )
         return plan
 
-    def _clear(self) -> None:
-        self.wait()
-        self.runs, self._training, self.status.value, self.progress.value = [], None, "", 0
-        for view in (self.loss, self.metric, self.confusion, self.norms):
-            view.clear()
-        self.state = "idle"
-        self._enable_buttons()
+    def _adopt(self) -> None:
+        record = self._selected()
+        name = f"{record.setup.model.name}, after run {record.number}"
+        setup = record.setup.rewritten(replace(record.result.model, name=name))
+        self.workspace.switch_to(replace(setup, board=self.setup.board, budget=self.setup.budget))
+
+
+def _leading_metric(table: pd.DataFrame) -> str:
+    """Accuracy where there is one, and else the loss's own."""
+    names = [name.removeprefix("keep_") for name in table.columns]
+    return next((name for name in ("accuracy", *names) if name in names and name in METRICS), "")

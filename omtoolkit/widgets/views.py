@@ -1,30 +1,24 @@
-"""The three ways in which a widget shows something: a table, a graph and a plot."""
+"""The table and the graph, which `static/view.js` draws."""
 
 import dataclasses
-import io
 import re
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import anywidget
-import ipywidgets
-import matplotlib
 import pandas as pd
 import traitlets
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.markup import shape_text
 
 STATIC = Path(__file__).parent / "static"
 
-_PIXELS_PER_INCH = 96
-_SHORT_CELL, _LONGEST_CELL, _LONGEST_NAME = 22, 160, 18
-_drawing = threading.Lock()  # Matplotlib's caches and settings are global.
+_SHORT_CELL, _LONGEST_NAME, _LONGEST_TOOLTIP = 22, 18, 2000
+_MOST_LISTED = 8  # Of a tuple's values. A tensor has fewer axes than that.
 
 
 def clipped(text: str, length: int) -> str:
@@ -32,7 +26,7 @@ def clipped(text: str, length: int) -> str:
 
 
 def cell_text(value: Any) -> str:
-    if isinstance(value, tuple) and len(value) > 3:
+    if isinstance(value, tuple) and len(value) > _MOST_LISTED:
         return f"{value[0]}, {value[1]}, … ({len(value)} values)"
     if dataclasses.is_dataclass(value):
         return ", ".join(f"{name} {item}" for name, item in vars(value).items())
@@ -41,42 +35,85 @@ def cell_text(value: Any) -> str:
     if isinstance(value, Real) and not isinstance(value, bool):
         is_whole = float(value).is_integer() and abs(float(value)) < 1e15
         return f"{value:,.0f}" if is_whole else f"{value:.4g}"
-    return clipped(str(value), _LONGEST_CELL)
+    return str(value)
 
 
-class _Selectable(anywidget.AnyWidget):
+class View(anywidget.AnyWidget):
     _esm = (STATIC / "view.js").read_text(encoding="utf-8")
-    _css = (STATIC / "style.css").read_text(encoding="utf-8")
 
+    kind = traitlets.Unicode().tag(sync=True)  # Which of the script's views it is.
     content = traitlets.Dict().tag(sync=True)
     selected = traitlets.Int(None, allow_none=True).tag(sync=True)
+    own_id = traitlets.Unicode().tag(sync=True)  # By which the script finds its connection.
+
+    def __init__(self, **traits: Any) -> None:
+        own_id = uuid4().hex
+        super().__init__(model_id=own_id, own_id=own_id, **traits)
 
 
-class TableView(_Selectable):
-    """A click on a header sets `sort` to (column, ascending); the owner does the sorting."""
+class TableView(View):
+    """A click on a header sets `sort` to (column, ascending). A cell that is cut has a tooltip."""
 
+    kind = traitlets.Unicode("table").tag(sync=True)
     sort: Any = traitlets.List([None, True]).tag(sync=True)
 
-    def __init__(self, height_px: int, *, selectable: bool = False, sortable: bool = False) -> None:
+    def __init__(
+        self, height_px: int, *, selectable: bool = False, longest: int = 160, most_rows: int = 2000
+    ) -> None:
         super().__init__(content={"columns": []}, layout={"max_height": f"{height_px}px"})
-        self._selectable, self._sortable = selectable, sortable
+        self._selectable, self._longest, self._most_rows = selectable, longest, most_rows
+        self._shown = (pd.DataFrame(), pd.DataFrame())
+        self.observe(lambda _change: self.show(*self._shown), "sort")
 
-    def show(self, table: pd.DataFrame) -> None:
-        """A selected row is known by its value in the table's index."""
-        cells = [[cell_text(value) for value in column] for _, column in table.items()]
+    def show(self, table: pd.DataFrame, text: pd.DataFrame | None = None) -> None:
+        """It sorts by `table`, and a row's key is its index there. `text` rewords some columns."""
+        self._shown = table, text = table, pd.DataFrame() if text is None else text
+        names, (by, ascending) = [str(name) for name in table.columns], self.sort
+        if by in names:
+            table = _sorted(table, table.iloc[:, names.index(by)], ascending)
+        rows, cells, tooltips = table[: self._most_rows], [], []
+        for name, column in rows.items():
+            values = list((text[name][rows.index] if name in text else column).array)
+            cells.append([clipped(cell_text(value), self._longest) for value in values])
+            tooltips.append([_tooltip(*pair) for pair in zip(values, cells[-1], strict=True)])
+        cut = f"The first {len(rows):,} of {len(table):,} rows. Sort to see others."
         self.content = {
             "columns": [
-                {"name": str(name), "look": _look(texts)}
-                for name, texts in zip(table.columns, cells, strict=True)
+                {"name": name, "look": _look(texts)}
+                for name, texts in zip(names, cells, strict=True)
             ],
             "rows": [list(row) for row in zip(*cells, strict=True)],
-            "keys": [int(key) for key in table.index] if self._selectable else None,
-            "sortable": self._sortable,
+            "tooltips": [list(row) for row in zip(*tooltips, strict=True)],
+            "keys": [int(key) for key in rows.index] if self._selectable else None,
+            "footer": cut if len(rows) < len(table) else "",
         }
+
+    def clear(self) -> None:
+        self.show(pd.DataFrame())
 
     def column(self, name: str) -> list[str]:
         position = [column["name"] for column in self.content["columns"]].index(name)
         return [row[position] for row in self.content["rows"]]
+
+
+def _sorted(table: pd.DataFrame, column: pd.Series, ascending: bool) -> pd.DataFrame:
+    """Numbers by value, then words with the numbers within them by value, and last the blanks."""
+
+    def parts(value: Any) -> tuple[object, ...]:
+        pieces = re.split(r"(\d+)", cell_text(value).casefold())
+        return (1, *(int(piece) if n % 2 else piece for n, piece in enumerate(pieces)))
+
+    values = column.reset_index(drop=True)
+    keys = {n: (0, v) if isinstance(v, Real) else parts(v) for n, v in values.dropna().items()}
+    order = sorted(keys, key=keys.__getitem__, reverse=not ascending)
+    return table.iloc[[*order, *values.index[values.isna()]]]
+
+
+def _tooltip(value: Any, shown: str) -> str:
+    """Empty if the cell says it all."""
+    is_rounded = isinstance(value, Real) and not float(value).is_integer()
+    whole = str(value) if is_rounded or isinstance(value, tuple) else cell_text(value)
+    return "" if whole == shown else clipped(whole, _LONGEST_TOOLTIP)
 
 
 def _look(texts: Sequence[str]) -> str:
@@ -85,18 +122,20 @@ def _look(texts: Sequence[str]) -> str:
     return "om-short" if max(map(len, texts)) <= _SHORT_CELL else ""
 
 
-class GraphView(_Selectable):
+class GraphView(View):
     """A row per kernel, in order. A branch that skips rows runs down a lane on the left."""
 
-    def __init__(self, model: Model, faulty: set[int | None]) -> None:
+    kind = traitlets.Unicode("graph").tag(sync=True)
+
+    def __init__(self, model: Model) -> None:
         graph = model.graphs[0]
 
         def node(key: int | None, label: str, tensors: Sequence[int]) -> dict[str, Any]:
             shape = model.tensors[tensors[0]].shape if tensors else ()
             text = clipped(shape_text(shape[1:] if len(shape) > 2 and shape[0] == 1 else shape), 11)
-            title = f"{label}: {model.describe(tuple(tensors))}"
-            is_faulty = key is not None and key in faulty
-            return {"key": key, "label": label, "shape": text, "faulty": is_faulty, "title": title}
+            name = "input" if key is None else graph.operators[key]
+            title = f"{name}: {model.describe(tuple(tensors))}"
+            return {"key": key, "label": label, "shape": text, "title": title}
 
         nodes = [node(None, "input", [index]) for index in graph.inputs]
         rows = {index: row for row, index in enumerate(graph.inputs)}
@@ -113,35 +152,11 @@ class GraphView(_Selectable):
             )
         super().__init__(content={"nodes": nodes, "edges": edges})
 
-
-class PlotView(ipywidgets.HTML):
-    """One axes, shown as SVG: sharp at any zoom, and in the theme's text colour."""
-
-    def __init__(
-        self,
-        width_px: int,
-        height_px: int,
-        margins_px: tuple[int, int, int, int] = (72, 44, 12, 10),
-    ) -> None:
-        """The margins are left, bottom, right and top. A layout engine would triple the time."""
-        super().__init__()
-        self.add_class("om-plot")
-        left, bottom, right, top = margins_px
-        self._figure = Figure((width_px / _PIXELS_PER_INCH, height_px / _PIXELS_PER_INCH))
-        width, height = 1 - (left + right) / width_px, 1 - (bottom + top) / height_px
-        self._box = (left / width_px, bottom / height_px, width, height)
-        self.clear()
-
-    def clear(self) -> None:
-        self.value, self.layout.display = "", "none"
-
-    def draw(self, plot: Callable[..., Axes], *args: Any, **options: Any) -> None:
-        svg = io.StringIO()
-        with _drawing, matplotlib.rc_context({"svg.fonttype": "none", "font.size": 9}):
-            for old in self._figure.axes:
-                old.remove()
-            self.axes = plot(*args, ax=self._figure.add_axes(self._box), **options)
-            self._figure.savefig(svg, format="svg", transparent=True)
-        text = re.sub(r"<(style|metadata)\b.*?</\1>", "", svg.getvalue(), flags=re.DOTALL)
-        self.value = text[text.index("<svg") :].replace("#000000", "currentColor")
-        self.layout.display = None
+    def annotate(self, faulty: Iterable[int | None], costs: pd.Series) -> None:
+        """Dash the faulty kernels, and give each a bar for its cost."""
+        known = costs.dropna()
+        bars = {
+            str(key): [float(max(cost, 0) / (known.abs().max() or 1)), cell_text(cost)]
+            for key, cost in known.items()
+        }
+        self.content = self.content | {"faulty": [*set(faulty) - {None}], "bars": bars}

@@ -109,6 +109,10 @@ def test_the_stepper_shows_raw_or_real_values(watch, int8_model):
     assert stepper.tensors.column("min")[-1] == "0"
     stepper.is_train_mode = True
     assert "om.dequantize" in shown(stepper)
+    stepper.position, stepper.sample, stepper.dequantized = 9, 3, False
+    expected = om.predict(int8_model, om.quantize_input(int8_model, watch.test[0][3]))
+    assert stepper.values.table.content["rows"][0][1:] == [str(value) for value in expected[0]]
+    assert "so this is inference" in shown(stepper)
 
 
 def test_the_stepper_stops_at_the_first_trouble(watch, int8_model):
@@ -133,7 +137,7 @@ def test_the_trainer_prices_a_plan_before_training(watch):
     trainer.plan = om.TrainPlan.last(2)
     assert [picker.value for picker in trainer.ranks.values()] == ["frozen"] * 5 + ["all"]
     trainer.form.fields["batch_size"].value = 0
-    assert "batch_size must be" in shown(trainer)
+    assert "the batch must be" in shown(trainer)
     trainer.form.fields["batch_size"].value = 1
     assert "peak 8,632 bytes" in shown(trainer)
 
@@ -170,7 +174,7 @@ def test_the_trainer_stops_resumes_overlays_and_saves(watch, monkeypatch):
     assert "this file exists" in trainer.error
     trainer.ranks[4].value, trainer.overwrite.value = "all", True
     trainer.save_buttons["Plan"].click()
-    assert "the last run trained '2:all 7:all'" in trainer.error
+    assert "run 2 trained '2:all 7:all'" in trainer.error
 
 
 def test_a_failure_in_the_background_is_shown(watch):
@@ -206,15 +210,19 @@ def test_the_sweeper_repicks_sorts_and_exports(watch):
     assert sweeper.budget == 10_000 and "best: 'last 2' at 9,108 bytes" in shown(sweeper)
     sweeper.table.sort = ["peak_bytes", True]
     assert sweeper.table.column("peak_bytes")[:2] == ["9,108", "13,908"]
-    sweeper.table.selected = 1
+    sweeper.table.selected = sweeper.table.content["keys"][1]
     assert sweeper.plan == om.TrainPlan.last(3)
     sweeper.all_rows.value = True
     assert any("gets its input gradient wrong" in text for text in sweeper.table.column("reason"))
     for button in sweeper.save_buttons.values():
         button.click()
-    assert (
-        om.TrainPlan.load("sweep.bin") == om.TrainPlan.load("sweep.h") == om.TrainPlan({7: "all"})
-    )
+    assert om.TrainPlan.load("sweep.bin") == om.TrainPlan({7: "all"})
+    assert om.TrainPlan.load("sweep.h") == om.TrainPlan({6: "all", 7: "all"})
+    with Path("sweep.csv").open() as stream:
+        rows = list(csv.DictReader(stream))
+    assert [row["plan"] for row in rows if row["is_best"] == "True"] == ["last 2"]
+    assert [row["plan"] for row in rows if row["is_selected"] == "True"] == ["last 3"]
+    assert {row["budget_bytes"] for row in rows} == {"10000"}
     assert len(np.genfromtxt("sweep.csv", delimiter=",", usecols=1, skip_header=1)) == 9
 
 
@@ -259,7 +267,7 @@ def test_the_dashboard_links_its_parts(watch):
     dashboard.tabs.selected_index = 1
     assert (dashboard.stepper.position, dashboard.sweeper.budget) == (4, 14_000)
     dashboard.sweeper.plan = om.TrainPlan({5: "only_bias"})
-    assert dashboard.tabs.titles[dashboard.tabs.selected_index] == "Train"
+    assert dashboard.tabs.titles[dashboard.tabs.selected_index] == "Step"
     assert dashboard.trainer.ranks[5].value == "only_bias"
 
 
@@ -267,8 +275,10 @@ def test_the_dashboard_opens_files_by_path_and_upload(mlp_data):
     dashboard = om.explore()
     opener = dashboard.opener
     content = (RECORDINGS / "training" / "mlp_classifier.circle").read_bytes()
-    upload = {"name": "../mine.circle", "type": "", "size": len(content), "last_modified": 0}
-    opener.uploads["model"].set_state({"value": [upload | {"content": memoryview(content)}]})
+    for offset in (0, 1000):
+        piece = {"name": "../mine.circle", "size": len(content), "offset": offset}
+        assert not opener.fields["model"].value
+        opener.uploads["model"].receive(piece, [content[offset:] if offset else content[:1000]])
     np.savez("data.npz", x=mlp_data[0], y=mlp_data[1])
     opener.fields["train_x"].value = '"data.npz"'
     opener.open_button.click()

@@ -121,10 +121,11 @@ def _twin(program: Program) -> Model:
     return as_saved(replace(model, graphs=(graph, *model.graphs[1:])))
 
 
-def dequantize_data(model: Model, data: Dataset) -> Dataset:
-    """A quantized model's samples, as its float twin takes them."""
-    pairs = zip(data.inputs, compile_model(model).inputs, strict=True)
-    return replace(data, inputs=tuple(quant.real_values(*pair) for pair in pairs))
+def refitted_data(data: Dataset, model: Model, rewritten: Model) -> Dataset:
+    """A model's samples as its rewritten form takes them, which may be as real values."""
+    ends = zip(data.inputs, *(compile_model(m).inputs for m in (model, rewritten)), strict=True)
+    inputs = (x if x.dtype == new.dtype else quant.real_values(x, old) for x, old, new in ends)
+    return replace(data, inputs=tuple(inputs))
 
 
 def scaled_bias(kernel: Kernel) -> Tensor | None:

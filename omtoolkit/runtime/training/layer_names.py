@@ -5,8 +5,9 @@ one kernel with semicolons.
 """
 
 import re
+from collections.abc import Mapping
 
-from omtoolkit.runtime.kernel import Kernel
+from omtoolkit.runtime.kernel import Kernel, Rank
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.support.errors import ToolkitError
 
@@ -52,3 +53,10 @@ def kernel_named(program: Program, name: str) -> int:
     if found:
         raise ToolkitError(f"{name!r} fits several layers: {choices}; give a kernel's index")
     raise ToolkitError(f"no layer with weights is named {name!r}; there are: {choices}")
+
+
+def same_layers(ranks: Mapping[int, Rank], program: Program, other: Program) -> dict[int, Rank]:
+    """The ranks for another form of the model. A layer whose name is not there once is left out."""
+    names, others = layer_names(program), layer_names(other)
+    places = {i: [j for j in other.trainable if others[j] == names.get(i)] for i in ranks}
+    return {found[0]: ranks[i] for i, found in places.items() if len(found) == 1}

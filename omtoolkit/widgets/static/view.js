@@ -1,7 +1,9 @@
-// The graph and the table. Names only ever reach the page through textContent.
+// The graph, the table, a plot's points, and the upload button.
+// Names only ever reach the page through textContent, or inside matplotlib's escaped SVG.
 
 const SVG = "http://www.w3.org/2000/svg";
-const ROW = 32, BOX = 22, WIDTH = 250, LANE = 14, MARGIN = 8;
+const ROW = 32, BOX = 22, WIDTH = 240, BAR = 96, LANE = 14, MARGIN = 8;
+const PAGE_ROWS = 10, PIECE_BYTES = 2 ** 20;
 
 function add(parent, tag, attributes = {}, text = null) {
   const inSvg = tag === "svg" || parent.namespaceURI === SVG;
@@ -16,25 +18,36 @@ function send(model, name, value) {
   model.save_changes();
 }
 
-function selectable(model, node, key) {
-  node.dataset.key = key;
-  node.setAttribute("tabindex", 0);
-  node.addEventListener("click", () => send(model, "selected", key));
-  node.addEventListener("keydown", (event) => {
-    const moves = { Enter: node, ArrowDown: node.nextSibling, ArrowUp: node.previousSibling };
-    const target = moves[event.key];
-    if (target?.dataset?.key === undefined) return;
-    event.preventDefault();
-    event.stopPropagation();
-    target.focus();
-    send(model, "selected", Number(target.dataset.key));
+// The items are one stop for Tab, and the arrows walk through them. One with a key is selectable.
+function walkable(model, items, keys) {
+  const go = (position) => {
+    items.forEach((item, other) => item.setAttribute("tabindex", other === position ? 0 : -1));
+    items[position].focus({ preventScroll: Boolean(keys) });
+    if (keys) send(model, "selected", keys[position]);
+  };
+  const first = Math.max(keys?.indexOf(model.get("selected")) ?? 0, 0);
+  items.forEach((item, position) => {
+    if (keys) item.dataset.key = keys[position];
+    item.dataset.focus = `item ${keys?.[position] ?? position}`;
+    item.setAttribute("tabindex", position === first ? 0 : -1);
+    item.addEventListener("click", () => go(position));
+    item.addEventListener("keydown", (event) => {
+      const moves = {
+        Enter: 0, " ": 0, ArrowUp: -1, ArrowLeft: -1, ArrowDown: 1, ArrowRight: 1,
+        PageUp: -PAGE_ROWS, PageDown: PAGE_ROWS, Home: -items.length, End: items.length,
+      };
+      if (!(event.key in moves) || event.shiftKey || event.ctrlKey || event.altKey) return;
+      event.preventDefault();
+      event.stopPropagation();
+      go(Math.min(Math.max(position + moves[event.key], 0), items.length - 1));
+    });
   });
 }
 
 function drawGraph(model, el) {
-  const { nodes, edges } = model.get("content");
+  const { nodes, edges, faulty = [], bars = {} } = model.get("content");
   const left = MARGIN + LANE * Math.max(0, ...edges.map((edge) => edge.lane));
-  const size = { width: left + WIDTH + MARGIN, height: nodes.length * ROW + MARGIN };
+  const size = { width: left + WIDTH + BAR + 2 * MARGIN, height: nodes.length * ROW + MARGIN };
   const svg = add(el, "svg", { ...size, role: "group", "aria-label": "model graph" });
   const top = (row) => MARGIN + row * ROW;
   for (const { from, to, lane } of edges) {
@@ -44,50 +57,125 @@ function drawGraph(model, el) {
       : `M${left + 40} ${top(from) + BOX}V${top(to)}m-3 -4l3 4l3 -4`;
     add(svg, "path", { d });
   }
-  nodes.forEach(({ key, label, shape, faulty, title }, row) => {
-    const group = add(svg, "g", { class: faulty ? "om-faulty" : "" });
+  const kernels = [];
+  nodes.forEach(({ key, label, shape, title }, row) => {
+    const group = add(svg, "g", { class: faulty.includes(key) ? "om-faulty" : "" });
+    const y = top(row) + BOX / 2;
     if (key !== null) {
       group.setAttribute("role", "button");
       group.setAttribute("aria-label", `kernel ${label}`);
-      add(group, "rect", { x: left, y: top(row), width: WIDTH, height: BOX, rx: 4 });
-      selectable(model, group, key);
+      add(group, "rect", { x: left, y: top(row), width: WIDTH, height: BOX, rx: 4, class: "om-box" });
+      kernels.push(group);
     }
-    const y = top(row) + BOX / 2;
+    if (key in bars) {
+      const [[share, text], x] = [bars[key], left + WIDTH + 4];
+      add(group, "rect", { x, y: top(row), width: share * BAR, height: BOX, class: "om-bar" });
+      add(group, "text", { x: x + BAR - 2, y, class: "om-shape" }, text);
+    }
     add(group, "title", {}, title);
     add(group, "text", { x: left + 6, y }, label);
     add(group, "text", { x: left + WIDTH - 6, y, class: "om-shape" }, shape);
   });
+  walkable(model, kernels, nodes.map(({ key }) => key).filter((key) => key !== null));
 }
 
 function drawTable(model, el) {
-  const { columns, rows, keys, sortable } = model.get("content");
+  const { columns, rows, tooltips, keys, footer } = model.get("content");
   if (!columns.length) return;
   const table = add(el, "table");
   const header = add(add(table, "thead"), "tr");
   const [sorted, ascending] = model.get("sort");
   for (const { name, look } of columns) {
-    const cell = add(header, "th", { class: look }, sortable ? null : name);
-    if (!sortable) continue;
-    const arrow = name === sorted ? (ascending ? " ▲" : " ▼") : "";
-    add(cell, "button", {}, name + arrow).addEventListener("click", () =>
-      send(model, "sort", [name, name !== sorted || !ascending]),
-    );
+    const cell = add(header, "th", { class: look });
+    if (name === sorted) cell.setAttribute("aria-sort", ascending ? "ascending" : "descending");
+    add(cell, "button", { "data-focus": `header ${name}` }, name).addEventListener("click", () => {
+      const [before, wasAscending] = model.get("sort");
+      send(model, "sort", [name, name !== before || !wasAscending]);
+    });
   }
   const body = add(table, "tbody");
-  rows.forEach((cells, position) => {
-    const row = add(body, "tr");
-    if (keys) selectable(model, row, keys[position]);
-    cells.forEach((text, column) => add(row, "td", { class: columns[column].look }, text));
+  const lines = rows.map((cells, position) => {
+    const line = add(body, "tr");
+    cells.forEach((text, column) => {
+      const cell = add(line, "td", { class: columns[column].look }, text);
+      if (tooltips[position][column]) cell.title = tooltips[position][column];
+    });
+    return line;
+  });
+  walkable(model, lines, keys);
+  if (footer) add(el, "p", { class: "om-hint" }, footer);
+}
+
+function drawPoints(model, el) {
+  const { svg, points } = model.get("content");
+  el.innerHTML = svg;
+  const tip = add(el, "div", { class: "om-tip", role: "tooltip", hidden: "" });
+  const inOrder = [...points].sort((a, b) => a.at[0] - b.at[0]);
+  const rings = inOrder.map(({ at: [cx, cy], title }) => {
+    const ring = add(el.firstChild, "circle", { cx, cy, r: 5, role: "button", "aria-label": title });
+    const showTip = () => {
+      const [item, frame] = [ring.getBoundingClientRect(), el.getBoundingClientRect()];
+      Object.assign(tip, { textContent: title, hidden: false });
+      tip.style.left = `${item.right - frame.left + MARGIN}px`;
+      tip.style.top = `${Math.min(item.top - frame.top, frame.height - tip.offsetHeight)}px`;
+    };
+    for (const name of ["mouseenter", "focus"]) ring.addEventListener(name, showTip);
+    for (const name of ["mouseleave", "blur"]) ring.addEventListener(name, () => (tip.hidden = true));
+    return ring;
+  });
+  walkable(model, rings, inOrder.map(({ key }) => key));
+}
+
+function drawUpload(model, el) {
+  const input = add(el, "input", { type: "file", hidden: "" });
+  const look = { class: "jupyter-button", "aria-label": model.get("content").label };
+  const button = add(el, "button", look, "Upload");
+  let file = null;
+  const sendFrom = async (offset) => {
+    button.textContent = `${Math.floor((100 * offset) / (file.size || 1))}%`;
+    const piece = await file.slice(offset, offset + PIECE_BYTES).arrayBuffer();
+    model.send({ name: file.name, size: file.size, offset }, undefined, [piece]);
+  };
+  const end = (text) => {
+    file = null;
+    Object.assign(button, { textContent: text, disabled: false });
+  };
+  const goOn = (offset) => sendFrom(offset).catch(() => end("Unreadable: try again"));
+  button.addEventListener("click", () => input.click());
+  input.addEventListener("change", () => {
+    if (!input.files.length) return;
+    [file, button.disabled] = [input.files[0], true];
+    input.value = ""; // So that the same file can be chosen again.
+    goOn(0);
+  });
+  model.on("msg:custom", ({ received }) => {
+    if (!file) return;
+    if (received === null || received >= file.size) end("Upload");
+    else goOn(received);
   });
 }
 
+// anywidget gives up on a widget whose script takes two seconds to load, and then drops every
+// message for it. So messages go straight to the base class, and what was missed is asked for again.
+async function stayConnected(model) {
+  const widget = await model.widget_manager.get_model(model.get("own_id"));
+  const base = Object.getPrototypeOf(Object.getPrototypeOf(widget));
+  if (widget.isDirect || !widget.comm) return;
+  widget.isDirect = true;
+  widget.comm.on_msg(base._handle_comm_msg.bind(widget));
+  widget.comm.send({ method: "request_state" }, {});
+}
+
+const VIEWS = { graph: drawGraph, table: drawTable, points: drawPoints, upload: drawUpload };
+
 function render({ model, el }) {
-  const isGraph = "nodes" in model.get("content");
-  el.classList.add(isGraph ? "om-graph" : "om-table", "tex2jax_ignore", "mathjax_ignore");
+  const kind = model.get("kind");
+  el.classList.add(`om-${kind}`, "tex2jax_ignore", "mathjax_ignore");
+  el.dataset.lmSuppressShortcuts = "true"; // Or the arrows would move through the notebook's cells.
   const mark = (reveal) => {
     for (const node of el.querySelectorAll("[data-key]")) {
       const isSelected = Number(node.dataset.key) === model.get("selected");
-      node.setAttribute(isGraph ? "aria-pressed" : "aria-selected", isSelected);
+      node.setAttribute(kind === "table" ? "aria-selected" : "aria-pressed", isSelected);
       if (!isSelected || !reveal) continue;
       // Not scrollIntoView, which would move the whole notebook too.
       const [item, frame] = [node.getBoundingClientRect(), el.getBoundingClientRect()];
@@ -97,15 +185,20 @@ function render({ model, el }) {
     }
   };
   const draw = () => {
-    const scrolled = el.scrollTop;
+    const { scrollTop, scrollLeft } = el;
+    const focus = el.contains(document.activeElement) && document.activeElement.dataset.focus;
     el.replaceChildren();
-    (isGraph ? drawGraph : drawTable)(model, el);
-    el.scrollTop = scrolled;
+    VIEWS[kind](model, el);
+    Object.assign(el, { scrollTop, scrollLeft });
+    for (const node of el.querySelectorAll("[data-focus]")) {
+      if (node.dataset.focus === focus) node.focus({ preventScroll: true });
+    }
     mark(false);
   };
   model.on("change:content", draw);
+  model.on("change:sort", draw);
   model.on("change:selected", () => mark(true));
   draw();
 }
 
-export default { render };
+export default { initialize: ({ model }) => void stayConnected(model), render };

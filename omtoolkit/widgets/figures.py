@@ -1,0 +1,98 @@
+"""Plots as SVG: sharp at any zoom, and in the theme's text colour."""
+
+import io
+import re
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ipywidgets
+import matplotlib
+import pandas as pd
+import traitlets
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
+
+from omtoolkit.widgets.parts import show
+from omtoolkit.widgets.views import View
+
+Margins = tuple[int, int, int, int]  # Left, bottom, right and top, in pixels.
+
+_PIXELS_PER_INCH, _POINTS_PER_INCH = 96, 72
+_drawing = threading.Lock()  # Matplotlib's caches and settings are global.
+
+
+class _Canvas:
+    """One axes within fixed margins, since a layout engine would triple the time.
+
+    The picture grows past them where a label needs more room.
+    """
+
+    def __init__(self, width_px: int, height_px: int, margins_px: Margins) -> None:
+        left, bottom, right, top = margins_px
+        size = (width_px / _PIXELS_PER_INCH, height_px / _PIXELS_PER_INCH)
+        self._figure = Figure(size, dpi=_POINTS_PER_INCH)
+        width, height = 1 - (left + right) / width_px, 1 - (bottom + top) / height_px
+        self._box = (left / width_px, bottom / height_px, width, height)
+
+    def draw(self, plot: Callable[..., Axes], *args: Any, **options: Any) -> tuple[Axes, str]:
+        figure, svg = self._figure, io.StringIO()
+        with _drawing, matplotlib.rc_context({"svg.fonttype": "none", "font.size": 9}):
+            figure.clear()
+            axes = plot(*args, ax=figure.add_axes(self._box), **options)
+            self._frame = Bbox.union([figure.bbox_inches, figure.get_tightbbox()]).frozen()
+            figure.savefig(svg, format="svg", transparent=True, bbox_inches=self._frame)
+        text = re.sub(r"<(style|metadata)\b.*?</\1>", "", svg.getvalue(), flags=re.DOTALL)
+        return axes, text[text.index("<svg") :].replace("#000000", "currentColor")
+
+    def in_picture(self, axes: Axes, x: float, y: float) -> list[float]:
+        """A place in the data, in the SVG's own units."""
+        across, up = axes.transData.transform((x, y)).tolist()
+        return [across - self._frame.x0 * _POINTS_PER_INCH, self._frame.y1 * _POINTS_PER_INCH - up]
+
+
+class PlotView(ipywidgets.HTML):
+    def __init__(
+        self, width_px: int, height_px: int, margins_px: Margins = (72, 44, 12, 10)
+    ) -> None:
+        super().__init__()
+        self.add_class("om-plot")
+        self._canvas = _Canvas(width_px, height_px, margins_px)
+        self.clear()
+
+    def clear(self) -> None:
+        self.value = ""
+        show(self, False)
+
+    def draw(self, plot: Callable[..., Axes], *args: Any, **options: Any) -> None:
+        self.axes, self.value = self._canvas.draw(plot, *args, **options)
+        show(self, True)
+
+
+class PointsView(View):
+    """A plot whose points can be hovered and clicked. A point's key is its index in `places`."""
+
+    kind = traitlets.Unicode("points").tag(sync=True)
+
+    def __init__(self, width_px: int, height_px: int, margins_px: Margins) -> None:
+        super().__init__()
+        self._canvas = _Canvas(width_px, height_px, margins_px)
+        self.clear()
+
+    def clear(self) -> None:
+        self.content = {"svg": "", "points": []}
+
+    def draw(
+        self,
+        plot: Callable[..., Axes],
+        subject: Any,
+        places: pd.DataFrame,
+        titles: Mapping[Any, str],
+    ) -> None:
+        self.axes, svg = self._canvas.draw(plot, subject)
+        points = [
+            {"key": key, "at": self._canvas.in_picture(self.axes, x, y), "title": titles[key]}
+            for key, x, y in places.itertuples()
+        ]
+        self.content = {"svg": svg, "points": points}

@@ -1,0 +1,175 @@
+"""The one state that a dashboard's tabs share, and the results that have come of it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import traitlets
+
+from omtoolkit.data import load_or_invent
+from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.program import Program, compile_model
+from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.layer_names import same_layers
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.selection import select
+from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets.boards import Board, board_or_default
+
+Result = TypeVar("Result")
+
+SUBJECT = ("model", "train", "test", "keep")  # A change of one of these needs new tabs.
+_DATA_WORDS = {"train": "training", "test": "test", "keep": "old"}
+_USUAL_SETTINGS = {
+    "optimizer": "{}",
+    "learning_rate": "rate {:g}",
+    "batch_size": "batch {}",
+    "epochs": "{:,} epochs",
+    "loss": "{}",
+}
+
+
+class Fact(NamedTuple):
+    """One thing that a result depends on. `text` is empty where it goes without saying."""
+
+    value: Any
+    text: str
+
+
+Facts = dict[str, Fact]  # By what the screen calls each.
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that is chosen at one moment."""
+
+    model: Model
+    config: TrainConfig
+    train: Dataset | None = None
+    test: Dataset | None = None
+    keep: Dataset | None = None
+    target: str = DEFAULT_TARGET
+    board: Board = field(default_factory=Board)
+    plan: TrainPlan | None = None
+    budget: int = 0  # Bytes of peak; 0 for none.
+
+    @property
+    def layers(self) -> Program:
+        """The model with every layer in a form that a plan can list."""
+        return compile_model(self.model).derived(float_twin)
+
+    def chosen_plan(self) -> TrainPlan:
+        """With its kernels' indexes."""
+        if self.plan is None:
+            raise ToolkitError("every layer is frozen; give one a rank")
+        return self.plan.with_ranks(select(self.layers, self.plan).ranks)
+
+    def with_last_layer(self) -> "Setup":
+        last = max(self.layers.trainable, default=None)
+        return replace(self, plan=None if last is None else TrainPlan({last: "all"}))
+
+    def rewritten(self, model: Model) -> "Setup":
+        """For another form of the same model, with the same data and the same layers to train."""
+        data = {name: getattr(self, name) for name in SUBJECT[1:]}
+        data = {
+            name: item and refitted_data(item, self.model, model) for name, item in data.items()
+        }
+        setup = replace(self, model=model, **data)
+        ranks = self.plan and same_layers(self.chosen_plan().ranks, self.layers, setup.layers)
+        return replace(setup, plan=TrainPlan(ranks)) if ranks else setup.with_last_layer()
+
+    def facts(self, *names: str) -> Facts:
+        """Of these fields. The config gives one for each setting."""
+        found: Facts = {}
+        for name in names:
+            value = getattr(self, name)
+            if name == "config":
+                found |= _config_facts(value)
+            elif name in _DATA_WORDS:
+                text = f"{len(value):,} {_DATA_WORDS[name]} samples" if value else ""
+                found[f"{_DATA_WORDS[name]} data"] = Fact(value, text)
+            elif name == "model":
+                found[name] = Fact(value, value.name)
+            elif name == "board":
+                found[name] = Fact(value, board_text(value))
+            else:
+                found[name] = Fact(value, f"{name} {value}" if value else "")
+        return found
+
+
+def _config_facts(config: TrainConfig) -> Facts:
+    facts, usual = {}, TrainConfig()
+    for name in (*_USUAL_SETTINGS, *sorted(vars(config).keys() - _USUAL_SETTINGS.keys())):
+        value, words = getattr(config, name), name.replace("_", " ")
+        rare = "" if value == getattr(usual, name) else words + f" {value}" * (value is not True)
+        facts[words] = Fact(value, _USUAL_SETTINGS.get(name, rare).format(value))
+    return facts
+
+
+def board_text(board: Board) -> str:
+    sizes = ((board.ram_bytes, "RAM"), (board.flash_bytes, "flash"))
+    limits = "".join(f", {size:,} bytes of {name}" for size, name in sizes if size)
+    return f"{board.core} at {board.clock_mhz:g} MHz{limits}"
+
+
+def new_setup(
+    model: Model,
+    train: Any = None,
+    test: Any = None,
+    config: TrainConfig | None = None,
+    *,
+    keep: Any = None,
+    target: str = DEFAULT_TARGET,
+    board: Board | None = None,
+    plan: TrainPlan | None = None,
+    budget: int | None = None,
+) -> Setup:
+    """From what a user may pass. Without a plan it trains the last layer."""
+    config = config_or_default(compile_model(model), config)
+    train = None if train is None else load_or_invent(model, train)
+    test, keep = (None if x is None else load_or_invent(model, x, train) for x in (test, keep))
+    terms = (target_named(target).name, board_or_default(board), plan, budget or 0)
+    setup = Setup(model, config, train, test, keep, *terms)
+    if plan is None:
+        return setup.with_last_layer()
+    setup.chosen_plan()  # It refuses a plan for another model.
+    return setup
+
+
+@dataclass(eq=False)
+class Record(Generic[Result]):
+    """A run or a sweep, with what made it. It outlives a change of model."""
+
+    number: int
+    setup: Setup
+    facts: Facts
+    result: Result
+    state: str
+    is_saved: bool = False
+
+
+class Workspace(traitlets.HasTraits):
+    setup: Any = traitlets.Instance(Setup, allow_none=True)
+    kernel_index = traitlets.Int(0)
+
+    def __init__(self, setup: Setup | None = None) -> None:
+        super().__init__(setup=setup)
+        self.runs: list[Record[Any]] = []
+        self.sweeps: list[Record[Any]] = []
+
+    def change(self, **fields: Any) -> None:
+        self.setup = replace(self.setup, **fields)
+
+    def switch_to(self, setup: Setup) -> None:
+        """Like setting `setup`, but it refuses to take the model from work that is in progress."""
+        if self.setup is not None and has_other_subject(setup, self.setup):
+            for kind, records in (("run", self.runs), ("sweep", self.sweeps)):
+                if any(record.state in ("training", "sweeping") for record in records):
+                    raise ToolkitError(f"a {kind} is in progress; stop it first, and it is kept")
+        self.setup = setup
+
+
+def has_other_subject(setup: Setup, other: Setup) -> bool:
+    return any(getattr(setup, name) is not getattr(other, name) for name in SUBJECT)
