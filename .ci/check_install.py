@@ -16,6 +16,7 @@ assert "site-packages" in package.parts, package
 for name in (
     "py.typed",
     "examples/watch/DATA_LICENSE",
+    "examples/motion/motion.npz",
     "widgets/static/voila/templates/omtoolkit/index.html.j2",
 ):
     assert (package / name).is_file(), name
@@ -25,7 +26,7 @@ assert om.TrainPlan.load("omtoolkit-demo/plan.bin").ranks == {2: "all", 7: "all"
 om.export(om.examples.watch_int8(), "generated", om.TrainPlan.last(2), target="c")
 
 notebooks = copy_notebooks("notebooks")
-assert len(notebooks) == 7, notebooks
+assert len(notebooks) == 9, notebooks
 for notebook in notebooks:
     scope: dict[str, object] = {}
     for cell in json.loads(notebook.read_text())["cells"]:

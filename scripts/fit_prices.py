@@ -98,7 +98,9 @@ def _emulated(source: int | Task) -> list[Row]:
 def recorded_task(seen: dict[str, Any]) -> Task:
     if "seed" in seen:
         return task(seen["seed"], "onert-micro")
-    return Task(om.prepare(om.load(RECORDINGS / seen["model"])).model, None, om.TrainConfig())
+    return Task(
+        om.prepare(om.load(om.examples.MOTION_FOLDER / seen["model"])).model, None, om.TrainConfig()
+    )
 
 
 def _recorded(line: str) -> list[Row]:

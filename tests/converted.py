@@ -1,5 +1,7 @@
 """Seven Keras models as the converter leaves them, with their data."""
 
+from pathlib import Path
+
 import numpy as np
 
 import omtoolkit as om
@@ -15,8 +17,8 @@ NAMES = [
 
 
 def _path(file_name):
-    own = RECORDINGS / "converted" / file_name
-    return own if own.exists() else corpus(f"converted/{file_name}")
+    own = (folder / file_name for folder in (om.examples.MOTION_FOLDER, RECORDINGS / "converted"))
+    return next(filter(Path.exists, own), None) or corpus(f"converted/{file_name}")
 
 
 def model_path(name):

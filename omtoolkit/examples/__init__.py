@@ -1,4 +1,4 @@
-"""The bundled smartwatch task.
+"""The bundled smartwatch tasks.
 
 A watch has learned seven shoulder exercises on the right arm; three new people wear it on the
 left. The recordings are from Burns et al., arXiv 1802.01489; see `watch/DATA_LICENSE`.
@@ -7,17 +7,27 @@ left. The recordings are from Burns et al., arXiv 1802.01489; see `watch/DATA_LI
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from omtoolkit.data import load_data
 from omtoolkit.model_files import load
 from omtoolkit.runtime.model import Array, Model
 
 WATCH_FOLDER = Path(__file__).parent / "watch"
+MOTION_FOLDER = Path(__file__).parent / "motion"
 
 
 class Example(NamedTuple):
     model: Model
     train: tuple[Array, Array]
     test: tuple[Array, Array]
+
+
+class ExampleWithOldData(NamedTuple):
+    model: Model
+    train: tuple[Array, Array]
+    test: tuple[Array, Array]
+    old: tuple[Array, Array]
 
 
 def watch() -> Example:
@@ -35,3 +45,15 @@ def watch() -> Example:
 def watch_int8() -> Model:
     """An int8 network for the same windows, with a depthwise conv, pools and a residual ADD."""
     return load(WATCH_FOLDER / "residual_int8.circle")
+
+
+def motion(*, int8: bool = False) -> ExampleWithOldData:
+    """A Keras Conv1D network just as the converter left it, with windows of 64 and their classes.
+
+    `train` and `test` are of the left arm. `old` is of the right, like the data that it learned.
+    """
+    model = load(MOTION_FOLDER / f"har_{'int8' if int8 else 'f32'}.tflite")
+    with np.load(MOTION_FOLDER / "motion.npz") as stored:
+        parts = ExampleWithOldData._fields[1:]
+        pairs = [(stored[f"x_{part}"].astype(np.float32), stored[f"y_{part}"]) for part in parts]
+    return ExampleWithOldData(model, *pairs)

@@ -20,7 +20,7 @@ from omtoolkit.widgets.results import Outcome
 from omtoolkit.widgets.views import TableView
 from omtoolkit.widgets.workspace import Fact, Facts, Workspace, new_setup
 
-_NUMBERINGS = {"(the names say)": None, "kernel": "kernel", "tensor": "tensor"}
+_NUMBERINGS = {"(the names say)": "", "kernel": "kernel", "tensor": "tensor"}
 _SHOWN = ("kernel_index", "operator", "mismatches", "own_mismatches", "max_error", "rmse", "unit")
 
 
@@ -129,7 +129,7 @@ class Comparer(Panel):
             inputs = self._data.take(slice(self.samples.value)).inputs
             x = None if self.dumped_input.value else inputs[0] if len(inputs) == 1 else inputs
             other = open_other(name, self.model) if name else self._given
-            terms = {"runtime": self.runtime.value, "numbered_by": self.numbered_by.value}
+            terms = {"runtime": self.runtime.value, "numbered_by": self.numbered_by.value or None}
             self.comparison = result = compare(self.model, x, other, **terms)
             self._made = self._facts()
             self._mark()

@@ -34,7 +34,7 @@ class Preparer(Panel):
         super().__init__(workspace if model is None else new_setup(model, data, target=target))
         # For each model that a rewrite made: the setup before it, and what `om.prepare` said.
         self._origins: dict[Model, tuple[Setup, Prepared | None]] = {}
-        self.verdict, self._report = ipywidgets.HTML(), Notes()
+        self.verdict, self._reason, self._report = ipywidgets.HTML(), Notes(), Notes()
         self.for_training, self.changes = checkbox("for training", True), TableView(200)
         self.buttons = {
             "Prepare": self.button(
@@ -48,6 +48,7 @@ class Preparer(Panel):
         self._lay_out(
             *([TargetForm(self, with_board=False)] if self.is_alone else []),
             row(self.verdict, first, self.for_training, *others),
+            self._reason,
             self._message,
             self._details,
         )
@@ -72,7 +73,7 @@ class Preparer(Panel):
             text = "; ".join(f"{work}: {verdict}" for work, verdict in verdicts.items())
             style = f"om-note om-{'good' if is_good else 'error'}"
             self.verdict.value = paragraph(f"On {setup.target}, {text}", style)
-            self.verdict.tooltip = self.words("".join(report.reasons[:1]))
+            self._reason.say(*map(self.words, report.reasons[:1]), style="om-hint")
             for widget in (self.buttons["Prepare"], self.for_training):
                 show(widget, not is_good)
             show(self.buttons["Float twin"], setup.layers.model is not setup.model)

@@ -65,7 +65,8 @@ class Sweeper(WorkingPanel):
         self.metric = traits.get("metric", LOSSES[self.setup.config.loss].metric)
         self._sweep: Sweep | None = None
         self.result: SweepResult | None = None  # Under the terms that the controls now show.
-        self._follows_best = False  # Until a row is picked, the best one is the chosen plan.
+        # While the shared plan is this one, nobody has chosen another, and it follows the best row.
+        self._followed: list[TrainPlan | None] = []
         self._share("budget", "target")
         self.form, self._notes, self.summary = ConfigForm(self), Notes(), Notes()
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "220px"})
@@ -174,7 +175,7 @@ class Sweeper(WorkingPanel):
                     self.model, setup.train, setup.test, setup.config, **terms
                 )
             self._notes.say(*notes)
-            self.progress.value, self._follows_best = 0, False
+            self.progress.value = 0
             self.status.value, self.state = paragraph("listing plans…"), "sweeping"
             record = Record(self.shelf.next_number, setup, self._facts(), sweep.result, "sweeping")
             self.shelf.add(record)
@@ -201,7 +202,7 @@ class Sweeper(WorkingPanel):
             record.result, record.state = sweep.result, outcome
             if outcome != "done" and not any(trial.epochs for trial in record.result.trials):
                 self.shelf.remove([record])  # It has nothing to show, so the one before comes back.
-            self._follows_best = outcome == "done"
+            self._followed = [record.setup.plan] * (outcome == "done")
             self.progress.value = sweep.fraction_done
             self.status.value = paragraph(f"{outcome} after {time.monotonic() - started:.0f} s")
             self.state = outcome
@@ -229,7 +230,7 @@ class Sweeper(WorkingPanel):
         self._list_sweeps()
 
     def _show_another(self) -> None:
-        self._follows_best = False
+        self._followed = []
         with self.errors_shown(clear=False):
             self._render()
 
@@ -241,13 +242,21 @@ class Sweeper(WorkingPanel):
         with self._drawing:
             self._list_sweeps()
             self.result = None
-            self.outcome.hide()  # It stays hidden if the terms are refused.
-            if self.shelf.selected:
-                self.result = result = self._finished()
+            try:
+                self.result = self._finished() if self.shelf.selected else None
+            finally:
+                if self.result is None:  # There is no sweep, or the terms were refused.
+                    self.outcome.hide()
+            if result := self.result:
                 self.summary.say(*map(self.words, result.summary().splitlines()), style="")
                 self.views.show(result)
                 self._mark()
-                if self._follows_best and result.has_best and not self.outcome.is_stale:
+                if (
+                    self.setup.plan in self._followed
+                    and result.has_best
+                    and not self.outcome.is_stale
+                ):
+                    self._followed = [result.best.plan]
                     self._choose(result.best)
 
     def _list_sweeps(self) -> None:
@@ -281,7 +290,7 @@ class Sweeper(WorkingPanel):
                 self.views.select(self.setup.plan, self.setup.config)
 
     def _pick(self, trial: Trial) -> None:
-        self._follows_best = False
+        self._followed = []
         self._save_bar.forget()
         if self.shelf.selected and self.shelf.selected.setup.model is self.model:
             self._choose(trial)

@@ -24,7 +24,7 @@ def browser():
             "there is no chromium on PATH; install it or set OMTOOLKIT_CHROMIUM"
         )
     playwright = needs("playwright.sync_api")
-    playwright.expect.set_options(timeout=90_000)
+    playwright.expect.set_options(timeout=40_000)
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=path, args=_QUIET)
 
@@ -32,8 +32,8 @@ def browser():
 @pytest.fixture
 def page(browser):
     """Fails the test if the page asks for anything that its own server does not have."""
-    page = browser.new_page(viewport={"width": 1280, "height": 1100})
-    page.set_default_timeout(90_000)
+    page = browser.new_page(viewport={"width": 1280, "height": 2000})
+    page.set_default_timeout(40_000)
     origins = set()
     page.on("request", lambda request: origins.update(re.findall("^https?://[^/]+", request.url)))
     yield page
@@ -42,13 +42,14 @@ def page(browser):
 
 
 @contextmanager
-def serving(folder, *words):
+def serving(folder, *words, opens_browser=False):
     """Start `omtoolkit WORDS` in `folder`, and give the address that it prints."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     private = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "RUNTIME")}
-    command = [sys.executable, "-m", "omtoolkit", *words, f"--port={port}", "--no-browser"]
+    command = [sys.executable, "-m", "omtoolkit", *words, f"--port={port}"]
+    command += ["--no-browser"] * (not opens_browser)
     log = folder / "server.log"
     with log.open("w") as stream:
         server = subprocess.Popen(

@@ -1,95 +1,170 @@
+"""From Open to downloaded firmware, in both servers."""
+
 import json
+import os
+import re
+import zipfile
+from contextlib import contextmanager
 from urllib.parse import urlsplit
+
+import pytest
 
 import omtoolkit as om
 from omtoolkit.cli.serving import copy_notebooks
 from tests.browser.conftest import serving
-from tests.support import needs
+from tests.browser.screen import button, enter, expect, field, photograph, tab, upload
+from tests.support import needs_emulator
 
+MOTION = om.examples.MOTION_FOLDER
 _KERNEL_IS_IDLE = """() =>
     window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === "idle"
 """
+THEMES = ("Light", "Dark") if os.environ.get("OMTOOLKIT_SCREENSHOTS") else ("Light",)
 
 
-def use_the_dashboard(page, folder):
-    expect = needs("playwright.sync_api").expect
+def open_and_prepare(page, name):
+    opener, title = tab(page, "Open"), page.locator(".om-dashboard h4").first
+    upload(page, "model", MOTION / "har_int8.tflite")
+    expect(field(opener, "model")).to_have_value(re.compile("har_int8"))
+    for label, part in (("training", "train"), ("test", "test"), ("old", "old")):
+        enter(opener, f"{label} inputs", f"{MOTION / 'motion.npz'}:{part}")
+    photograph(page, f"{name}-open")
+    button(opener, "Open").click()
+    expect(title).to_have_text("har_int8.tflite")
+    button(page, "kernel 10 FULLY_CONNECTED").click()
+    expect(page.locator(".om-inspector h4")).to_have_text("kernel 10 (FULLY_CONNECTED)")
+    expect(page.locator(".om-preparer")).to_contain_text("running it: wrong_result")
+    photograph(page, f"{name}-inspect")
 
-    def tab(title, style):
-        page.locator(".om-dashboard").get_by_role("tab", name=title, exact=True).click()
-        return page.locator(style)
+    button(page, "Prepare").click()
+    expect(page.locator(".om-preparer")).to_contain_text("running it: ok; training '9:all': ok")
+    expect(page.locator(".om-preparer tbody")).to_contain_text("made float32")
+    stepper = tab(page, "Step")
+    field(stepper, "train mode").check()
+    expect(field(stepper, "plan")).to_have_value("9:all")
+    button(stepper, "Go to the peak").click()
+    expect(stepper.locator("h4")).to_have_text("forward kernel 5 (RESHAPE)")
+    photograph(page, f"{name}-step")
+    button(page, "Undo").click()
+    expect(title).to_have_text("har_int8.tflite")
 
-    def click(panel, name):
-        panel.get_by_role("button", name=name, exact=True).click()
 
-    def enter(panel, label, value):
-        panel.get_by_label(label).fill(str(value))
-        panel.get_by_label(label).press("Tab")
+def train_and_sweep(page, name):
+    field(page, "target").select_option("c")
+    enter(page, "RAM in bytes (0: any)", 32_768)
+    trainer = tab(page, "Train")
+    for label, value in (("epochs", 3), ("rate", 0.01), ("batch", 8)):
+        enter(trainer, label, value)
+    button(trainer, "Start").click()
+    expect(trainer).to_contain_text("'11:all' trained after 3 epochs")
+    photograph(page, f"{name}-train")
 
-    inspector = page.locator(".om-inspector")
-    click(inspector, "kernel 2 CONV_2D")
-    expect(inspector.locator("h4")).to_have_text("kernel 2 (CONV_2D)")
-    expect(inspector).to_contain_text("stride_width")
+    sweeper = tab(page, "Sweep")
+    expect(field(sweeper, "epochs")).to_have_value("3")
+    button(sweeper, "Sweep").click()
+    expect(sweeper.locator(".om-origin")).to_contain_text("target c")
+    expect(sweeper.locator("tbody").last).to_contain_text("done")
+    expect(sweeper.locator('circle[aria-pressed="true"]')).to_have_count(1)
+    photograph(page, f"{name}-sweep")
+    point = sweeper.locator("circle[data-key]").last
+    point.hover()
+    plan = re.match("plan: (.*)", sweeper.get_by_role("tooltip").inner_text())[1]
+    point.click()
+    expect(sweeper.locator('tr[aria-selected="true"] td').first).to_have_text(plan)
+    return plan
 
-    stepper = tab("Step", ".om-stepper")
-    expect(stepper.locator("h4")).to_have_text("forward kernel 2 (CONV_2D)")
-    click(stepper, "Step")
-    expect(stepper.locator("h4")).to_have_text("forward kernel 3 (RESHAPE)")
-    stepper.locator(".widget-play button").first.click()
-    expect(stepper.locator("h4")).to_have_text("forward kernel 8 (SOFTMAX)")
 
-    trainer = tab("Train", ".om-trainer")
-    trainer.get_by_label("2 CONV_2D").select_option("all")
-    expect(trainer).to_contain_text("peak 13,860 bytes")
-    enter(trainer, "epochs", 1_000_000)
-    click(trainer, "Start")
-    expect(trainer).to_contain_text("training loss")
-    click(trainer, "Stop")
-    expect(trainer).to_contain_text("'2:all 7:all' stopped after")
-    expect(trainer.get_by_role("button", name="Resume")).to_be_enabled()
-    enter(trainer, "epochs", 25)
+def to_firmware(page, name):
+    open_and_prepare(page, name)
+    plan = train_and_sweep(page, name)
+    deployer = tab(page, "Deploy")
+    expect(field(deployer, "plan")).to_have_value(plan)
+    expect(deployer).to_contain_text("offset in the arena")
+    button(deployer, "Emulate").click()
+    expect(deployer).to_contain_text("its trained weights equal the toolkit's")
+    button(deployer, "Build firmware").click()
+    with page.expect_download() as download:
+        deployer.get_by_role("link", name="Download net-c.zip").click()
+    photograph(page, f"{name}-deploy")
+    with zipfile.ZipFile(download.value.path()) as archive:
+        header = archive.read("net-c/net.h").decode()
+    job = (
+        om.load(MOTION / "har_int8.tflite"),
+        om.TrainPlan.parse(plan),
+        om.TrainConfig(batch_size=8),
+    )
+    assert f"NET_RAM_BYTES {om.memory(*job, target='c').peak_bytes} " in header
+    assert deployer.locator("pre").inner_text() == header
+    enter(deployer, "batch", 1)
+    expect(deployer.get_by_role("link")).to_be_hidden()
 
-    sweeper = tab("Sweep", ".om-sweeper")
-    enter(sweeper, "budget in bytes", 14_000)
-    click(sweeper, "Sweep")
-    expect(sweeper).to_contain_text("done after")
-    expect(sweeper).to_contain_text("best: '2:all 7:all' at 13,860 bytes")
-    for name, suffix in (("CSV", "csv"), ("Best plan", "bin"), ("C header", "h")):
-        click(sweeper, name)
-        expect(sweeper.locator(".om-good")).to_contain_text(f"sweep.{suffix}")
-    assert om.TrainPlan.load(folder / "sweep.bin").ranks == {2: "all", 7: "all"}
-    click(sweeper, "peak_bytes")
-    expect(sweeper.locator("tbody tr").first).to_contain_text("9,108")
-    sweeper.locator("tbody tr").first.click()
-    expect(trainer).to_be_visible()
-    expect(trainer).to_contain_text("peak 9,108 bytes")
+    comparer = tab(page, "Compare")
+    enter(comparer, "compare with", MOTION / "har_f32.tflite")
+    button(comparer, "Compare").click()
+    expect(comparer).to_contain_text("loses most")
+    photograph(page, f"{name}-compare")
+    form = tab(page, "Layer check")
+    button(form, "Check").click()
+    expect(form).to_contain_text("PASS")
+    photograph(page, f"{name}-layer")
 
 
 def assert_needs_its_token(page, url, path):
     assert page.request.get(f"http://{urlsplit(url).netloc}/{path}", max_redirects=0).status != 200
 
 
-def test_in_voila(page, tmp_path):
-    with serving(tmp_path, "dashboard") as url:
+@pytest.mark.parametrize("theme", THEMES)
+def test_in_voila(page, tmp_path, theme):
+    needs_emulator()
+    with serving(tmp_path, "dashboard", f"--theme={theme.lower()}") as url:
         assert_needs_its_token(page, url, "")
         page.goto(url)
-        use_the_dashboard(page, tmp_path)
+        to_firmware(page, f"voila-{theme}")
 
 
-def test_in_jupyterlab(page, tmp_path):
-    first = copy_notebooks(tmp_path / "copy")[0]
+@contextmanager
+def notebook_with(page, folder, *sources, theme="Light"):
+    first = copy_notebooks(folder / "copy")[0]
     notebook = json.loads(first.read_text())
-    source = "import omtoolkit as om\nom.explore(*om.examples.watch())"
-    notebook["cells"] = [notebook["cells"][-1] | {"source": source}]
+    last = notebook["cells"][-1]
+    notebook["cells"] = [
+        last | {"source": text, "id": f"cell-{n}"} for n, text in enumerate(sources)
+    ]
     first.write_text(json.dumps(notebook))
+    settings = folder / "CONFIG" / "lab" / "user-settings" / "@jupyterlab" / "apputils-extension"
+    settings.mkdir(parents=True)
+    (settings / "themes.jupyterlab-settings").write_text(f'{{"theme": "JupyterLab {theme}"}}')
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     options = (
         "--allow-root",
         "--LabApp.expose_app_in_browser=True",
         "--LabApp.extension_manager=readonly",
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
     )
-    with serving(tmp_path, "lab", "--dir", "copy", *options) as url:
+    with serving(folder, "lab", "--dir", "copy", *options) as url:
         assert_needs_its_token(page, url, "api/contents")
         page.goto(url)
         page.wait_for_function(_KERNEL_IS_IDLE)
         page.evaluate("() => { window.jupyterapp.commands.execute('notebook:run-all-cells') }")
-        use_the_dashboard(page, tmp_path / "copy")
+        yield
+
+
+@pytest.mark.parametrize("theme", THEMES)
+def test_in_jupyterlab(page, tmp_path, theme):
+    needs_emulator()
+    with notebook_with(page, tmp_path, "import omtoolkit as om\nom.explore()", theme=theme):
+        to_firmware(page, f"lab-{theme}")
+
+
+def test_a_widget_alone_is_styled_and_keeps_the_arrow_keys(page, tmp_path):
+    start = "import omtoolkit as om\nwatch = om.examples.watch()\n"
+    cells = (f"{start}om.widgets.Trainer(*watch)", "om.widgets.Inspector(watch.model)", "1")
+    with notebook_with(page, tmp_path, *cells):
+        expect(page.locator(".om-trainer .om-row").first).to_have_css("flex-wrap", "wrap")
+        buttons = page.locator(".om-trainer button:visible")
+        assert buttons.evaluate_all("all => all.filter(b => b.scrollWidth > b.clientWidth)") == []
+        inspector = page.locator(".om-inspector")
+        inspector.get_by_role("cell", name="MAX_POOL_2D").click()
+        for index in (2, 3):
+            page.keyboard.press("ArrowDown")
+            expect(inspector.locator("h4")).to_contain_text(f"kernel {index} ")

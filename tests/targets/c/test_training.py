@@ -15,12 +15,16 @@ from tests.support import RECORDINGS, assert_agrees, corpus, tflite_micro_output
 from tests.targets.c.firmware import Firmware, assert_same_weights, assert_trains_as_the_toolkit
 from tests.targets.c.random_graphs import random_task
 
-CONVERTED = RECORDINGS / "converted"
+CONVERTED = sorted(
+    path
+    for folder in (om.examples.MOTION_FOLDER, RECORDINGS / "converted")
+    for path in folder.glob("*.tflite")
+)
 SHORT = om.TrainConfig(batch_size=4, epochs=2)
 
 
 def motion(count=6):
-    stored = np.load(CONVERTED / "motion.npz")
+    stored = np.load(om.examples.MOTION_FOLDER / "motion.npz")
     return stored["x_train"][:count].astype("f"), stored["y_train"][:count]
 
 
@@ -85,7 +89,7 @@ def test_the_mlperf_models_equal_tflite_micro(tmp_path, name):
     assert_agrees(np.stack(outputs), tflite_micro_outputs(model, [x])[0])
 
 
-@pytest.mark.parametrize("path", sorted(CONVERTED.glob("*.tflite")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", CONVERTED, ids=lambda path: path.stem)
 def test_keras_models_run_and_train_as_they_are(tmp_path, path):
     model, (x, y) = om.load(path), motion()
     x = om.quantize_input(model, x) if "int8" in path.name else x
