@@ -59,7 +59,7 @@ class Deployer(WorkingPanel):
         trains = checkbox("train on the device")
         traitlets.link((self, "trains"), (trains, "value"))
         self._plan_field, self.form = PlanField(self), ConfigForm(self)
-        self.targets, self.parts = TableView(200, selectable=True), TableView(230)
+        self.targets, self.parts = TableView(200, selectable=True, longest=400), TableView(230)
         self.ram, self.flash = (PlotView(520, 190, (84, 42, 12, 52)) for _ in range(2))
         self.arena, self._verdict = PlotView(520, 230, (86, 42, 8, 22)), Notes()
         self.buttons: dict[str, Any] = {}

@@ -42,7 +42,7 @@ class Inspector(Panel):
     ) -> None:
         super().__init__(workspace or new_setup(model, target=target), kernel_index=kernel_index)
         self.model, self._target = model, ""
-        self.graph, self.list = GraphView(model), TableView(280, selectable=True)
+        self.graph, self.list = GraphView(model), TableView(280, selectable=True, longest=22)
         self.filter = ipywidgets.Text(
             placeholder="Filter: conv, 1x64, wrong…", layout={"width": "auto"}
         )

@@ -119,7 +119,7 @@ def _tooltip(value: Any, shown: str) -> str:
 def _look(texts: Sequence[str]) -> str:
     if all(re.fullmatch(r"([-+\d.,e%]|nan|inf|unknown)*", text) for text in texts):
         return "om-number"
-    return "om-short" if max(map(len, texts)) <= _SHORT_CELL else ""
+    return "om-short" if max(map(len, texts)) <= _SHORT_CELL else "om-long"
 
 
 class GraphView(View):

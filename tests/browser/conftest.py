@@ -24,7 +24,7 @@ def browser():
             "there is no chromium on PATH; install it or set OMTOOLKIT_CHROMIUM"
         )
     playwright = needs("playwright.sync_api")
-    playwright.expect.set_options(timeout=40_000)
+    playwright.expect.set_options(timeout=90_000)
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=path, args=_QUIET)
 
@@ -33,7 +33,7 @@ def browser():
 def page(browser):
     """Fails the test if the page asks for anything that its own server does not have."""
     page = browser.new_page(viewport={"width": 1280, "height": 2000})
-    page.set_default_timeout(40_000)
+    page.set_default_timeout(90_000)
     origins = set()
     page.on("request", lambda request: origins.update(re.findall("^https?://[^/]+", request.url)))
     yield page

@@ -39,6 +39,7 @@ def open_and_prepare(page, name):
     button(page, "Prepare").click()
     expect(page.locator(".om-preparer")).to_contain_text("running it: ok; training '9:all': ok")
     expect(page.locator(".om-preparer tbody")).to_contain_text("made float32")
+    expect(page.locator(".om-inspector h4")).to_have_text("kernel 0 (QUANTIZE)")
     stepper = tab(page, "Step")
     field(stepper, "train mode").check()
     expect(field(stepper, "plan")).to_have_value("9:all")
@@ -47,6 +48,7 @@ def open_and_prepare(page, name):
     photograph(page, f"{name}-step")
     button(page, "Undo").click()
     expect(title).to_have_text("har_int8.tflite")
+    expect(page.locator(".om-stepper:visible h4")).to_have_text("forward kernel 0 (EXPAND_DIMS)")
 
 
 def train_and_sweep(page, name):

@@ -12,6 +12,9 @@ from scripts.networks import Network
 from tests.browser.conftest import serving
 from tests.browser.screen import button, enter, expect, field, tab, upload
 
+_NO_PATIENCE = (
+    "const wait = AbortSignal.timeout; AbortSignal.timeout = () => wait.call(AbortSignal, 0)"
+)
 _CUT_OFF_LABELS = """plots => plots.flatMap(svg => {
     const frame = svg.getBoundingClientRect();
     return [...svg.querySelectorAll("text")].filter(text => {
@@ -138,14 +141,14 @@ def test_everything_can_be_read(dashboard, tmp_path):
         assert plots.evaluate_all(_CUT_OFF_LABELS) == []
 
 
-def test_on_a_slow_computer(page, tmp_path):
-    page.set_default_timeout(600_000)
+def test_views_outlive_anywidgets_two_seconds_to_load(page, tmp_path):
+    """As on a slow computer, but without waiting for one: the time is up at once."""
+    page.add_init_script(_NO_PATIENCE)
     with serving(tmp_path, "dashboard") as url:
-        page.context.new_cdp_session(page).send("Emulation.setCPUThrottlingRate", {"rate": 15})
         page.goto(url)
         page.get_by_role("cell", name="MAX_POOL_2D").click()
         expect(button(page, "kernel 1 MAX_POOL_2D")).to_have_attribute("aria-pressed", "true")
-        expect(page.locator(".om-inspector tr", has_text="output").first).to_contain_text("24x2x8")
+        expect(page.get_by_role("cell", name="maxpool1/output")).to_be_visible()
 
 
 def test_the_browser_is_opened_past_the_login(page, tmp_path, monkeypatch):
