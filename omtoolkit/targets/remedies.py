@@ -24,13 +24,19 @@ class Remedies:
     def __init__(self, source: Program, devices: Sequence[Target]) -> None:
         self._source, self._devices = source, devices
         self._mended: dict[tuple[str, int], bool] = {}
+        self._completed: dict[object, dict[Finding, Finding]] = {}
         self._trainers: dict[tuple[str, int], bool] = {}
 
     def added(self, found: Iterable[Finding], target: Target, job: Job | None) -> list[Finding]:
-        return [
-            item if item.remedy else item.with_remedy(self._remedy(item, target, job))
-            for item in found
-        ]
+        # A remedy depends on the plan only through where it starts, and a sweep meets many plans.
+        start = job and (job.selection.first, min(job.selection.ranks, default=None))
+        known, completed = self._completed.setdefault((target.name, start), {}), []
+        for item in found:
+            if (whole := known.get(item)) is None:
+                remedy = item.remedy or self._remedy(item, target, job)
+                whole = known[item] = item if item.remedy else item.with_remedy(remedy)
+            completed.append(whole)
+        return completed
 
     def _remedy(self, finding: Finding, target: Target, job: Job | None) -> str:
         index, ways = finding.kernel_index, []

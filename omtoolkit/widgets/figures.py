@@ -10,6 +10,7 @@ import ipywidgets
 import matplotlib
 import pandas as pd
 import traitlets
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
@@ -39,17 +40,27 @@ class _Canvas:
     def draw(self, plot: Callable[..., Axes], *args: Any, **options: Any) -> tuple[Axes, str]:
         figure, svg = self._figure, io.StringIO()
         with _drawing, matplotlib.rc_context({"svg.fonttype": "none", "font.size": 9}):
-            figure.clear()
+            for old in figure.axes:
+                old.remove()
             axes = plot(*args, ax=figure.add_axes(self._box), **options)
-            self._frame = Bbox.union([figure.bbox_inches, figure.get_tightbbox()]).frozen()
-            figure.savefig(svg, format="svg", transparent=True, bbox_inches=self._frame)
+            figure.savefig(svg, format="svg", transparent=True)
+            outermost = [part for ax in figure.axes for part in _outermost(ax)]
+            frame = Bbox.union([figure.bbox, *(part.get_window_extent() for part in outermost)])
+        size = f'width="{frame.width:.1f}pt" height="{frame.height:.1f}pt"'
+        box = f"{frame.x0:.1f} {figure.bbox.y1 - frame.y1:.1f} {frame.width:.1f} {frame.height:.1f}"
         text = re.sub(r"<(style|metadata)\b.*?</\1>", "", svg.getvalue(), flags=re.DOTALL)
+        text = re.sub(r'width="[^>]*?viewBox="[^"]*"', f'{size} viewBox="{box}"', text, count=1)
         return axes, text[text.index("<svg") :].replace("#000000", "currentColor")
 
     def in_picture(self, axes: Axes, x: float, y: float) -> list[float]:
         """A place in the data, in the SVG's own units."""
         across, up = axes.transData.transform((x, y)).tolist()
-        return [across - self._frame.x0 * _POINTS_PER_INCH, self._frame.y1 * _POINTS_PER_INCH - up]
+        return [across, float(self._figure.bbox.y1) - up]
+
+
+def _outermost(ax: Axes) -> list[Artist]:
+    labels = (axis.label for axis in (ax.xaxis, ax.yaxis) if axis.get_visible())
+    return [*(text for text in labels if text.get_text()), *filter(None, [ax.get_legend()])]
 
 
 class PlotView(ipywidgets.HTML):

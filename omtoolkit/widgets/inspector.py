@@ -93,6 +93,7 @@ class Inspector(Panel):
         if is_new:
             self._target = self.setup.target
             self._kernels = tables.kernels(self.model, target=self._target)
+            self._readable = with_unknowns_named(self._kernels)
             self._findings = check(self.model, target=self._target).findings
             show(self._key, self._findings)
             self._render()
@@ -133,7 +134,7 @@ class Inspector(Panel):
             view.clear()
         with self.errors_shown():
             kernel = tables.kernel_at(model, index)
-            facts = with_unknowns_named(self._kernels).loc[index]
+            facts = self._readable.loc[index]
             lines = (
                 f"layer {facts['layer']}" * bool(facts["layer"]),
                 f"{cell_text(facts['macs'])} MACs",
@@ -169,8 +170,10 @@ class Inspector(Panel):
         table = table.assign(tensor=table["tensor_index"], scale=pd.Series(scales, dtype=object))
         quantization = ["scale", "zero_point"] if table["scales"].any() else []
         self.tensors.show(table[["role", "tensor", "name", "type", "shape", *quantization]])
-        self.tensors.selected = next(iter(table.query("kind == 'constant'").index.tolist()), None)
-        self._show_values()
+        constants = [row for row, kind in enumerate(table["kind"]) if kind == "constant"]
+        if (first := next(iter(constants), None)) == self.tensors.selected:
+            self._show_values()
+        self.tensors.selected = first
 
     def _show_values(self) -> None:
         """Of a constant. The others have values only in a run."""

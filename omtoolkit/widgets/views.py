@@ -73,7 +73,7 @@ class TableView(View):
             table = _sorted(table, table.iloc[:, names.index(by)], ascending)
         rows, cells, tooltips = table[: self._most_rows], [], []
         for name, column in rows.items():
-            values = list((text[name][rows.index] if name in text else column).array)
+            values = _values(text[name][rows.index] if name in text else column)
             cells.append([clipped(cell_text(value), self._longest) for value in values])
             tooltips.append([_tooltip(*pair) for pair in zip(values, cells[-1], strict=True)])
         cut = f"The first {len(rows):,} of {len(table):,} rows. Sort to see others."
@@ -89,11 +89,16 @@ class TableView(View):
         }
 
     def clear(self) -> None:
-        self.show(pd.DataFrame())
+        self._shown, self.content = (pd.DataFrame(), pd.DataFrame()), {"columns": []}
 
     def column(self, name: str) -> list[str]:
         position = [column["name"] for column in self.content["columns"]].index(name)
         return [row[position] for row in self.content["rows"]]
+
+
+def _values(column: pd.Series) -> list[Any]:
+    """A float32 stays one, so that its tooltip has no digits that it does not hold."""
+    return list(column.to_numpy()) if column.dtype == "float32" else column.tolist()
 
 
 def _sorted(table: pd.DataFrame, column: pd.Series, ascending: bool) -> pd.DataFrame:
