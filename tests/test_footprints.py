@@ -9,7 +9,7 @@ import pytest
 import omtoolkit as om
 from omtoolkit.plots.style import new_axes
 from scripts.fit_prices import HELD_OUT_ONE_IN, recorded_task
-from tests.support import RECORDINGS
+from tests.support import RECORDINGS, corpus
 
 HEAPS = ("heap_bytes", "heap_with_predictions_bytes")  # Recorded on the Cortex-M4F only.
 PLAN = om.TrainPlan({2: "all", 7: "all"})
@@ -163,3 +163,15 @@ def test_any_figure_can_be_plotted(watch):
     assert heights(pd.DataFrame({"a": 1, "$b$": range(9)}), "$b$") == [*range(9)]
     cost = om.footprint(watch.model, PLAN)
     assert sum(heights(cost)) == cost.kernels["instructions"].sum()
+
+
+@pytest.mark.parametrize("target", ["onert-micro", "any"])
+def test_a_model_with_a_loop_gets_a_footprint_and_its_verdict(target, tmp_path):
+    model, plan = om.load(corpus("converted/gru_f32.tflite")), om.TrainPlan({3: "only_bias"})
+    cost = om.footprint(model, plan, target=target)
+    assert "the verdict is unsupported" in cost.summary()
+    # The file's header, an offset for each tensor, and seven float32 biases.
+    weights = cost.table.set_index("part").loc["the trained weights", "value"]
+    assert weights == 8 + 4 * len(model.tensors) + 4 * 7
+    with pytest.warns(om.DeviceWarning), pytest.raises(om.ToolkitError, match="every subgraph"):
+        om.export(model, tmp_path, plan, force=True)

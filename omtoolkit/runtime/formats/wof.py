@@ -34,6 +34,15 @@ def merge_weights(model: Model, content: bytes) -> Model:
 def serialize_weights(model: Model, indexes: list[int]) -> bytes:
     if len(model.graphs) > 1:
         raise ToolkitError("onert-micro would apply one weight-only file to every subgraph")
+    return _content(model, indexes)
+
+
+def weight_file_bytes(model: Model, indexes: list[int]) -> int:
+    """A size is harmless, so it is given for a model with several subgraphs too."""
+    return len(_content(model, indexes))
+
+
+def _content(model: Model, indexes: list[int]) -> bytes:
     buffers = {index: model.tensors[index].buffer or b"" for index in indexes}
     count = len(model.tensors)
     table = framing.write_table(buffers, count, _TABLE_OFFSET, _ALIGNMENT_BYTES)

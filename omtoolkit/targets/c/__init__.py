@@ -9,6 +9,7 @@ from omtoolkit.runtime.rewrites.dequantizing import float_from, float_twin
 from omtoolkit.runtime.rewrites.mending import Mending
 from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
 from omtoolkit.runtime.schedule import Schedule
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.targets.c import companions, emitters, loops, rules  # noqa: F401  (they register)
 from omtoolkit.targets.c.costs import estimate
 from omtoolkit.targets.c.generator import Library
@@ -60,6 +61,8 @@ class GeneratedC(Target):
         )
 
     def costs(self, program: Program, job: Job | None, core: str) -> Costs:
+        if finding := next(rules.end_findings(program), None):
+            raise ToolkitError(f"there is no firmware to estimate: {finding.reason}")
         return estimate(lowered(program, job), core)
 
     def inference_schedule(self, program: Program) -> Schedule:

@@ -1,13 +1,14 @@
 """What firmware on onert-micro takes of a board, as `om.export` writes it and built at -Os."""
 
 from omtoolkit.runtime.formats.circle_writer import serialize_model
+from omtoolkit.runtime.formats.wof import weight_file_bytes
 from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.ops.control import While
 from omtoolkit.runtime.program import Program, row_count
 from omtoolkit.targets import costs
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Counts, Part, StepKey, Work
-from omtoolkit.targets.onert_micro.firmware import weight_file
+from omtoolkit.targets.onert_micro.firmware import trained_tensors
 from omtoolkit.targets.onert_micro.heap_trace import heap_bytes
 from omtoolkit.targets.protocol import Job
 
@@ -17,7 +18,8 @@ _IMAGE_AXES = 4
 
 
 def estimate(program: Program, job: Job | None, core: str) -> Costs:
-    heap, weights_bytes = heap_bytes(program, job), len(weight_file(job)) if job else 0
+    heap = heap_bytes(program, job)
+    weights_bytes = weight_file_bytes(job.program.model, trained_tensors(job)) if job else 0
     input_bytes = sum(tensor.size_bytes for tensor in program.inputs)
     samples_bytes = (
         job.config.batch_size * (input_bytes + 4 * job.target_size) if job else input_bytes

@@ -30,10 +30,9 @@ _KERNEL_NAMES = {
 }
 
 
-def weight_file(job: Job) -> bytes:
-    """With only the trained tensors, so that all others stay in flash."""
-    trained = {item.tensor.index for item in job.selection.all_parameters()}
-    return serialize_weights(job.program.model, sorted(trained))
+def trained_tensors(job: Job) -> list[int]:
+    """Only these go in the weight file, so that all others stay in flash."""
+    return sorted({item.tensor.index for item in job.selection.all_parameters()})
 
 
 def kernel_list(macro: str, opcodes: set[str]) -> str:
@@ -68,7 +67,7 @@ class Firmware:
         if job and (len(self._inputs), len(self._outputs)) != (1, 1):
             raise ToolkitError("firmware trains only a model with one input and one output")
         self._model = serialize_model(program.model)
-        self._weights = weight_file(job) if job else b""
+        self._weights = serialize_weights(job.program.model, trained_tensors(job)) if job else b""
 
     def files(self, examples: Examples, peak_bytes: int) -> dict[str, str]:
         name, job = self._name, self._job

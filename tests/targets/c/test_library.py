@@ -221,6 +221,12 @@ def test_what_it_cannot_do_is_refused_by_kernel(tmp_path, model, reason):
     assert not [*tmp_path.iterdir()]
 
 
+@pytest.mark.parametrize("model", [with_kernel("ADD", inputs=2), with_kernel("TANH", outputs=2)])
+def test_a_second_input_or_output_has_no_footprint(model):
+    with pytest.raises(om.ToolkitError, match=r"no firmware to estimate: kernel \d .*is another"):
+        om.footprint(model, target="c")
+
+
 def test_exporting_needs_no_compiler(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert exported(tmp_path, "mixed").stat().st_size
