@@ -25,13 +25,13 @@ from omtoolkit.runtime.training.stopping import Stopped, StopSignal
 from omtoolkit.targets import GENERATED_C, emulator
 from omtoolkit.targets.boards import Board, board_or_default
 from omtoolkit.targets.c import lowered
+from omtoolkit.targets.c.companions import TOLERANCE
 from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.generator import Library
 
 MOST_INSTRUCTIONS = 5_000_000_000
 # Counting is some twenty times slower than running, so it ends with the batch that passes this.
 _COUNTED_INSTRUCTIONS = 20_000_000
-_TOLERANCE = 1e-3  # The board's expf and its order of rounding are not the host's.
 
 
 @dataclass(frozen=True, repr=False)
@@ -152,7 +152,7 @@ class Emulating:
             outputs,
             self._firmware.machine.stack_bytes,
             difference,
-            difference <= _TOLERANCE,
+            difference <= TOLERANCE,
         )
 
 

@@ -249,11 +249,7 @@ class Training:
         if self._unscored is None:
             return
         step, epoch, loss, _ = self._unscored
-        scores = {
-            prefix + name: value
-            for prefix, cached in self._scored.items()
-            for name, value in self._loop.score(cached, self._metrics).items()
-        }
+        scores = self._loop.score_each(self._scored, self._metrics)
         self._norms.append(self._loop.gradient_norms())
         self._epochs.append({"epoch": epoch, "step": step, "loss": loss} | scores)
         self._unscored = None

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 from omtoolkit.data import load_data
@@ -151,6 +152,14 @@ def read_data(args: Args, model: Model, paths: list[str], **options: Any) -> Dat
     for name in ("label", "decimal", "header", "dtype", "label_dtype"):
         options[name] = getattr(args, name)
     return load_data(model, x, y, **options)
+
+
+def read_task(args: Args, *, quantize: bool | str) -> tuple[Any, ...]:
+    """The model, and the data to train on, to test on and to keep."""
+    model = open_model(args)
+    read = partial(read_data, args, model, quantize=quantize)
+    train = args.train and read(args.train)
+    return model, train, *(paths and read(paths, like=train) for paths in (args.test, args.keep))
 
 
 def add_formats(parser: Parser) -> None:

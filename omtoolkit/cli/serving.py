@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -73,10 +72,7 @@ def _subject(args: Args) -> tuple[Any, ...]:
         if args.train or args.test or args.keep:
             raise ToolkitError("name the model that the data belongs to")
         return *examples.watch(), None
-    model = parsing.open_model(args)
-    read = partial(parsing.read_data, args, model, quantize=True)
-    train = args.train and read(args.train)
-    return model, train, *(paths and read(paths, like=train) for paths in (args.test, args.keep))
+    return parsing.read_task(args, quantize=True)
 
 
 def dashboard_for(args: Args) -> object:

@@ -84,10 +84,7 @@ def _open_task(args: Args, outputs: list[str | None], *others: str | None) -> tu
     """The model, and the data to train on, to test on and to keep."""
     paths = (*args.train, *(args.test or ()), *(args.keep or ()))
     guard_outputs(outputs, args.model, args.wof, *paths, *others)
-    model = parsing.open_model(args)
-    read = partial(parsing.read_data, args, model, quantize="floats")
-    data = read(args.train)
-    return model, data, *(more and read(more, like=data) for more in (args.test, args.keep))
+    return parsing.read_task(args, quantize="floats")
 
 
 def _train(args: Args) -> int:

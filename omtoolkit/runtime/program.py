@@ -52,6 +52,10 @@ class Selection(NamedTuple):
     def all_parameters(self) -> list[Parameter]:
         return [parameter for group in self.parameters.values() for parameter in group]
 
+    def tensor_indexes(self) -> list[int]:
+        """Of all the parameters, each once and in order."""
+        return sorted({parameter.tensor.index for parameter in self.all_parameters()})
+
 
 def row_count(tensor: Tensor) -> int:
     return max(tensor.shape[0], 1) if tensor.shape else 1

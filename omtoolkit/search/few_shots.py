@@ -64,20 +64,16 @@ def few_shot(
     for warning in idle_warnings(job.program, job.selection):
         warnings.warn(warning, stacklevel=2)
 
-    def scores(loop: EpochLoop) -> dict[str, float]:
-        found = {prefix: loop.score(data, metrics) for prefix, data in scored.items()}
-        return {prefix + name: found[prefix][name] for prefix in found for name in metrics}
-
     rows = []
     with single_blas_thread():
-        untrained = scores(untouched)
+        untrained = untouched.score_each(scored, metrics)
         for count, draw in ((count, draw) for count in counts for draw in range(repeats)):
             chosen = _drawn(members, count, np.random.default_rng((config.seed, draw)))
             loop = EpochLoop(cached(train.take(chosen)), plan, config)
             try:
                 for _ in loop.batches(config.epochs):
                     pass
-                rows.append({"shots": count} | scores(loop))
+                rows.append({"shots": count} | loop.score_each(scored, metrics))
             except DivergedError as error:
                 warnings.warn(f"a draw of {count} per class is left out: {error}", stacklevel=2)
                 rows.append({"shots": count} | dict.fromkeys(untrained, math.nan))

@@ -140,12 +140,8 @@ class Workbench:
             except DivergedError as error:
                 return Outcome(request, {}, str(error))
             # Every metric that has a value, so that a journal can serve a sweep by another one.
-            scores = {
-                prefix + name: value
-                for prefix, cached in self._scored.items()
-                for name, value in loop.score(cached, self._metrics).items()
-                if math.isfinite(value)
-            }
+            found = loop.score_each(self._scored, self._metrics)
+            scores = {name: value for name, value in found.items() if math.isfinite(value)}
         if request.epochs < request.config.epochs:
             self._pause(loop, request)
         return Outcome(

@@ -72,7 +72,14 @@ def targets(
     board: Board | None = None,
 ) -> pd.DataFrame:
     """The footprint's totals on each target. One that gets the model wrong has only a reason."""
-    rows, board = [], board_or_default(board)
+    return targets_with_footprints(model, plan, config, board)[0]
+
+
+def targets_with_footprints(
+    model: Model, plan: TrainPlan | None, config: TrainConfig | None, board: Board | None
+) -> tuple[pd.DataFrame, dict[str, Footprint]]:
+    """The table of `targets`, and by target the footprints behind its figures."""
+    rows, costs, board = [], {}, board_or_default(board)
     for target in DEVICES:
         try:
             report = check(model, plan, config, target=target)
@@ -81,9 +88,9 @@ def targets(
             report = CheckReport((Finding(Verdict.UNSUPPORTED, None, str(error)),))
         figures: tuple[Any, ...] = (None, None, None, math.nan, None)
         if report.verdict == Verdict.OK:
-            cost = footprint(model, plan, config, target=target, board=board)
+            costs[target] = cost = footprint(model, plan, config, target=target, board=board)
             figures = (cost.ram_bytes, cost.flash_bytes, cost.instructions, cost.seconds, cost.fits)
         rows.append((target, report.verdict.value, *figures, "".join(report.reasons[:1])))
     counts = ["ram_bytes", "flash_bytes", "instructions"]
     table = pd.DataFrame(rows, columns=["target", "verdict", *counts, "seconds", "fits", "reason"])
-    return table.astype(dict.fromkeys(counts, "Int64") | {"fits": "boolean"})
+    return table.astype(dict.fromkeys(counts, "Int64") | {"fits": "boolean"}), costs

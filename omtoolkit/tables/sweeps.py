@@ -17,10 +17,8 @@ def runs(runs: Sequence[Run]) -> pd.DataFrame:
         facts: dict[str, object] = {"target": run.target, "plan": run.plan, "state": run.state}
         facts |= {name: getattr(run.config, name) for name in SETTINGS}
         figures = {"epochs": len(history), "peak_bytes": run.peak_bytes}
-        scores = history.iloc[-1, 2:].to_dict() if len(history) else {}
-        # A run that was stopped in mid-epoch holds later weights than its history shows.
-        is_past_history = len(history) and history["step"].iloc[-1] != run.step
-        rows.append(facts | figures | scores | (run.scores if is_past_history else {}))
+        scores = {"loss": history["loss"].iloc[-1]} | run.scores if len(history) else {}
+        rows.append(facts | figures | scores)
     return pd.DataFrame(rows)
 
 

@@ -38,6 +38,11 @@ class Job(NamedTuple):
         """The floats that firmware takes as one sample's target."""
         return heads(self.program)[0].cells if self.is_sparse else self.program.outputs[0].size
 
+    @property
+    def sample_bytes(self) -> int:
+        """One sample's inputs and target, as firmware takes them."""
+        return sum(tensor.size_bytes for tensor in self.source.inputs) + 4 * self.target_size
+
 
 class Examples(NamedTuple):
     """A few samples with the toolkit's results, for firmware to check itself against."""
@@ -91,8 +96,7 @@ class Target(ABC):
 
     def caller_bytes(self, job: Job) -> int:
         """The samples and targets that firmware must hold for one call of training."""
-        sample_bytes = sum(tensor.size_bytes for tensor in job.source.inputs) + 4 * job.target_size
-        return sample_bytes * (job.config.batch_size if self.interprets else 1)
+        return job.sample_bytes * (job.config.batch_size if self.interprets else 1)
 
     @abstractmethod
     def costs(self, program: Program, job: Job | None, core: str) -> Costs:

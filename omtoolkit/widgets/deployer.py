@@ -10,16 +10,16 @@ from typing import Any
 import ipywidgets
 import traitlets
 
-from omtoolkit import plots, tables
+from omtoolkit import plots
 from omtoolkit.emulating import Emulating, Emulation
 from omtoolkit.exporting import firmware_files, write_files
-from omtoolkit.footprints import footprint
 from omtoolkit.reports import memory
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import duration_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.tables.costs import targets_with_footprints
 from omtoolkit.targets import DEFAULT_TARGET, DEVICES, target_named
 from omtoolkit.targets.boards import Board
 from omtoolkit.widgets.figures import PlotView
@@ -145,7 +145,7 @@ class Deployer(WorkingPanel):
         self._verdict.say()
         with self.errors_shown():
             setup, job = self.setup, self._job()
-            table = tables.targets(*job, board=setup.board)
+            table, costs = targets_with_footprints(*job, setup.board)
             text = table[["reason"]].map(self.words)
             text["seconds"] = table["seconds"].map(duration_text, na_action="ignore").fillna("")
             text["fits"] = table["fits"].astype(object).map({True: "yes", False: "no"}).fillna("")
@@ -155,10 +155,6 @@ class Deployer(WorkingPanel):
             self.targets.show(table.drop(columns=hidden), text)
             device = target_named(setup.target).device
             self.targets.selected = DEVICES.index(device.name)
-            costs = {
-                name: footprint(*job, target=name, board=setup.board)
-                for name in table.query("verdict == 'ok'")["target"]
-            }
             for view, figure in ((self.ram, "RAM"), (self.flash, "flash")) if costs else ():
                 view.draw(plots.footprint, [*costs.values()], figure)
             if cost := costs.get(device.name):

@@ -108,7 +108,7 @@ class Shelf(ipywidgets.VBox):
             self._panel.workspace.switch_to(setup)
 
     def _ask(self, records: list[Record[Any]]) -> None:
-        if any(record.state in ("training", "sweeping") for record in records):
+        if any(record.is_in_progress for record in records):
             raise ToolkitError(f"a {self._noun} is in progress; stop it first")
         self._doomed = records
         unsaved = [f"{self._noun} {record.number}" for record in records if not record.is_saved]

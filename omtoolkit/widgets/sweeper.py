@@ -226,7 +226,7 @@ class Sweeper(WorkingPanel):
     def _save_table(self, path: str) -> None:
         tables.save_csv(tables.trials(self._finished(), self.views.selected_trial), path)
         if record := self.shelf.selected:
-            record.is_saved = record.state != "sweeping"
+            record.is_saved = not record.is_in_progress
         self._list_sweeps()
 
     def _show_another(self) -> None:

@@ -248,7 +248,7 @@ class Trainer(WorkingPanel):
     def _save(self, write: Callable[[Run], None]) -> None:
         record = self._selected()
         write(record.result)
-        record.is_saved = record.state != "training"
+        record.is_saved = not record.is_in_progress
         self._list_runs()
 
     def _plan_to_save(self) -> TrainPlan:

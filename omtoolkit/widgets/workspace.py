@@ -149,6 +149,10 @@ class Record(Generic[Result]):
     state: str
     is_saved: bool = False
 
+    @property
+    def is_in_progress(self) -> bool:
+        return self.state in ("training", "sweeping")
+
 
 class Workspace(traitlets.HasTraits):
     setup: Any = traitlets.Instance(Setup, allow_none=True)
@@ -166,7 +170,7 @@ class Workspace(traitlets.HasTraits):
         """Like setting `setup`, but it refuses to take the model from work that is in progress."""
         if self.setup is not None and has_other_subject(setup, self.setup):
             for kind, records in (("run", self.runs), ("sweep", self.sweeps)):
-                if any(record.state in ("training", "sweeping") for record in records):
+                if any(record.is_in_progress for record in records):
                     raise ToolkitError(f"a {kind} is in progress; stop it first, and it is kept")
         self.setup = setup
 

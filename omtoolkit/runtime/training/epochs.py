@@ -1,7 +1,7 @@
 """The epoch loop."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -213,6 +213,16 @@ class EpochLoop:
     def score(self, cached: CachedData, metrics: Sequence[str]) -> dict[str, float]:
         """Of the current weights."""
         return self.scorer(cached).scores(metrics, self.weights, self.first)
+
+    def score_each(
+        self, by_prefix: Mapping[str, CachedData], metrics: Sequence[str]
+    ) -> dict[str, float]:
+        """On several data sets. Each score's name starts with its data set's prefix."""
+        return {
+            prefix + name: value
+            for prefix, cached in by_prefix.items()
+            for name, value in self.score(cached, metrics).items()
+        }
 
     def gradient_norms(self) -> dict[int, float]:
         """For each trained kernel, the L2 norm of the last batch's summed gradient."""

@@ -6,7 +6,7 @@ from omtoolkit.targets import c_text as text
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.protocol import Examples
 
-_TOLERANCE = 1e-3  # A board's expf and its order of rounding are not the host's.
+TOLERANCE = 1e-3  # A board's expf and its order of rounding are not the host's.
 
 
 def readme(library: Library) -> str:
@@ -42,7 +42,7 @@ def selftest(library: Library, examples: Examples) -> str:
         "selftest.c",
         samples=len(examples.inputs[0]),
         tables="\n".join(text.table(name, values) for name, values in tables.items()),
-        tolerance=text.literal(_TOLERANCE * (library.output.type_name == "float32")),
+        tolerance=text.literal(TOLERANCE * (library.output.type_name == "float32")),
         reset=f"        {library.name}_reset(state);\n" * bool(library.lowering.variables),
         training=library.filled("selftest_training.c") if examples.training else "",
     )

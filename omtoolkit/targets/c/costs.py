@@ -37,7 +37,7 @@ class Workload(NamedTuple):
 
 def exact_ram(lowering: Lowering) -> tuple[Part, ...]:
     source, job = lowering.source, lowering.job
-    sample_bytes = source.inputs[0].size_bytes + (4 * job.target_size if job else 0)
+    sample_bytes = job.sample_bytes if job else source.inputs[0].size_bytes
     return (
         Part("the state", lowering.schedule.peak_bytes, EXACT),
         Part("your sample", sample_bytes, EXACT),

@@ -8,7 +8,6 @@ from omtoolkit.runtime.ops.control import While
 from omtoolkit.runtime.program import Program, row_count
 from omtoolkit.targets import costs
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Counts, Part, StepKey, Work
-from omtoolkit.targets.onert_micro.firmware import trained_tensors
 from omtoolkit.targets.onert_micro.heap_trace import heap_bytes
 from omtoolkit.targets.protocol import Job
 
@@ -19,11 +18,11 @@ _IMAGE_AXES = 4
 
 def estimate(program: Program, job: Job | None, core: str) -> Costs:
     heap = heap_bytes(program, job)
-    weights_bytes = weight_file_bytes(job.program.model, trained_tensors(job)) if job else 0
-    input_bytes = sum(tensor.size_bytes for tensor in program.inputs)
-    samples_bytes = (
-        job.config.batch_size * (input_bytes + 4 * job.target_size) if job else input_bytes
+    weights_bytes = (
+        weight_file_bytes(job.program.model, job.selection.tensor_indexes()) if job else 0
     )
+    input_bytes = sum(tensor.size_bytes for tensor in program.inputs)
+    samples_bytes = job.config.batch_size * job.sample_bytes if job else input_bytes
     ram = (
         Part("the heap", heap, ESTIMATE),
         Part("the trained weights", weights_bytes, EXACT),

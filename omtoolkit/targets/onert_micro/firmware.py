@@ -30,11 +30,6 @@ _KERNEL_NAMES = {
 }
 
 
-def trained_tensors(job: Job) -> list[int]:
-    """Only these go in the weight file, so that all others stay in flash."""
-    return sorted({item.tensor.index for item in job.selection.all_parameters()})
-
-
 def kernel_list(macro: str, opcodes: set[str]) -> str:
     return "".join(
         f"{macro}({opcode}, {_KERNEL_NAMES.get(opcode, opcode.title().replace('_', ''))})\n"
@@ -67,7 +62,10 @@ class Firmware:
         if job and (len(self._inputs), len(self._outputs)) != (1, 1):
             raise ToolkitError("firmware trains only a model with one input and one output")
         self._model = serialize_model(program.model)
-        self._weights = serialize_weights(job.program.model, trained_tensors(job)) if job else b""
+        # With only the trained tensors, so that all others stay in flash.
+        self._weights = (
+            serialize_weights(job.program.model, job.selection.tensor_indexes()) if job else b""
+        )
 
     def files(self, examples: Examples, peak_bytes: int) -> dict[str, str]:
         name, job = self._name, self._job

@@ -19,7 +19,7 @@ def in_inference(program: Program) -> Iterator[str]:
 
 def in_training(job: Job) -> Iterator[str]:
     program, selection, config, _ = job
-    trained = {item.tensor.index for item in selection.all_parameters()}
+    trained = selection.tensor_indexes()
     yield from _trainable_ops_warnings(program)
     yield from _shared_buffer_warnings(program, trained)
     yield from _weight_file_warnings(program.model, trained)

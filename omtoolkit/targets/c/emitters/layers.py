@@ -33,10 +33,6 @@ class Layer(Emitter):
             raise UnsupportedError("needs an int32 bias")
 
     @property
-    def data_slots(self) -> Sequence[int]:
-        return (self.kernel.typed_by,)
-
-    @property
     def constant_slots(self) -> Sequence[int]:
         return (WEIGHTS, self.kernel.bias_slot) if self.kernel.bias else (WEIGHTS,)
 
