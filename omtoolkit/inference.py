@@ -6,7 +6,7 @@ from typing import Any
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host import samples
 from omtoolkit.runtime.host.loop import infer
-from omtoolkit.runtime.kernel import Unrunnable
+from omtoolkit.runtime.kernel import Kernel, Unrunnable
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
@@ -29,10 +29,14 @@ def predict(model: Model, *inputs: Any, runtime: str | Arithmetic = "onert-micro
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
+def kernel_at(model: Model, kernel_index: int, runtime: str | Arithmetic = "onert-micro") -> Kernel:
+    found = compile_model(model, runtime).kernels
+    return found[require_int("kernel_index", kernel_index, 0, len(found) - 1)]
+
+
 def params(model: Model, kernel_index: int, *, runtime: str | Arithmetic = "onert-micro") -> Any:
     """The frozen record that the kernel computes from, with the device's field names."""
-    kernels = compile_model(model, runtime).kernels
-    kernel = kernels[require_int("kernel_index", kernel_index, 0, len(kernels) - 1)]
+    kernel = kernel_at(model, kernel_index, runtime)
     if isinstance(kernel, Unrunnable):
         raise UnsupportedError(f"{kernel.node.operator}: {kernel.reason}")
     return kernel.params

@@ -71,7 +71,7 @@ class Run:
     _job: Job
     _max_drop: float | None
 
-    @property
+    @cached_property
     def peak_bytes(self) -> int | None:
         """Of `om.memory`. None where generated C cannot do the job."""
         try:

@@ -25,7 +25,7 @@ from omtoolkit.targets.boards import CORES
 from omtoolkit.targets.c import costs as c_costs, lowered
 from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.generator import Library
-from omtoolkit.targets.costs import ANY_ROUTINE, Work, add_work
+from omtoolkit.targets.costs import ANY_ROUTINE, Work, at_prices
 from omtoolkit.targets.onert_micro import costs as onert_costs
 from scripts.cost_tasks import Task, task
 
@@ -157,12 +157,7 @@ def _fitted(tasks: list[list[Row]]) -> Work:
 
 
 def _ratio(rows: list[Row], prices: Work) -> float:
-    total: Work = {}
-    for row in rows:
-        add_work(total, row.work)
-    known = {routine: prices.get(routine, prices[ANY_ROUTINE]) for routine in total}
-    estimate = sum(c * known[r].get(n, 0) for r, counts in total.items() for n, c in counts.items())
-    return estimate / sum(row.measured for row in rows)
+    return sum(at_prices(row.work, prices) for row in rows) / sum(row.measured for row in rows)
 
 
 def write_prices(folder: str, seeded: list[list[Row]], real: list[list[Row]]) -> None:

@@ -36,5 +36,10 @@ def samples(name, split, count=None):
     return x, y.astype("f") if y.dtype.kind == "f" else y
 
 
+def layer_indexes(model):
+    """The kernels that a plan for generated C can list."""
+    return om.tables.kernels(om.dequantize(model)).query("trainable")["kernel_index"].tolist()
+
+
 def as_input(model, x):
     return om.load_data(model, x, quantize="floats").inputs[0]

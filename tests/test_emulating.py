@@ -8,7 +8,7 @@ import pytest
 import omtoolkit as om
 from omtoolkit.emulating import Emulating
 from omtoolkit.targets.c.emulated import EmulatedLibrary
-from tests.converted import NAMES, converted, samples
+from tests.converted import NAMES, converted, layer_indexes, samples
 from tests.support import corpus, needs_emulator
 
 PLAN = om.TrainPlan({2: "all", 7: "all"})
@@ -33,7 +33,7 @@ def assert_estimated(model, data, plan=None, config=None, board=None):
 def test_the_converted_models(name):
     model, data = converted(name), samples(name, "train", 2)
     assert_estimated(model, data[0])
-    layers = om.tables.kernels(om.dequantize(model)).query("trainable")["kernel_index"]
+    layers = layer_indexes(model)
     plan = om.TrainPlan(dict.fromkeys(layers[-2:], "all"))
     loss = om.memory(model, plan, target="c").config.loss
     assert_estimated(model, data, plan, om.TrainConfig(loss=loss, batch_size=2, epochs=1))

@@ -17,7 +17,7 @@ from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
 from omtoolkit.targets import ONERT_MICRO
 from scripts.networks import Network
 from tests.converted import converted, model_path
-from tests.runtime.device_runs import parse, recorded
+from tests.runtime.device_runs import parse, recorded, recorded_inputs
 from tests.runtime.ops.test_operators import RECIPES, seeded_cases
 from tests.support import RECORDINGS, assert_agrees, random_inputs
 
@@ -51,7 +51,7 @@ def faulty_models():
     found = {name: (m, random_inputs(np.random.default_rng(0), m)) for name, m in built.items()}
     for name, case in recorded("inference_faults.npz").items():
         model = parse(case["model"])
-        found[name] = (model, [case[f"input{i}"] for i in range(len(model.inputs))])
+        found[name] = (model, recorded_inputs(model, case))
     return found
 
 

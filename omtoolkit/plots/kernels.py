@@ -11,6 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from omtoolkit import tables
+from omtoolkit.inference import kernel_at
 from omtoolkit.plots.style import (
     BLUE,
     GREY,
@@ -23,7 +24,6 @@ from omtoolkit.plots.style import (
 )
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.tables.models import kernel_at
 from omtoolkit.validation.compare.comparison import Comparison
 
 _MOST_CELLS = 13  # Of the input, along each axis of the window drawing.

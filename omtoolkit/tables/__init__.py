@@ -1,9 +1,9 @@
 """DataFrames about a model, a step or a result. All that the widgets list comes from here."""
 
+from omtoolkit.inference import kernel_at as kernel_at
 from omtoolkit.tables.costs import by_kernel, targets
 from omtoolkit.tables.models import (
     channels,
-    kernel_at as kernel_at,
     kernels,
     operators,
     params,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from omtoolkit.inference import params as kernel_params
+from omtoolkit.inference import kernel_at, params as kernel_params
 from omtoolkit.reports import check, memory
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.costs import cost
@@ -17,7 +17,7 @@ from omtoolkit.runtime.model import Model, Tensor
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
-from omtoolkit.runtime.support.errors import UnsupportedError, require_int
+from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.runtime.training.layer_names import layer_names
 from omtoolkit.targets import DEFAULT_TARGET
@@ -118,11 +118,6 @@ def _kind(model: Model, tensor: Tensor) -> str:
         "variable": tensor.is_variable,
     }
     return next((kind for kind, applies in kinds.items() if applies), "activation")
-
-
-def kernel_at(model: Model, kernel_index: int, runtime: str | Arithmetic = "onert-micro") -> Kernel:
-    found = compile_model(model, runtime).kernels
-    return found[require_int("kernel_index", kernel_index, 0, len(found) - 1)]
 
 
 def params(

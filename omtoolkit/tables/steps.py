@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from omtoolkit.inference import kernel_at
 from omtoolkit.reports import check
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host import statistics
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.stepping.interpreter import Interpreter
-from omtoolkit.tables.models import kernel_at, tensor_roles
+from omtoolkit.tables.models import tensor_roles
 from omtoolkit.targets import DEFAULT_TARGET
 
 

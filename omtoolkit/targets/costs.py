@@ -61,7 +61,10 @@ def _prices(package: str) -> dict[str, dict[str, Work]]:
 
 
 def priced(work: Work, package: str, core: str, unit: str = "instructions") -> float:
-    prices = _prices(package)[core][unit]
+    return at_prices(work, _prices(package)[core][unit])
+
+
+def at_prices(work: Work, prices: Work) -> float:
     return sum(
         count * prices.get(routine, prices[ANY_ROUTINE]).get(name, 0)
         for routine, counts in work.items()

@@ -27,6 +27,10 @@ def recorded(name):
     return cases
 
 
+def recorded_inputs(model, case):
+    return [case[f"input{i}"] for i in range(len(model.inputs))]
+
+
 def device_behaviour(model, case):
     """The recorded outcome or, if the device ran to the end, "right" or "wrong"."""
     if case["outcome"] == "overread":
@@ -40,7 +44,7 @@ def device_behaviour(model, case):
         for op in model.operators
     )
     program = compile_model(model, "tflite-micro" if is_imitated else "onert-micro")
-    outputs = infer(program, [case[f"input{i}"] for i in range(len(model.inputs))])
+    outputs = infer(program, recorded_inputs(model, case))
     try:
         for position, output in enumerate(outputs):
             assert_agrees(output, case[f"output{position}"])

@@ -8,7 +8,7 @@ from omtoolkit.runtime.formats.circle_reader import parse_model
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.kernel import REGISTRY
 from omtoolkit.runtime.program import compile_model
-from tests.runtime.device_runs import recorded
+from tests.runtime.device_runs import recorded, recorded_inputs
 from tests.support import assert_agrees
 
 OPERATORS, TRAINING = recorded("operators.npz"), recorded("training_edges.npz")
@@ -29,7 +29,7 @@ def test_the_default_preset_equals_the_device(name):
     model = parse_model(case["model"].tobytes())
     assert om.check(model).verdict == "ok"
     assert om.memory(model).peak_bytes == case["peak_bytes"]
-    outputs = infer(compile_model(model), [case[f"input{i}"] for i in range(len(model.inputs))])
+    outputs = infer(compile_model(model), recorded_inputs(model, case))
     for position, output in enumerate(outputs):
         assert_agrees(output, case[f"output{position}"])
 

@@ -15,6 +15,7 @@ from tests.runtime.device_runs import (
     device_behaviour,
     parse,
     recorded,
+    recorded_inputs,
     training_behaviour,
 )
 from tests.support import RECORDINGS, assert_agrees
@@ -86,7 +87,7 @@ def test_a_plan_is_ok_exactly_if_the_device_trained_it_correctly(name):
 @pytest.mark.parametrize("name", MISREAD_FILES)
 def test_predict_warns_of_a_misread_file_and_saving_mends_it(name, tmp_path):
     model = model_of(name, FILES[name])
-    inputs = [FILES[name][f"input{i}"][0] for i in range(len(model.inputs))]
+    inputs = [calls[0] for calls in recorded_inputs(model, FILES[name])]
     with pytest.warns(om.DeviceWarning, match="om.save mends"):
         before = om.predict(model, *inputs)
     om.save(model, tmp_path / "mended.circle")

@@ -14,7 +14,7 @@ from omtoolkit.targets.costs import EMULATED, Costs, Part, StepKey
 class EmulatedLibrary:
     """Its methods are the library's functions. `machine.counts` has the instructions by step."""
 
-    def __init__(self, library: Library, core: str, level: str = "-O2") -> None:
+    def __init__(self, library: Library, core: str) -> None:
         self.library, name = library, library.name
         functions = ["init", "predict", *("train", "flush", "saved", "load") * bool(library.job)]
         entries = [f"{name}_{function}" for function in functions]
@@ -23,7 +23,7 @@ class EmulatedLibrary:
         # A target is at most a float for each output.
         sizes = (self.state_bytes, library.input.size_bytes, 4 * library.output.size)
         steps = re.findall(r"^STEP \w+ (\w+)", library.source, re.MULTILINE)
-        elf = emulator.build(sources, entries, core, level)
+        elf = emulator.build(sources, entries, core)
         self.machine = emulator.Machine(elf, core, sum(sizes), [*steps, *entries])
         self._state, self._input, self._other = map(self.machine.allocate, sizes)
         self._call("init")

@@ -43,10 +43,6 @@ def _blocks() -> list[_Block]:
     return [_Block(p, frozenset(map("".join, _DEFINED.findall(p))), _words(p)) for p in parts]
 
 
-def names() -> set[str]:
-    return {name for block in _blocks() for name in block.defines}
-
-
 def _needed(code: str) -> tuple[list[str], set[str]]:
     wanted, chosen = set(_words(code)), []
     for block in reversed(_blocks()):

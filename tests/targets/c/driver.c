@@ -37,7 +37,6 @@ int main(void) {
     net_init(state);
     for (int command; (command = getchar()) != EOF;) {
         void *first = NULL, *second = NULL;
-        if (command == 'i') net_init(state);
         if (command == 'p') {
             first = received(NET_INPUT_SIZE * sizeof(net_input_t));
             second = malloc(NET_OUTPUT_SIZE * sizeof(net_output_t));

@@ -63,9 +63,6 @@ class Firmware:
         self._answers += [answer] if answer else []
         return self
 
-    def init(self):
-        return self._queue(b"i")
-
     def predict(self, samples):
         for sample in samples:
             self._queue(b"p", sample, answer=(self._output_type, self.defined("OUTPUT_SIZE")))

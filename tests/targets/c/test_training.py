@@ -8,8 +8,9 @@ import pytest
 import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder
 from omtoolkit.runtime.host.loop import infer
-from omtoolkit.runtime.host.samples import random_sample
+from omtoolkit.runtime.host.samples import random_samples
 from omtoolkit.runtime.program import compile_model
+from tests.converted import layer_indexes, samples
 from tests.runtime.test_recordings import model_and_data, plan_and_config, rows
 from tests.support import RECORDINGS, assert_agrees, corpus, tflite_micro_outputs
 from tests.targets.c.firmware import Firmware, assert_same_weights, assert_trains_as_the_toolkit
@@ -23,13 +24,8 @@ CONVERTED = sorted(
 SHORT = om.TrainConfig(batch_size=4, epochs=2)
 
 
-def motion(count=6):
-    stored = np.load(om.examples.MOTION_FOLDER / "motion.npz")
-    return stored["x_train"][:count].astype("f"), stored["y_train"][:count]
-
-
 def noise(model, count=3):
-    return np.concatenate([random_sample(model.tensors[model.inputs[0]], n) for n in range(count)])
+    return random_samples(model.tensors[model.inputs[0]], count)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -60,8 +56,8 @@ def test_the_arena_is_within_a_twentieth_of_the_most_that_is_live():
 @pytest.mark.parametrize("name", ["ad01", "kws", "resnet8", "vww"])
 def test_so_is_the_arena_of_any_plan_on_a_real_model(name):
     model = om.load(corpus(f"models/{name}_int8.tflite"))
-    layers = om.tables.kernels(om.dequantize(model)).query("trainable")["kernel_index"]
-    plans = [None, *(om.TrainPlan({int(first): "all"}) for first in layers)]
+    layers = layer_indexes(model)
+    plans = [None, *(om.TrainPlan({first: "all"}) for first in layers)]
     for plan in (*plans, om.TrainPlan.last(0)):
         assert arena_waste(om.memory(model, plan, target="c")) <= 0.05, plan
 
@@ -71,14 +67,14 @@ def test_recorded_plans_reach_the_correct_weights(tmp_path, case):
     (model, data), (plan, config) = model_and_data(case["model"]), plan_and_config(case)
     prefix, count = case["id"].split("/")[1] + "/", case["steps"] * case["batch_size"]
     changed = {int(key[len(prefix) :]): data[key] for key in data if key.startswith(prefix)}
-    samples = (data["x"][:count], data["y"][:count])
-    trained, _ = Firmware(tmp_path, model, plan, config).trained(samples)
+    seen = (data["x"][:count], data["y"][:count])
+    trained, _ = Firmware(tmp_path, model, plan, config).trained(seen)
     if changed:
         assert_same_weights(
             trained, model.with_constants({i: w.astype("f") for i, w in changed.items()})
         )
     else:  # None are recorded for a last-n plan that spans a depthwise conv.
-        assert_same_weights(trained, om.train(model, samples, plan, config, target="c").model)
+        assert_same_weights(trained, om.train(model, seen, plan, config, target="c").model)
 
 
 @pytest.mark.parametrize("name", ["ad01", "kws", "resnet8", "vww"])
@@ -91,11 +87,11 @@ def test_the_mlperf_models_equal_tflite_micro(tmp_path, name):
 
 @pytest.mark.parametrize("path", CONVERTED, ids=lambda path: path.stem)
 def test_keras_models_run_and_train_as_they_are(tmp_path, path):
-    model, (x, y) = om.load(path), motion()
+    model, (x, y) = om.load(path), samples("har", "train", 6)
     x = om.quantize_input(model, x) if "int8" in path.name else x
     outputs = Firmware(tmp_path / "inference", model).predict(x).results()
     assert_agrees(np.stack(outputs), infer(compile_model(model, "tflite-micro"), [x[:, None]])[0])
-    layers = om.tables.kernels(om.dequantize(model)).query("trainable")["kernel_index"].tolist()
+    layers = layer_indexes(model)
     plan = om.TrainPlan(dict.fromkeys(layers[1:] or layers, "all"))
     assert_trains_as_the_toolkit(tmp_path, model, (x, y), plan, SHORT)
 
