@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from omtoolkit.reports import check, memory
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.support.markup import captioned, duration_text
+from omtoolkit.runtime.support.markup import captioned, counted, duration_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, target_named
@@ -96,7 +96,9 @@ class Footprint:
         }
         for name, count in (counts | {"total": self.instructions}).items():
             rows += [("instructions", name, count, "per sample", costs.basis)] * bool(count)
-        how = f"at {board.clock_mhz:g} MHz and {board.cycles_per_instruction:g} cycles each"
+        how = (
+            f"at {board.clock_mhz:g} MHz and {counted(board.cycles_per_instruction, 'cycle')} each"
+        )
         rows.append(("time", how, self.seconds, "seconds per sample", ESTIMATE))
         return pd.DataFrame(rows, columns=["figure", "part", "value", "unit", "basis"])
 

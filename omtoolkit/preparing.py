@@ -17,7 +17,7 @@ from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
 from omtoolkit.runtime.rewrites.draft import Change
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
-from omtoolkit.runtime.support.markup import captioned
+from omtoolkit.runtime.support.markup import captioned, counted
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -72,8 +72,9 @@ class Prepared:
 
     def __repr__(self) -> str:
         count, subject = len(self.changes), self.report.subject
+        changes = counted(count, "change") if count else "no changes"
         lines = [
-            f"{count or 'no'} change{'s' * (count != 1)}; verdict: {self.verdict} (for {subject})",
+            f"{changes}; verdict: {self.verdict} (for {subject})",
             f"before: {self._original!r}\nafter:  {self.model!r}",
         ]
         if self.largest_difference is None:
@@ -85,7 +86,8 @@ class Prepared:
                 f"{self.same_top_class:.1%}"
             )
         if self.trainable_kernels:
-            lines.append(f"it can train the kernels {', '.join(map(str, self.trainable_kernels))}")
+            noun = "kernel" if len(self.trainable_kernels) == 1 else "the kernels"
+            lines.append(f"it can train {noun} {', '.join(map(str, self.trainable_kernels))}")
         return "\n".join((*lines, *(f"not mended: {problem}" for problem in self.problems)))
 
     def _repr_html_(self) -> str:
@@ -124,7 +126,7 @@ def prepare(
         tuple(problems),
         model,
         tuple(revision.changes),
-        f"{count:,} samples{' of noise' * (data is None)}",
+        f"{counted(count, 'sample')}{' of noise' * (data is None)}",
     )
 
 

@@ -15,7 +15,7 @@ from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import DeviceWarning, UnsupportedError, concerning
-from omtoolkit.runtime.support.markup import captioned
+from omtoolkit.runtime.support.markup import captioned, counted
 from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.cached_data import CachedData
@@ -155,8 +155,8 @@ class Run:
         verdict = check(self._job.source.model, self.plan, self.config, target=self.target).verdict
         peak = f"peak {self.peak_bytes:,} bytes, " if self.peak_bytes else ""
         text = (
-            f"'{self.plan}' {self.state} after {len(self._epochs)} epochs ({self.step} steps), "
-            f"{peak}verdict {verdict}"
+            f"'{self.plan}' {self.state} after {counted(len(self._epochs), 'epoch')} "
+            f"({counted(self.step, 'step')}), {peak}verdict {verdict}"
         )
         figures = [f"training loss {row['loss']:.4f}" for row in self._epochs[-1:]]
         if "" in self._scored:

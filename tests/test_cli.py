@@ -62,9 +62,7 @@ def test_footprint(cli):
     rows = [row for row in figures["table"] if row["figure"] == "RAM"]
     assert figures["ram_bytes"] == rows[-1]["value"] == sum(row["value"] for row in rows[:-1])
     assert "it fits" in cli("footprint", *job, "--ram-bytes", figures["ram_bytes"])
-    assert "1 bytes over" in cli(
-        "footprint", *job, "--ram-bytes", figures["ram_bytes"] - 1, exits=1
-    )
+    assert "1 byte over" in cli("footprint", *job, "--ram-bytes", figures["ram_bytes"] - 1, exits=1)
     assert len(pd.read_csv(io.StringIO(cli("footprint", INT8, "--kernels", "--csv")))) == 10
 
 

@@ -16,6 +16,7 @@ from omtoolkit.runtime.quant import ROUNDINGS, RUNTIMES
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice
 from omtoolkit.runtime.support.limits import Limits
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.losses import LOSSES
@@ -144,7 +145,9 @@ def read_data(args: Args, model: Model, paths: list[str], **options: Any) -> Dat
     """`paths` has a file for each input, and then perhaps one for each output."""
     inputs, targets = paths[: len(model.inputs)], paths[len(model.inputs) :]
     if len(targets) not in (0, len(model.outputs)):
-        raise ToolkitError(f"{len(paths)} data files do not match the model's inputs and outputs")
+        raise ToolkitError(
+            f"the model's inputs and outputs do not match {counted(len(paths), 'data file')}"
+        )
     x, y = (group[0] if len(group) == 1 else group or None for group in (inputs, targets))
     for name in ("classes", "columns", "ignore"):
         text = getattr(args, name)

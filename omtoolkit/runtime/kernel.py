@@ -15,7 +15,7 @@ from omtoolkit.runtime.model import Array, Operator, Tensor
 from omtoolkit.runtime.model.variables import Variable
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 if TYPE_CHECKING:
     from omtoolkit.runtime.program import Program
@@ -131,7 +131,9 @@ class Node:
         if tensor is None:
             raise ToolkitError(f"its input {slot} is missing")
         if axes is not None and len(tensor.shape) != axes:
-            raise ToolkitError(f"{tensor} is {shape_text(tensor.shape)}, but needs {axes} axes")
+            raise ToolkitError(
+                f"{tensor} is {shape_text(tensor.shape)}, but needs {counted(axes, 'axis', 'axes')}"
+            )
         return tensor
 
     @property
@@ -161,7 +163,7 @@ class Node:
 
     def expect_inputs(self, least: int, most: int | None = None) -> None:
         if not least <= len(self.inputs) <= (most or least):
-            raise ToolkitError(f"it cannot take {len(self.inputs)} inputs")
+            raise ToolkitError(f"it cannot take {counted(len(self.inputs), 'input')}")
         for slot in range(least):
             self.input(slot)
 

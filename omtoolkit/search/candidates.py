@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from omtoolkit.runtime.kernel import Rank, Verdict
 from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -96,7 +97,8 @@ class Space:
         elif problem := self._obstacle(selection):
             state, reason = "rejected", problem
         elif self.budget is not None and peak_bytes > self.budget:
-            state, reason = "over_budget", f"{peak_bytes - self.budget:,} bytes over the budget"
+            excess = counted(peak_bytes - self.budget, "byte")
+            state, reason = "over_budget", f"{excess} over the budget"
         learning = [item for item in selection.all_parameters() if item.rows]
         trial = Trial(
             plan.with_ranks(selection.ranks) if selection.is_last_n else plan,

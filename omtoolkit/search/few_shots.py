@@ -11,6 +11,7 @@ from omtoolkit.data import load_labelled
 from omtoolkit.runs import prepared, warn_of_verdict
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.support.errors import ToolkitError, require_count
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.runtime.training.cached_data import CachedData
 from omtoolkit.runtime.training.config import TrainConfig
@@ -98,7 +99,8 @@ def _members(classes: Array | None, data: Dataset, counts: list[int]) -> list[Ar
     if (most := len(members[rarest])) < counts[-1]:
         name = repr(data.classes[rarest]) if data.classes else rarest
         raise ToolkitError(
-            f"class {name} has only {most} training samples, so shots cannot reach {counts[-1]}"
+            f"class {name} has only {counted(most, 'training sample')}, "
+            f"so shots cannot reach {counts[-1]}"
         )
     return list(members.values())
 

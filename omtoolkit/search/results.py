@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
-from omtoolkit.runtime.support.markup import captioned, duration_text
+from omtoolkit.runtime.support.markup import captioned, counted, duration_text
 from omtoolkit.runtime.training.config import settings_text
 from omtoolkit.runtime.training.forgetting import checked_drop, drop_from, drop_text, kept_metric
 from omtoolkit.runtime.training.metrics import higher_is_better, score_text, scores_text
@@ -265,7 +265,8 @@ class SweepResult:
         counts = {s: sum(trial.state == s for trial in self.trials) for s in _STATE_ORDER}
         states = ", ".join(f"{n:,} {state.replace('_', ' ')}" for state, n in counts.items() if n)
         lines = [
-            f"{len(self.trials):,} plans: {states}{'' if self.is_complete else ' (unfinished)'}"
+            f"{counted(len(self.trials), 'plan')}: {states}"
+            f"{'' if self.is_complete else ' (unfinished)'}"
         ]
         reasons = Counter(trial.reason for trial in self.trials if trial.state == "rejected")
         lines += [f"{n:,} rejected for {reason}" for reason, n in reasons.most_common(1) if n > 1]

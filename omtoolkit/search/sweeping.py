@@ -13,6 +13,7 @@ from omtoolkit.runs import prepared
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.support.progress import progress_bar
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
@@ -229,7 +230,9 @@ def _split(
         return test, load_labelled(model, holdout, like=train)
     held = round(holdout * len(test)) if 0 < holdout < 1 else 0
     if not 0 < held < len(test):
-        raise ToolkitError(f"a holdout of {holdout} does not split {len(test)} test samples in two")
+        raise ToolkitError(
+            f"a holdout of {holdout} does not split {counted(len(test), 'test sample')} in two"
+        )
     order = np.random.default_rng(0).permutation(len(test))
     return test.take(np.sort(order[held:])), test.take(np.sort(order[:held]))
 

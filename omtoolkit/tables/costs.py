@@ -15,6 +15,7 @@ from omtoolkit.reports import check
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEVICES, GENERATED_C
@@ -37,7 +38,8 @@ def by_kernel(model: Model, figures: Any, *, decimal: str | None = None) -> pd.D
         index_name = next((names[name] for name in _INDEX_NAMES if name in names), None)
         if index_name is None and len(table) != count:
             raise ToolkitError(
-                f"it has {len(table)} rows for {count} kernels; add a column 'kernel_index'"
+                f"it has {counted(len(table), 'row')} for {counted(count, 'kernel')}; "
+                f"add a column 'kernel_index'"
             )
         indexes = table.pop(index_name).to_numpy() if index_name else np.arange(count)
         for wrong in indexes[~np.isin(indexes, range(count))][:1]:

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import NamedTuple
 
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
+from omtoolkit.runtime.support.markup import counted
 
 
 class Core(NamedTuple):
@@ -54,7 +55,7 @@ class Board:
         """Empty if both fit."""
         sizes = (("RAM", ram_bytes, self.ram_bytes), ("flash", flash_bytes, self.flash_bytes))
         return ", and ".join(
-            f"{needed - limit:,} bytes over the board's {name}"
+            f"{counted(needed - limit, 'byte')} over the board's {name}"
             for name, needed, limit in sizes
             if limit and needed > limit
         )

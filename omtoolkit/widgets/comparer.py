@@ -11,6 +11,7 @@ from omtoolkit.data import load_or_invent
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.quant import RUNTIMES
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.targets import target_named
 from omtoolkit.validation.compare.comparison import Comparison, compare, open_other
 from omtoolkit.widgets.figures import PlotView
@@ -108,7 +109,7 @@ class Comparer(Panel):
             "other side": f"against {self.other.value.strip() or 'what was passed in'}",
             "samples": "the dump's own input"
             if self.dumped_input.value
-            else f"{self.samples.value} samples",
+            else counted(self.samples.value, "sample"),
             "arithmetic": f"as {self.runtime.value}",
         }
         own = {name: Fact(item.value, texts.get(name, "")) for name, item in self._fields.items()}

@@ -9,6 +9,7 @@ from omtoolkit.model_files import load
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.preconditions import loss_misfit
 from omtoolkit.targets import DEFAULT_TARGET
@@ -134,7 +135,7 @@ class Dashboard(Panel):
 
     def _describe(self, setup: Setup) -> None:
         model = setup.model
-        facts = [f"{len(model.operators)} kernels", f"{model.size_bytes:,} bytes"]
+        facts = [counted(len(model.operators), "kernel"), counted(model.size_bytes, "byte")]
         facts += [fact.text for fact in setup.facts(*SUBJECT[1:]).values()]
         facts += [setup.train.class_order()] if setup.train else []
         line = paragraph(" · ".join(filter(None, facts)), "om-hint")

@@ -16,7 +16,7 @@ from omtoolkit.exporting import firmware_files, write_files
 from omtoolkit.reports import memory
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.support.markup import duration_text
+from omtoolkit.runtime.support.markup import counted, duration_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.tables.costs import targets_with_footprints
@@ -123,7 +123,7 @@ class Deployer(WorkingPanel):
         facts |= self.setup.facts("plan", "config") if self.trains else {}
         if outcome is self.firmware:
             return facts | {"name": Fact(self.name.value, f"named {self.name.value}")}
-        return facts | {"samples": Fact(self.samples.value, f"{self.samples.value} samples")}
+        return facts | {"samples": Fact(self.samples.value, counted(self.samples.value, "sample"))}
 
     def _mark(self) -> None:
         self._save_bar.forget()

@@ -11,6 +11,7 @@ from omtoolkit.footprints import footprint
 from omtoolkit.plots.kernels import has_window
 from omtoolkit.reports import check
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.tables.models import with_unknowns_named
 from omtoolkit.targets import DEFAULT_TARGET, target_named
 from omtoolkit.widgets.figures import PlotView
@@ -18,12 +19,17 @@ from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import Notes, column, control, heading, hint, paragraph, row, show
 from omtoolkit.widgets.settings import TargetForm
 from omtoolkit.widgets.values import ValuesView
-from omtoolkit.widgets.views import GraphView, TableView, cell_text
+from omtoolkit.widgets.views import GraphView, TableView
 from omtoolkit.widgets.workspace import Workspace, new_setup
 
 _COUNTS = {"MACs": "macs", "weights": "weights", "live bytes": "live_bytes"}
 _RUNNING, _TRAINING = "instructions to run (estimate)", "instructions to train (estimate)"
 _OWN = "your own, from a CSV file"
+
+
+def _amount(count: int | str, noun: str) -> str:
+    """The count is a word where it is not known."""
+    return f"{count} {noun}s" if isinstance(count, str) else counted(count, noun)
 
 
 class Inspector(Panel):
@@ -137,9 +143,9 @@ class Inspector(Panel):
             facts = self._readable.loc[index]
             lines = (
                 f"layer {facts['layer']}" * bool(facts["layer"]),
-                f"{cell_text(facts['macs'])} MACs",
-                f"{cell_text(facts['weights'])} weights",
-                f"{facts['live_bytes']:,} bytes live",
+                _amount(facts["macs"], "MAC"),
+                _amount(facts["weights"], "weight"),
+                f"{counted(facts['live_bytes'], 'byte')} live",
                 f"fed by: {facts['producers'] or 'none'}",
             )
             line = paragraph(" · ".join(filter(None, lines)), "om-hint")

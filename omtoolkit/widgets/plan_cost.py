@@ -7,6 +7,7 @@ from omtoolkit import plots
 from omtoolkit.footprints import footprint
 from omtoolkit.reports import check, memory
 from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import Notes, control
@@ -46,7 +47,7 @@ class PlanCost(ipywidgets.VBox):
             ram = memory(*job, target=setup.target)
             cost = footprint(*job, target=setup.target, board=setup.board)
             spare = setup.budget - ram.peak_bytes
-            fit = f"{abs(spare):,} bytes {'under' if spare >= 0 else 'over'} the budget"
+            fit = f"{counted(abs(spare), 'byte')} {'under' if spare >= 0 else 'over'} the budget"
             facts = (
                 f"peak {ram.peak_bytes:,} bytes{' (modelled)' * ram.is_modelled}",
                 fit * bool(setup.budget),

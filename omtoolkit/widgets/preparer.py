@@ -11,6 +11,7 @@ from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.rewrites.dequantizing import dequantize
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import Notes, checkbox, column, paragraph, row, show
@@ -94,7 +95,9 @@ class Preparer(Panel):
         show(self._details, ready)
         if ready:
             count = len(ready.changes)
-            self._details.titles = [f"Prepared for {ready.report.subject}: {count} changes"]
+            self._details.titles = [
+                f"Prepared for {ready.report.subject}: {counted(count, 'change')}"
+            ]
             self._report.say(*map(self.words, repr(ready).splitlines()[1:]), style="")
             self.changes.show(ready.changes.drop(columns="subgraph"))
 

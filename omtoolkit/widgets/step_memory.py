@@ -4,6 +4,7 @@ import ipywidgets
 
 from omtoolkit import plots
 from omtoolkit.reports import MemoryReport, memory
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.stepping.interpreter import Interpreter, describe_step
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import Panel
@@ -43,7 +44,7 @@ class StepMemory(ipywidgets.VBox):
         if own is not None:
             live = report.live_buffers(own)
             self.live.show(live.set_axis(["live now", "holds", "bytes"], axis=1))
-            now = f"{live['size_bytes'].sum():,} bytes live on {report.target}"
+            now = f"{counted(live['size_bytes'].sum(), 'byte')} live on {report.target}"
         self.timeline.draw(plots.memory, report, cursor=own)
         peak = describe_step(report.model, steps[self.peak_position])
         return f"{now}; the peak is {report.peak_bytes:,} bytes, in {peak}"

@@ -15,6 +15,7 @@ from omtoolkit.model_files import save
 from omtoolkit.runs import Run, Training
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.metrics import METRICS, score_text
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -95,7 +96,7 @@ class Trainer(WorkingPanel):
         }
         self._save_bar = bar = SaveBar(self, "trained", savers)
         self.save_as, self.save_buttons, self.overwrite = bar.name, bar.buttons, bar.overwrite
-        choice = hint(f"What to train of {len(self.ranks)} layers, last first:")
+        choice = hint(f"What to train of {counted(len(self.ranks), 'layer')}, last first:")
         self._lay_out(
             *([TargetForm(self)] if self.is_alone else []),
             row(column(choice, pickers, flex="0 0 360px"), cost, top=True),

@@ -10,6 +10,7 @@ from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.layer_names import same_layers
@@ -26,7 +27,7 @@ _USUAL_SETTINGS = {
     "optimizer": "{}",
     "learning_rate": "rate {:g}",
     "batch_size": "batch {}",
-    "epochs": "{:,} epochs",
+    "epochs": "{}",
     "loss": "{}",
 }
 
@@ -88,7 +89,7 @@ class Setup:
             if name == "config":
                 found |= _config_facts(value)
             elif name in _DATA_WORDS:
-                text = f"{len(value):,} {_DATA_WORDS[name]} samples" if value else ""
+                text = counted(len(value), f"{_DATA_WORDS[name]} sample") if value else ""
                 found[f"{_DATA_WORDS[name]} data"] = Fact(value, text)
             elif name == "model":
                 found[name] = Fact(value, value.name)
@@ -104,7 +105,8 @@ def _config_facts(config: TrainConfig) -> Facts:
     for name in (*_USUAL_SETTINGS, *sorted(vars(config).keys() - _USUAL_SETTINGS.keys())):
         value, words = getattr(config, name), name.replace("_", " ")
         rare = "" if value == getattr(usual, name) else words + f" {value}" * (value is not True)
-        facts[words] = Fact(value, _USUAL_SETTINGS.get(name, rare).format(value))
+        shown = counted(value, "epoch") if name == "epochs" else value
+        facts[words] = Fact(value, _USUAL_SETTINGS.get(name, rare).format(shown))
     return facts
 
 

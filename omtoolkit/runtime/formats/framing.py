@@ -8,6 +8,7 @@ from typing import Any
 from omtoolkit.runtime.formats import schema
 from omtoolkit.runtime.model import Tensor
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import counted
 
 
 class FileKind(Enum):
@@ -121,5 +122,6 @@ def expect_tensor_count(content: bytes, offset: int, tensors: Sequence[Tensor]) 
     (count,) = unpack("<I", content, offset)
     if count != len(tensors):
         raise ToolkitError(
-            f"it belongs to another model, with {count:,} tensors; this one has {len(tensors):,}"
+            f"it belongs to another model, with {counted(count, 'tensor')}; "
+            f"this one has {len(tensors):,}"
         )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from omtoolkit.runtime.formats import framing
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import counted
 
 _LIST_OFFSET = 8
 
@@ -14,7 +15,7 @@ def parse_ranks(content: bytes) -> dict[int, int]:
     (count,) = framing.unpack("<I", content, framing.HEADER_BYTES)
     values = framing.unpack(f"<{count}H{count}B", content, _LIST_OFFSET)
     if any(content[_LIST_OFFSET + 3 * count :]):
-        raise ToolkitError(f"the file is damaged: it goes on after its {count} kernels")
+        raise ToolkitError(f"the file is damaged: it goes on after its {counted(count, 'kernel')}")
     ranks = dict(zip(values[:count], values[count:], strict=True))
     if len(ranks) != count:
         raise ToolkitError("a kernel is listed twice")

@@ -8,7 +8,7 @@ import numpy as np
 from omtoolkit.runtime.model import Array, Shape, Tensor
 from omtoolkit.runtime.quant import integer_range, is_quantized
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 
 def as_numbers(values: Any) -> Array:
@@ -68,7 +68,9 @@ def stack(arrays: Sequence[Any], tensors: Sequence[Tensor]) -> list[Array]:
     if len(arrays) == 1 and len(tensors) != 1 and isinstance(arrays[0], tuple | list):
         arrays = arrays[0]
     if len(arrays) != len(tensors):
-        raise ToolkitError(f"the model has {len(tensors)} inputs, but {len(arrays)} were given")
+        raise ToolkitError(
+            f"the model has {counted(len(tensors), 'input')}, but it was given {len(arrays)}"
+        )
     stacked = []
     for position, (values, tensor) in enumerate(zip(arrays, tensors, strict=True)):
         with concerning(f"input {position}"):

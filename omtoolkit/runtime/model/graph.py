@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.limits import Limits
-from omtoolkit.runtime.support.markup import html_table, shape_text
+from omtoolkit.runtime.support.markup import counted, html_table, shape_text
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -253,7 +253,7 @@ class Model:
 
     def __repr__(self) -> str:
         return (
-            f"{self.name}: {len(self.operators)} kernels, {self.size_bytes:,} bytes, "
+            f"{self.name}: {counted(len(self.operators), 'kernel')}, {self.size_bytes:,} bytes, "
             f"{self.describe(self.inputs)} -> {self.describe(self.outputs)}"
         )
 

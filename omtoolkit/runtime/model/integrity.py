@@ -65,7 +65,7 @@ def _verify_indexes(graph: Graph) -> None:
         for index in indexes:
             if not 0 <= index < len(graph.tensors):
                 raise ToolkitError(
-                    f"{owner} refers to tensor {index}, but there are {len(graph.tensors)} tensors"
+                    f"{owner} refers to tensor {index}, but the graph has {len(graph.tensors)}"
                 )
 
     verify_each((*graph.inputs, *graph.outputs), "the list of inputs and outputs")

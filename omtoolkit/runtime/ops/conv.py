@@ -21,6 +21,7 @@ from omtoolkit.runtime.ops.base import demands, fused
 from omtoolkit.runtime.ops.base.linear import INPUT, WEIGHTS, Linear, LinearParams, TrainableLinear
 from omtoolkit.runtime.ops.base.windows import PaddingType, Pair, Window, fit, padding_type
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import counted
 
 _HOST_ONLY = (np.uint8, np.float16)
 
@@ -153,7 +154,7 @@ class Conv2D(ForwardConvolution):
         self.groups, left_over = divmod(self.input.shape[3], self.weights.shape[3])
         if left_over or self.channels % self.groups:
             raise ToolkitError(
-                f"its weights read {self.weights.shape[3]} channels, but the input has "
+                f"its weights read {counted(self.weights.shape[3], 'channel')}, but the input has "
                 f"{self.input.shape[3]}"
             )
         self.prepare_forward()
@@ -240,7 +241,9 @@ class DepthwiseConv2D(ForwardConvolution):
         super().__init__(node)
         multiplier, left_over = divmod(self.channels, self.input.shape[3])
         if left_over or self.weights.shape[0] != 1:
-            raise ToolkitError(f"its weights do not fit {self.input.shape[3]} input channels")
+            raise ToolkitError(
+                f"its weights do not fit {counted(self.input.shape[3], 'input channel')}"
+            )
         self.prepare_forward(multiplier)
 
     @property

@@ -18,7 +18,7 @@ from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.base import demands, fused
 from omtoolkit.runtime.ops.base.linear import INPUT, LinearParams, TrainableLinear
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 _BIAS_SCALE_TOLERANCE = 0.02  # TFLite Micro's, in steps of the output.
 
@@ -135,7 +135,8 @@ class FullyConnected(TrainableLinear):
         yield from super().tflite_micro_refusals()
         yield from demands.axes(self.node.output, most=8)
         if self.node.output.shape[-1:] != (self.channels,):
-            yield f"needs the last axis of {self.node.output} to hold its {self.channels} channels"
+            channels = counted(self.channels, "channel")
+            yield f"needs the last axis of {self.node.output} to hold its {channels}"
         if self.is_quantized and self.bias and not self.per_channel:
             product = self.input.scale * self.weights.scale
             bias_scale, _ = demands.scale_and_zero_point(self.bias)

@@ -32,7 +32,7 @@ from omtoolkit.runtime.ops.base.settings import (
     with_length,
 )
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -318,7 +318,9 @@ class GatherND(Gathering):
         super().__init__(node)
         *picks, depth = self.indices.shape or (1,)
         if depth > len(self.input.shape):
-            raise ToolkitError(f"{shape_text(self.input.shape)} lacks {depth} axes to index")
+            raise ToolkitError(
+                f"{shape_text(self.input.shape)} lacks {counted(depth, 'axis', 'axes')} to index"
+            )
         if not depth:
             raise UnsupportedError("its indices name no axis")
         node.expect_output((*picks, *self.input.shape[depth:]))

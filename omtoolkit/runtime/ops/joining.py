@@ -32,7 +32,7 @@ from omtoolkit.runtime.ops.base.settings import (
     with_length,
 )
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 
 def _pieces(x: Array, axis: int, lengths: Sequence[int]) -> list[Array]:
@@ -152,7 +152,9 @@ class Pack(Joining):
         super().__init__(node, len(self.each) + 1)
         count, axis = self.params.num_inputs, self.params.axis
         if node.option("values_count") != count:
-            raise ToolkitError(f"it has {count} inputs, but its values_count says otherwise")
+            raise ToolkitError(
+                f"it has {counted(count, 'input')}, but its values_count says otherwise"
+            )
         if len({tuple(n for n in tensor.shape if n != 1) for tensor in self.parts}) > 1:
             raise self.misfit()
         self.shape = (*self.each[:axis], count, *self.each[axis:])
@@ -194,7 +196,9 @@ class Cutting(TakesSettings):
 
     def cut(self, axis: int, lengths: Setting, count_option: str) -> SplitParams:
         if self.node.option(count_option, len(lengths)) != len(lengths):
-            raise ToolkitError(f"it has {len(lengths)} outputs, but its {count_option} differs")
+            raise ToolkitError(
+                f"it has {counted(len(lengths), 'output')}, but its {count_option} differs"
+            )
         if min(lengths) < 0 or sum(lengths) != self.input.shape[axis]:
             raise ToolkitError(
                 f"it cannot cut axis {axis} of {shape_text(self.input.shape)} into {lengths[:8]}"

@@ -30,7 +30,7 @@ from omtoolkit.runtime.ops.base.settings import (
     with_length,
 )
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class Transpose(TakesSettings):
         axes = len(self.input.shape)
         perm = tuple(resolve_axis(axis, axes) for axis in order)
         if sorted(perm) != list(range(axes)):
-            raise ToolkitError(f"{order} is not an order of {axes} axes")
+            raise ToolkitError(f"{order} is not an order of {counted(axes, 'axis', 'axes')}")
         return TransposeParams(perm=perm)
 
     def output_shapes(self, params: TransposeParams) -> list[Shape]:

@@ -10,7 +10,7 @@ from omtoolkit.runtime.kernel import Kernel, Node, expect_type, explained, regis
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 INPUT, HIDDEN_STATE, CELL_STATE = 0, 18, 19
 # A slot for each gate: input, forget, cell, output.
@@ -58,7 +58,7 @@ class LSTM(Kernel):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         if len(node.inputs) not in (_SLOTS_BEFORE_LAYER_NORM, _SLOTS):
-            raise ToolkitError(f"it cannot take {len(node.inputs)} inputs")
+            raise ToolkitError(f"it cannot take {counted(len(node.inputs), 'input')}")
         self._refuse_variants()
         for tensor in (*node.inputs, node.output):
             expect_type(tensor, np.float32)

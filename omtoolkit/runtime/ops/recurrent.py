@@ -28,7 +28,7 @@ from omtoolkit.runtime.model import Array, Shape, Tensor
 from omtoolkit.runtime.ops.base import demands, fused
 from omtoolkit.runtime.ops.base.settings import scale_and_zero_point
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 # The device's source calls slot 1 "hidden_hidden" and slot 3 "hidden_input", against their use.
 INPUT, INPUT_WEIGHTS, INPUT_BIAS, STATE_WEIGHTS, STATE_BIAS, INITIAL_STATE = range(6)
@@ -84,7 +84,7 @@ class GRU(Kernel):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         if len(node.inputs) != INITIAL_STATE + 1:
-            raise ToolkitError(f"it cannot take {len(node.inputs)} inputs")
+            raise ToolkitError(f"it cannot take {counted(len(node.inputs), 'input')}")
         for tensor in (*node.inputs, node.output):
             expect_type(tensor, np.float32)
         source, recurrent = node.input(axes=3), node.input(STATE_WEIGHTS, axes=2)
@@ -219,7 +219,7 @@ class SVDF(Kernel):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         if len(node.inputs) != 5:
-            raise ToolkitError(f"it cannot take {len(node.inputs)} inputs")
+            raise ToolkitError(f"it cannot take {counted(len(node.inputs), 'input')}")
         source, by_feature, by_time = (node.input(slot, axes=2) for slot in range(3))
         bias, state = node.optional_input(3), node.input(4)
         (batch, depth), (filters, memory) = source.shape, by_time.shape
@@ -227,7 +227,7 @@ class SVDF(Kernel):
         if not source.size or not by_time.size:
             raise ToolkitError("its input or its weights are empty")
         if filters % rank:
-            raise ToolkitError(f"its rank {rank} does not divide its {filters} filters")
+            raise ToolkitError(f"its rank {rank} does not divide its {counted(filters, 'filter')}")
         _expect_shape(by_feature, (filters, depth))
         _expect_shape(bias, (filters // rank,))
         _expect_shape(state, (batch, filters * memory))

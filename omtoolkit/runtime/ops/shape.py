@@ -18,7 +18,7 @@ from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.settings import resolve_axis, whole_numbers
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 # The device copies bytes, so it takes every type whose size it knows.
 _SIZED_TYPES = (np.float32, np.int8, np.uint8, np.int16, np.int32, np.int64, bool, np.float16)
@@ -162,7 +162,9 @@ class Fill(Kernel):
         if value.size != 1:
             raise ToolkitError(f"it takes one value to fill with, not {value.size}")
         if lengths.size > len(node.output.shape) + 1:
-            raise ToolkitError(f"it has {lengths.size} lengths for {shape_text(node.output.shape)}")
+            raise ToolkitError(
+                f"it has {counted(lengths.size, 'length')} for {shape_text(node.output.shape)}"
+            )
         if lengths.is_constant:
             node.expect_output(whole_numbers(lengths.data))
 

@@ -9,6 +9,7 @@ from omtoolkit.runtime.kernel import NO_TYPE, Kernel, Node, explained, register
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.model.variables import Variable, VariableStore
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.support.markup import counted
 
 _VALUE_TYPES = (np.float32, np.int8, np.uint8, np.int16, np.int32, np.int64, bool)
 
@@ -148,4 +149,4 @@ class CallOnce(Kernel):
 
 def _expect_no_outputs(node: Node) -> None:
     if node.outputs:
-        raise ToolkitError(f"it has {len(node.outputs)} outputs, but takes none")
+        raise ToolkitError(f"it has {counted(len(node.outputs), 'output')}, but takes none")

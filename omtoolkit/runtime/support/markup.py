@@ -1,7 +1,8 @@
-"""Escaped HTML for notebook displays."""
+"""Numbers as text, and escaped HTML for notebook displays."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from numbers import Integral
 
 
 def html_table(header: Sequence[str], rows: Iterable[Iterable[object]], caption: str = "") -> str:
@@ -27,3 +28,9 @@ def duration_text(seconds: float) -> str:
     if seconds >= 120:
         return f"{seconds / 60:.0f} min"
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    """As in "1 kernel" and "1,200 kernels". Give the `plural` if it is more than an added s."""
+    number = f"{count:,}" if isinstance(count, Integral) else f"{count:.4g}"
+    return f"{number} {noun if number == '1' else plural or f'{noun}s'}"

@@ -7,7 +7,7 @@ import numpy as np
 
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 from omtoolkit.runtime.training.heads import SOFTMAX, Head
 
 
@@ -44,7 +44,8 @@ class Dataset:
 
     def __repr__(self) -> str:
         shapes = ", ".join(f"{array.dtype} {shape_text(array.shape[1:])}" for array in self.inputs)
-        return "; ".join(filter(None, (f"{len(self):,} samples of {shapes}", self.class_order())))
+        size = f"{counted(len(self), 'sample')} of {shapes}"
+        return "; ".join(filter(None, (size, self.class_order())))
 
 
 def class_order(classes: tuple[str, ...] | None) -> str:
@@ -72,16 +73,18 @@ def encode_targets(
     rows_fit = values.ndim <= 1 or len(values) == count or count == 1
     if rows_fit and values.size == count * head.size:
         return values.reshape(count, head.size).astype(np.float32, copy=False)
+    samples = "there is 1 sample" if count == 1 else f"there are {count:,} samples"
     if not rows_fit:
-        raise ToolkitError(f"there are {count:,} samples but {len(values):,} targets")
+        raise ToolkitError(f"{samples} but {counted(len(values), 'target')}")
     head = read_as(head, values.size, count)
     if values.size != count * head.cells:
         each = f" (one for each of {head.cells} softmaxes)" if head.cells > 1 else ""
         width = values.shape[-1] if values.ndim == 2 and head.cells == 1 else 0
         advice = more_classes(width) if width > head.size else ""
         raise ToolkitError(
-            f"there are {count:,} samples but {values.size:,} target values; expected "
-            f"{count * head.cells:,} labels{each}, or {head.size} values for each sample{advice}"
+            f"{samples} but {counted(values.size, 'target value')}; "
+            f"expected {counted(count * head.cells, 'label')}{each}, or "
+            f"{counted(head.size, 'value')} for each sample{advice}"
         )
     labels = values.reshape(-1)
     (bad,) = np.nonzero((labels < 0) | (labels >= head.classes) | (labels != np.floor(labels)))

@@ -24,7 +24,8 @@ def select(program: Program, plan: TrainPlan) -> Selection:
             raise ToolkitError(_why_not_trainable(program, index))
         first = min(ranks)
     elif last > count:
-        raise ToolkitError(f"the plan trains the last {last} kernels, but there are {count}")
+        verb = "is" if count == 1 else "are"
+        raise ToolkitError(f"the plan trains the last {last} kernels, but there {verb} {count}")
     else:
         first = count - last if last else 0
         ranks = {index: Rank.ALL for index in program.trainable if index >= first}

@@ -17,7 +17,7 @@ from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
-from omtoolkit.runtime.support.markup import captioned
+from omtoolkit.runtime.support.markup import captioned, counted
 from omtoolkit.validation.compare import causes, dumps, peers, twins
 from omtoolkit.validation.compare.disagreement import Disagreement
 from omtoolkit.validation.compare.tracing import trace
@@ -273,7 +273,7 @@ def _dump_inputs(program: Program, x: Any, theirs: Mapping[int, Array]) -> list[
     for index, values in theirs.items():
         if len(values) != len(inputs[0]):
             raise ToolkitError(
-                f"the dump has {len(values)} samples of {program.graph.tensors[index]}, "
+                f"the dump has {counted(len(values), 'sample')} of {program.graph.tensors[index]}, "
                 f"and the input has {len(inputs[0])}"
             )
     for index, values in zip(program.graph.inputs, inputs, strict=True):

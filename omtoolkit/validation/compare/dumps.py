@@ -10,7 +10,7 @@ from omtoolkit.runtime.host import samples
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 _SUFFIXES = (".npy", ".bin", ".raw", ".dat")
 _NUMBERED = re.compile(r"(?:(kernel|k|op|layer)|(tensor|t))?_?(\d+)(?:_(\d+))?")
@@ -29,7 +29,8 @@ def read_dump(model: Model, source: Any, numbered_by: str | None) -> dict[int, A
             values = samples.as_numbers(values)
             if not values.size or values.size % max(tensor.size, 1):
                 raise ToolkitError(
-                    f"it has {values.size:,} values, but {tensor} is {shape_text(tensor.shape)}"
+                    f"it has {counted(values.size, 'value')}, "
+                    f"but {tensor} is {shape_text(tensor.shape)}"
                 )
             found[tensor.index] = samples.typed(values, tensor).reshape(-1, *tensor.shape)
     if not found:

@@ -12,7 +12,7 @@ from omtoolkit.runtime.model import Array, Model, Quantization, Tensor
 from omtoolkit.runtime.quant import integer_range
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_int
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 from omtoolkit.validation.layer import reference
 from omtoolkit.validation.layer.layers import (
     DEFAULT_RANGE,
@@ -114,7 +114,9 @@ def _check_quantization(layer: Layer) -> None:
         require_int(f"the offset of the {name}", offset, *integer_range(layer.dtype))
         counts = (1, layer.channels) if name == "weights" and is_signed else (1,)
         if np.size(scale) not in counts:
-            raise ToolkitError(f"the {name} can have {counts[-1]} scales, not {np.size(scale)}")
+            raise ToolkitError(
+                f"the {name} can have {counted(counts[-1], 'scale')}, not {np.size(scale)}"
+            )
     if is_signed and layer.weights.quant_info.offset:
         raise ToolkitError("signed weights are symmetric: their offset must be 0")
     if layer.is_pool and layer.output.quant_info not in (UNSET, layer.input.quant_info):

@@ -130,7 +130,7 @@ def test_a_faulty_kernel_still_gives_the_correct_result():
     [
         (kernel("ADD", [[(2,)], [(3,)]], [(3,)]), "cannot broadcast"),
         (kernel("ADD", [[(2, 1)], [(3,)]], [(3, 2)]), "declared as"),
-        (kernel("ADD", [[(2,)]], [(2,)]), "cannot take 1 inputs"),
+        (kernel("ADD", [[(2,)]], [(2,)]), "cannot take 1 input$"),
         (kernel("ADD_N", [[(2,)], [(3,)]], [(2,)]), "declared as"),
         (int8("TANH", quantization(1, 300), UNIT), "zero point"),
         (int8("ABS", UNIT, quantization(1e-20)), "multiplier"),

@@ -24,6 +24,7 @@ from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.base import demands, fused
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.jit import compiled
+from omtoolkit.runtime.support.markup import counted
 
 INPUT, WEIGHTS, BIAS = 0, 1, 2
 
@@ -66,7 +67,10 @@ class Linear(Kernel):
         if not self.weights.size or not self.input.size:
             raise ToolkitError("its input or its weights are empty")
         if self.bias and self.bias.size != self.channels:
-            raise ToolkitError(f"it has {self.channels} channels but {self.bias.size} biases")
+            raise ToolkitError(
+                f"it has {counted(self.channels, 'channel')} but "
+                f"{counted(self.bias.size, 'bias', 'biases')}"
+            )
         if self.is_quantized:
             expect_type(self.weights, np.int8, self.input.dtype)
             expect_type(self.bias, np.int32, np.int64)
@@ -77,7 +81,10 @@ class Linear(Kernel):
         if self.is_quantized or self.is_hybrid:
             count = len(self.weights.required_quantization().scales)
             if count not in (1, self.channels):
-                raise ToolkitError(f"it has {self.channels} channels but {count} weight scales")
+                raise ToolkitError(
+                    f"it has {counted(self.channels, 'channel')} but "
+                    f"{counted(count, 'weight scale')}"
+                )
 
     @property
     def per_channel(self) -> bool:

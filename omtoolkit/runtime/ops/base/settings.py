@@ -10,7 +10,7 @@ from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type, 
 from omtoolkit.runtime.model import Array, Shape, Tensor
 from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.support.markup import shape_text
+from omtoolkit.runtime.support.markup import counted, shape_text
 
 Setting = list[int]
 
@@ -109,19 +109,21 @@ def whole_numbers(values: Array | None) -> Setting:
 
 def expect_count(values: Setting, count: int, what: str) -> None:
     if len(values) != count:
-        raise ToolkitError(f"it has {len(values)} values for its {what}, but needs {count}")
+        raise ToolkitError(
+            f"it has {counted(len(values), 'value')} for its {what}, but needs {count}"
+        )
 
 
 def expect_outputs(node: Node, shapes: Sequence[Shape]) -> None:
     if len(shapes) != len(node.outputs):
-        raise ToolkitError(f"it has {len(node.outputs)} outputs, not {len(shapes)}")
+        raise ToolkitError(f"it has {counted(len(node.outputs), 'output')}, not {len(shapes)}")
     for slot, shape in enumerate(shapes):
         node.expect_output(shape, slot=slot)
 
 
 def resolve_axis(axis: int, axes: int) -> int:
     if not -axes <= axis < axes:
-        raise ToolkitError(f"its axis {axis} is not among {axes} axes")
+        raise ToolkitError(f"its axis {axis} is not among {counted(axes, 'axis', 'axes')}")
     return axis % axes
 
 
