@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from omtoolkit.data import load_labelled
+from omtoolkit.data.holdouts import split_holdout
 from omtoolkit.reports import check
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, parse_checkpoint, serialize_checkpoint
 from omtoolkit.runtime.kernel import Verdict
@@ -72,6 +73,11 @@ class Run:
     _max_drop: float | None
 
     @cached_property
+    def verdict(self) -> Verdict:
+        """Of `om.check`: whether the target would train this way."""
+        return check(self._job.source.model, self.plan, self.config, target=self.target).verdict
+
+    @cached_property
     def peak_bytes(self) -> int | None:
         """Of `om.memory`. None where generated C cannot do the job."""
         try:
@@ -80,12 +86,17 @@ class Run:
             return None
 
     @property
+    def sample_count(self) -> int:
+        """Of the training data."""
+        return len(self._train)
+
+    @property
     def step(self) -> int:
         return self._checkpoint.step
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        """Of `model` on the test data, and as `keep_...` on the data to keep.
+        """Of `model` on the test data, and as `holdout_...` and `keep_...` on those data.
 
         After a stop in mid-epoch, `history` has no row for them.
         """
@@ -152,15 +163,17 @@ class Run:
             warnings.warn(trap, DeviceWarning, stacklevel=2)
 
     def __repr__(self) -> str:
-        verdict = check(self._job.source.model, self.plan, self.config, target=self.target).verdict
         peak = f"peak {self.peak_bytes:,} bytes, " if self.peak_bytes else ""
         text = (
             f"'{self.plan}' {self.state} after {counted(len(self._epochs), 'epoch')} "
-            f"({counted(self.step, 'step')}), {peak}verdict {verdict}"
+            f"({counted(self.step, 'step')}), {peak}verdict {self.verdict}"
         )
         figures = [f"training loss {row['loss']:.4f}" for row in self._epochs[-1:]]
         if "" in self._scored:
             figures.append(f"test {scores_text(self.scores)}")
+        if "holdout_" in self._scored:
+            held = {name: self.scores[f"holdout_{name}"] for name in self._metrics}
+            figures.append(f"on the holdout {scores_text(held)}")
         if "keep_" in self._scored:
             figures.append(drop_text(self.untrained, self.scores, self._metrics[0]))
         notes = (f"warning: {x}" for x in (*self._warnings, self._forgetting_warning()) if x)
@@ -188,6 +201,7 @@ class Training:
         target: str = DEFAULT_TARGET,
         keep: Any = None,
         max_drop: float | None = None,
+        holdout: Any = None,
     ) -> None:
         self._max_drop = checked_drop(max_drop, keep is not None)
         self._target = target_named(target)
@@ -211,11 +225,12 @@ class Training:
                 self._loop.restore_optimizer(checkpoint)
         # The device never advances this counter itself; it only carries it along.
         self._epoch_counter = checkpoint.epoch if checkpoint else 0
+        test, holdout = split_holdout(model, test, holdout, self._data)
         self._scored = {
             prefix: CachedData(
                 program, load_labelled(model, given, self._data), self._stop, source=job.source
             )
-            for prefix, given in (("", test), ("keep_", keep))
+            for prefix, given in (("", test), ("holdout_", holdout), ("keep_", keep))
             if given is not None
         }
         self._scorer = self._loop.scorer(self._scored.get("", self._loop.cached))
@@ -314,16 +329,17 @@ def train(
     target: str = DEFAULT_TARGET,
     keep: Any = None,
     max_drop: float | None = None,
+    holdout: Any = None,
 ) -> Run:
     """Train with correct gradients and the device's optimizers, and warn if `target` differs.
 
     `data` and `test` are each a pair (x, y), a file with both, or the result of `om.load_data`.
     So is `keep`, the old data that the model should not forget. Losing more than `max_drop` of
     accuracy there gives a warning. An interrupt returns the run as far as it got.
+    `holdout` is scored apart: more data, or the share of `test` to set aside, as in `om.sweep`.
     """
-    training = Training(
-        model, data, plan, config, test, resume, target=target, keep=keep, max_drop=max_drop
-    )
+    terms: dict[str, Any] = {"keep": keep, "max_drop": max_drop, "holdout": holdout}
+    training = Training(model, data, plan, config, test, resume, target=target, **terms)
     warn_of_verdict(model, plan, training.config, target)
     try:
         for _ in training:

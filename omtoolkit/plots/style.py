@@ -15,6 +15,7 @@ from omtoolkit.runtime.training.metrics import higher_is_better
 BLUE, ORANGE, GREEN, PINK = "#0072B2", "#E69F00", "#009E73", "#CC79A7"
 SKY, RED, GREY = "#56B4E9", "#D55E00", "#999999"
 SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+_WIDEST_LEGEND = 1.15  # Times the axes' width. A wider one would reach the next plot's legend.
 
 
 def labelled(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
@@ -39,18 +40,24 @@ def whole_numbers(axis: Axis, most_ticks: int = 6) -> None:
 
 
 def legend_above(ax: Axes, columns: int, **options: Any) -> None:
-    ax.legend(
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=columns,
-        frameon=False,
-        fontsize="small",
-        borderaxespad=0.1,
-        handlelength=1.4,
-        columnspacing=1.1,
-        handletextpad=0.5,
-        **options,
-    )
+    """In up to so many columns: fewer, if it would run off the figure."""
+    figure: Any = ax.figure
+    for count in range(columns, 0, -1):
+        legend = ax.legend(
+            loc="lower left",
+            bbox_to_anchor=(0, 1),
+            ncols=count,
+            frameon=False,
+            fontsize="small",
+            borderaxespad=0.1,
+            handlelength=1.4,
+            columnspacing=1.1,
+            handletextpad=0.5,
+            **options,
+        )
+        room = min(figure.bbox.x1 - ax.bbox.x0, _WIDEST_LEGEND * ax.bbox.width)
+        if legend.get_window_extent().width <= room:
+            return
 
 
 def new_axes() -> Axes:
@@ -67,8 +74,9 @@ def save_png(ax: Axes, path: files.PathLike) -> None:
 
 def metric_axis(column: str) -> tuple[str, float]:
     """The label for a column of scores, and the factor to its unit."""
-    metric = column.removeprefix("keep_")
-    name = f"test {metric}" if metric == column else f"{metric} on the old data"
+    metric = column.removeprefix("keep_").removeprefix("holdout_")
+    names = {"keep_": f"{metric} on the old data", "holdout_": f"{metric} on the holdout"}
+    name = names.get(column.removesuffix(metric), f"test {metric}")
     if higher_is_better(metric):
         return f"{name} (%)", 100
     return f"{name}{' (nats)' if 'entropy' in metric else ''}", 1

@@ -20,9 +20,9 @@ from omtoolkit.plots.style import (
     labelled,
     legend_above,
     metric_axis,
-    short,
     whole_numbers,
 )
+from omtoolkit.plots.training import Runs, named_runs
 from omtoolkit.runs import Run
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice
@@ -124,9 +124,12 @@ def by_layers(result: SweepResult, metric: str | None = None, *, ax: Axes | None
     return ax
 
 
-def forgetting(source: SweepResult | Run | Sequence[Run], *, ax: Axes | None = None) -> Axes:
+def forgetting(source: SweepResult | Runs, *, ax: Axes | None = None) -> Axes:
     """The score on the new data against that on the old: a sweep's plans, or runs by epoch."""
-    results = [source] if isinstance(source, SweepResult | Run) else list(source)
+    named = {} if isinstance(source, SweepResult) else named_runs(source)
+    results: list[SweepResult | Run] = (
+        [source] if isinstance(source, SweepResult) else [*named.values()]
+    )
     before = results[0].untrained if results else {}
     first = source.metric if isinstance(source, SweepResult) else next(iter(before), "")
     metric = kept_metric(before, first)
@@ -145,7 +148,7 @@ def forgetting(source: SweepResult | Run | Sequence[Run], *, ax: Axes | None = N
     for position, item in enumerate(results):
         if isinstance(item, Run):
             path, colour = item.history.to_dict("records"), SERIES[position % len(SERIES)]
-            name = f"{position + 1}. {short(item.plan)}"
+            name = [*named][position]
             draw([item.untrained, *path], name, linestyle="-", marker=".", color=colour)
             draw([item.scores], "_end", color=colour)
             continue

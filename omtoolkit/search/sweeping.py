@@ -6,17 +6,14 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
-import numpy as np
-
 from omtoolkit.data import load_labelled
+from omtoolkit.data.holdouts import split_holdout
 from omtoolkit.runs import prepared
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
-from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.support.progress import progress_bar
 from omtoolkit.runtime.training.config import TrainConfig
-from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.forgetting import checked_drop
 from omtoolkit.runtime.training.metrics import METRICS
 from omtoolkit.runtime.training.sample_classes import order_warning
@@ -83,7 +80,7 @@ class Sweep:
         found = (order_warning(program, train, item) for item in self._configs)
         if warning := next(filter(None, found), ""):
             warnings.warn(warning, stacklevel=3)
-        test, holdout = _split(model, load_labelled(model, test, like=train), holdout, train)
+        test, holdout = split_holdout(model, load_labelled(model, test, like=train), holdout, train)
         keep = None if keep is None else load_labelled(model, keep, like=train)
         self._bench = Workbench(Task(model, train, test, holdout, config, target, keep))
         scorer = self._bench.scorer
@@ -219,22 +216,6 @@ def _given_configs(config: Any, tune: Any) -> list[TrainConfig | None]:
     if len({(item.loss, item.from_logits) for item in configs}) > 1:
         raise ToolkitError("the configs of one sweep must share their loss and from_logits")
     return list(dict.fromkeys(configs))
-
-
-def _split(
-    model: Model, test: Dataset, holdout: Any, train: Dataset
-) -> tuple[Dataset, Dataset | None]:
-    if holdout is None:
-        return test, None
-    if not isinstance(holdout, float | int):
-        return test, load_labelled(model, holdout, like=train)
-    held = round(holdout * len(test)) if 0 < holdout < 1 else 0
-    if not 0 < held < len(test):
-        raise ToolkitError(
-            f"a holdout of {holdout} does not split {counted(len(test), 'test sample')} in two"
-        )
-    order = np.random.default_rng(0).permutation(len(test))
-    return test.take(np.sort(order[held:])), test.take(np.sort(order[:held]))
 
 
 def sweep(

@@ -10,13 +10,17 @@ from omtoolkit.search.trials import Trial
 
 
 def runs(runs: Sequence[Run]) -> pd.DataFrame:
-    """A row per run, with its settings and its scores. `loss` is the last whole epoch's."""
+    """A row per run, with its settings, verdict and scores. `loss` is the last whole epoch's."""
     rows = []
     for run in runs:
         history = run.history
         facts: dict[str, object] = {"target": run.target, "plan": run.plan, "state": run.state}
         facts |= {name: getattr(run.config, name) for name in SETTINGS}
-        figures = {"epochs": len(history), "peak_bytes": run.peak_bytes}
+        figures = {
+            "epochs": len(history),
+            "peak_bytes": run.peak_bytes,
+            "verdict": run.verdict.value,
+        }
         scores = {"loss": history["loss"].iloc[-1]} | run.scores if len(history) else {}
         rows.append(facts | figures | scores)
     return pd.DataFrame(rows)

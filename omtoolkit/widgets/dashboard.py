@@ -89,7 +89,7 @@ class Dashboard(Panel):
         setup, config = new_setup(model, train, test, keep=keep, **terms), self.setup.config
         if self._config is None or loss_misfit(compile_model(model), config):
             config = replace(config, loss=setup.config.loss, from_logits=False)
-        return replace(setup, config=config)
+        return replace(setup, config=config, holdout=self.setup.holdout)
 
     def _build(self) -> None:
         setup, shared = self.workspace.setup, dict[str, Any](workspace=self.workspace)

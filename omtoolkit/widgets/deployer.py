@@ -51,7 +51,10 @@ class Deployer(WorkingPanel):
     ) -> None:
         terms: dict[str, Any] = {"plan": plan, "target": target, "board": board}
         super().__init__(workspace or new_setup(model, data, None, config, **terms))
-        self.model, self.trains = model, bool(plan if self.is_alone else self.setup.plan)
+        self.model, shared = model, self.workspace
+        self.follow(lambda: setattr(self, "trains", shared.trains), "trains")
+        self.trains = bool(plan if self.is_alone else shared.trains and self.setup.plan)
+        self.observe(lambda change: setattr(shared, "trains", change.new), "trains")
         self.files: dict[str, str] = {}  # The firmware that was last built.
         self.emulation: Emulation | None = None
         self._emulating: Emulating | None = None

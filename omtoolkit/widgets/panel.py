@@ -12,7 +12,7 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.widgets.parts import Notes, close_all, show
 from omtoolkit.widgets.views import STATIC
 from omtoolkit.widgets.wording import on_screen
-from omtoolkit.widgets.workspace import Setup, Workspace
+from omtoolkit.widgets.workspace import PassingError, Setup, Workspace
 
 _STYLESHEET = f"<style>{(STATIC / 'style.css').read_text(encoding='utf-8')}</style>"
 
@@ -28,6 +28,7 @@ class Panel(ipywidgets.VBox):
         self.workspace = state if isinstance(state, Workspace) else Workspace(state)
         self.error = ""
         self._message = self._error_place = Notes()
+        self.field_problems: dict[str, Notes] = {}  # Where each shared field's refusal appears.
         self._followers: list[tuple[Callable[[Any], None], str]] = []
         self._deferred: dict[Callable[[], None], None] | None = None  # None while it is shown.
         super().__init__(**traits)
@@ -60,7 +61,11 @@ class Panel(ipywidgets.VBox):
         """Keep these traits equal to the setup's fields of the same names."""
 
         def changed(change: Any) -> None:
-            self.workspace.change(**{change.name: change.new})
+            try:
+                self.workspace.change(**{change.name: change.new})
+            except ToolkitError as refusal:
+                update()
+                self.show_error(refusal, self.field_problems.get(change.name))
 
         def update() -> None:
             for name in names:
@@ -98,14 +103,25 @@ class Panel(ipywidgets.VBox):
         place = place or self._message
         if clear:
             place.say()
-            self.error = "" if place is self._error_place else self.error
         try:
             yield
         except Exception as error:  # A callback's exception would vanish into the log.
-            is_ours = isinstance(error, ToolkitError)
-            self.error = str(error) if is_ours else f"unexpected {type(error).__name__}: {error}"
-            self._error_place = place
-            place.say(self.words(self.error), style="om-note om-error")
+            self.show_error(error, place)
+
+    def show_error(self, error: Exception, place: Notes | None = None) -> None:
+        """`error` holds its text for as long as `place` shows it."""
+        place = place or self._message
+        is_ours = isinstance(error, ToolkitError)
+        text = str(error) if is_ours else f"unexpected {type(error).__name__}: {error}"
+        place.say(self.words(text), style="om-note om-error")
+        self.error, self._error_place = text, place
+        place.observe(self._forget_error, "value")
+        if isinstance(error, PassingError):
+            _withdraw_later(error, place)
+
+    def _forget_error(self, change: Any) -> None:
+        if change.owner is self._error_place:
+            self.error = ""
 
     @contextmanager
     def warnings_noted(self) -> Iterator[list[str]]:
@@ -140,6 +156,17 @@ class Panel(ipywidgets.VBox):
         return f"<{type(self).__name__} widget: run the notebook to use it>"
 
 
+def _withdraw_later(error: PassingError, place: Notes) -> None:
+    refusal = place.value
+
+    def withdraw(_change: object) -> None:
+        error.owner.unobserve(withdraw, error.trait)
+        if place.value == refusal:
+            place.say()
+
+    error.owner.observe(withdraw, error.trait)
+
+
 class WorkingPanel(Panel):
     """A panel whose long work runs off the click handler, so that Stop gets through."""
 
@@ -152,6 +179,7 @@ class WorkingPanel(Panel):
             for part in (work, finish):
                 with self.errors_shown(place, clear=False):
                     part()
+            self.workspace.works_ended += 1
 
         self._thread = threading.Thread(target=run, daemon=True)
         self._thread.start()

@@ -1,33 +1,50 @@
 """What the chosen plan takes and whether the target trains it correctly, before any training."""
 
+import warnings
+from contextlib import suppress
+
 import ipywidgets
-import traitlets
 
 from omtoolkit import plots
 from omtoolkit.footprints import footprint
 from omtoolkit.reports import check, memory
 from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import Panel
-from omtoolkit.widgets.parts import Notes, control
+from omtoolkit.widgets.parts import Notes
+from omtoolkit.widgets.settings import BudgetField
+from omtoolkit.widgets.workspace import Setup
 
 _MOST_REASONS = 3
 
 
-def budget_field(panel: Panel) -> ipywidgets.IntText:
-    """For a panel with the trait `budget`."""
-    tooltip = "A bound on the peak of live buffers. The board's RAM bounds all that it needs."
-    field = control(ipywidgets.IntText, "peak budget in bytes (0: none)", 290, tooltip=tooltip)
-    traitlets.link((panel, "budget"), (field, "value"))
-    return field
+def warn_of_plan(setup: Setup) -> None:
+    """Warn if the plan has a bad verdict, is over the budget or does not fit the board."""
+    job, problems = (setup.model, setup.chosen_plan(), setup.config), []
+    report = check(*job, target=setup.target)
+    if report.verdict != Verdict.OK:
+        problems.append(f"has the verdict {report.verdict} on {setup.target}: {report.reasons[0]}")
+    with suppress(ToolkitError):  # A plan without a memory figure has a bad verdict.
+        peak_bytes = memory(*job, target=setup.target).peak_bytes
+        if 0 < setup.budget < peak_bytes:
+            problems.append(
+                f"is over the budget of {setup.budget:,} bytes, with a peak of {peak_bytes:,}"
+            )
+        cost = footprint(*job, target=setup.target, board=setup.board)
+        if excess := setup.board.excess(cost.ram_bytes, cost.flash_bytes):
+            problems.append(f"does not fit: it is about {excess}")
+    for problem in problems:
+        warnings.warn(f"the plan '{setup.plan}' {problem}", DeviceWarning, stacklevel=2)
 
 
 class PlanCost(ipywidgets.VBox):
     def __init__(self, panel: Panel) -> None:
         self._panel, self._cost, self._reasons, self._problem = panel, Notes(), Notes(), Notes()
         self.timeline = PlotView(480, 170, (86, 42, 8, 22))
-        parts = [budget_field(panel), self._cost, self._reasons, self._problem, self.timeline]
+        self.budget_field = BudgetField(panel)
+        parts = [self.budget_field, self._cost, self._reasons, self._problem, self.timeline]
         super().__init__(parts, layout={"flex": "1 1 420px"})
         self.add_class("om-column")
         panel.follow(lambda: panel.when_shown(self._assess))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import ipywidgets
+import traitlets
 
 from omtoolkit.preparing import Prepared, prepare
 from omtoolkit.reports import check
@@ -53,7 +54,9 @@ class Preparer(Panel):
             self._message,
             self._details,
         )
+        traitlets.link((self.workspace, "trains"), (self.for_training, "value"))
         self.follow(self._judge)
+        self.follow(self._judge, "trains")
 
     @property
     def model(self) -> Model:
@@ -75,15 +78,15 @@ class Preparer(Panel):
             style = f"om-note om-{'good' if is_good else 'error'}"
             self.verdict.value = paragraph(f"On {setup.target}, {text}", style)
             self._reason.say(*map(self.words, report.reasons[:1]), style="om-hint")
-            for widget in (self.buttons["Prepare"], self.for_training):
-                show(widget, not is_good)
+            show(self.buttons["Prepare"], not is_good)
+            show(self.for_training, not (is_good and self.workspace.trains))
             show(self.buttons["Float twin"], setup.layers.model is not setup.model)
             show(self.buttons["Undo"], setup.model in self._origins)
             self._show_changes(self._origins.get(setup.model, (None, None))[1])
 
     def _training_verdict(self) -> dict[str, Verdict]:
         setup = self.setup
-        if setup.plan is None:
+        if setup.plan is None or not self.workspace.trains:
             return {}
         try:
             verdict = check(setup.model, setup.plan, setup.config, target=setup.target).verdict

@@ -70,7 +70,8 @@ class Shelf(ipywidgets.VBox):
         remove, clear, discard, keep = self.buttons.values()
         discard.button_style = "danger"
         self._confirm = row(self._question, discard, keep)
-        super().__init__([self.table, row(remove, clear), self._confirm, problem])
+        self.actions = row(remove, clear)
+        super().__init__([self.table, self.actions, self._confirm, problem])
         self.add_class("om-column")
         show(self._confirm, False)
         self.table.observe(lambda _change: on_change(), "selected")
@@ -109,7 +110,7 @@ class Shelf(ipywidgets.VBox):
 
     def _ask(self, records: list[Record[Any]]) -> None:
         if any(record.is_in_progress for record in records):
-            raise ToolkitError(f"a {self._noun} is in progress; stop it first")
+            raise self._panel.workspace.busy(f"a {self._noun} is in progress; stop it first")
         self._doomed = records
         unsaved = [f"{self._noun} {record.number}" for record in records if not record.is_saved]
         self._question.say(unsaved and f"Not saved: {', '.join(unsaved)}. Discard for good?")
@@ -138,7 +139,8 @@ class SaveBar(ipywidgets.VBox):
         self.buttons = {label: self._button(label, *saver) for label, saver in savers.items()}
         super().__init__([row(self.name, *self.buttons.values(), self.overwrite), self._outcome])
         self.add_class("om-column")
-        self.name.observe(lambda _change: self.forget(), "value")
+        for field in (self.name, self.overwrite):
+            field.observe(lambda _change: self.forget(), "value")
 
     def forget(self) -> None:
         """Take down the line about the last file, since what would be saved has changed."""

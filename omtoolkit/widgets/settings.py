@@ -1,11 +1,15 @@
 """The controls for the shared state. Several panels may show the same one, and all stay in step."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import ipywidgets
+import traitlets
 
+from omtoolkit.data.holdouts import split_holdout
+from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig
 from omtoolkit.runtime.training.layer_names import layer_names
 from omtoolkit.runtime.training.losses import LOSSES
@@ -13,22 +17,28 @@ from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import TARGETS
 from omtoolkit.targets.boards import CORES
 from omtoolkit.widgets.panel import Panel
-from omtoolkit.widgets.parts import Notes, checkbox, column, control, row
+from omtoolkit.widgets.parts import Notes, checkbox, column, control, row, show
 from omtoolkit.widgets.views import clipped
-from omtoolkit.widgets.workspace import Setup
+from omtoolkit.widgets.workspace import PassingError, Setup
 
 _FROZEN = "frozen"
 
 
 class _Form(ipywidgets.VBox):
-    """An entry that is refused stays in its field, with the reason below, and changes nothing."""
+    """An entry that is refused stays in its field, with the reason below, and changes nothing.
+
+    The other fields go on working. `refused` has the names of the fields that hold such an entry.
+    """
+
+    refused = traitlets.Tuple()
 
     def __init__(self, panel: Panel, fields: Mapping[Any, Any], box: Any = None) -> None:
         self.fields, self._panel, self._problem = fields, panel, Notes()
-        self._shown: Mapping[Any, Any] | None = None
+        self._shown: Mapping[Any, Any] | None = None  # The values that the fields stand for.
         self._is_showing = False
         super().__init__([box or row(*fields.values()), self._problem])
         self.add_class("om-column")
+        panel.field_problems |= dict.fromkeys(fields, self._problem)
         panel.follow(self._show)
         for field in fields.values():
             field.observe(self._edited, "value")
@@ -41,9 +51,14 @@ class _Form(ipywidgets.VBox):
 
     def entered(self) -> Setup:
         """The setup with what the fields hold. It raises if one of them was refused."""
-        values = {name: field.value for name, field in self.fields.items()}
-        setup = self._panel.setup
-        return setup if values == self._values(setup) else self._applied(setup, values)
+        try:
+            return self._with_all_entries() if self.refused else self._panel.setup
+        except ToolkitError as refusal:
+            raise PassingError(str(refusal), self._problem, "value") from refusal
+
+    def _with_all_entries(self) -> Setup:
+        entries = {name: field.value for name, field in self.fields.items()}
+        return self._applied(self._panel.setup, entries)
 
     def _show(self) -> None:
         if self._panel.workspace.setup is None or self._values(self._panel.setup) == self._shown:
@@ -55,12 +70,29 @@ class _Form(ipywidgets.VBox):
                 if value not in getattr(field, "options", [value]):
                     field.options = (*field.options, value)
                 field.value = value
-        self._is_showing = False
+        self._is_showing, self.refused = False, ()
 
     def _edited(self, _change: object) -> None:
-        if not self._is_showing:
-            with self._panel.errors_shown(self._problem):
-                self._panel.workspace.setup = self.entered()
+        if self._is_showing:
+            return
+        with self._panel.errors_shown(self._problem):
+            setup, refused = self._accepted()
+            self._shown = self._values(setup)  # So that text is not rewritten while it is typed.
+            self._panel.workspace.setup, self.refused = setup, refused
+            if refused:
+                self._with_all_entries()  # It raises the reason.
+
+    def _accepted(self) -> tuple[Setup, tuple[Any, ...]]:
+        """The setup with each entry that can be taken, and the names of the other entries."""
+        setup = self._panel.setup
+        values = self._values(setup)
+        entries = {name: f.value for name, f in self.fields.items() if f.value != values[name]}
+        for name in [*entries] * 2:  # Twice, since one entry may make another acceptable.
+            with suppress(ToolkitError):
+                if name in entries:
+                    setup = self._applied(setup, {**self._values(setup), name: entries[name]})
+                    del entries[name]
+        return setup, tuple(entries)
 
 
 class ConfigForm(_Form):
@@ -108,6 +140,36 @@ class TargetForm(_Form):
             name: value or None for name, value in values.items() if name.endswith("_bytes")
         }
         return replace(setup, target=target, board=replace(setup.board, **values | sizes))
+
+
+class BudgetField(_Form):
+    def __init__(self, panel: Panel) -> None:
+        tooltip = "A bound on the peak of live buffers. The board's RAM bounds all that it needs."
+        field = control(ipywidgets.IntText, "peak budget in bytes (0: none)", 290, tooltip=tooltip)
+        super().__init__(panel, {"budget": field})
+
+    def _values(self, setup: Setup) -> dict[str, Any]:
+        return {"budget": setup.budget}
+
+    def _applied(self, setup: Setup, values: dict[str, Any]) -> Setup:
+        return replace(setup, **values)
+
+
+class HoldoutField(_Form):
+    """Hidden without test data."""
+
+    def __init__(self, panel: Panel) -> None:
+        tooltip = "The share of the test data to set aside for a fair score: 0.25 is a quarter"
+        field = control(ipywidgets.FloatText, "holdout (0: none)", 190, step=0.05, tooltip=tooltip)
+        super().__init__(panel, {"holdout": field})
+        show(self, panel.setup.test)
+
+    def _values(self, setup: Setup) -> dict[str, Any]:
+        return {"holdout": setup.holdout}
+
+    def _applied(self, setup: Setup, values: dict[str, Any]) -> Setup:
+        split_holdout(setup.model, setup.test, values["holdout"] or None, setup.train)
+        return replace(setup, **values)
 
 
 class PlanField(_Form):

@@ -23,9 +23,8 @@ from omtoolkit.search.trials import Trial
 from omtoolkit.targets import TARGETS
 from omtoolkit.widgets.panel import WorkingPanel
 from omtoolkit.widgets.parts import Notes, checkbox, control, paragraph, row, show
-from omtoolkit.widgets.plan_cost import budget_field
 from omtoolkit.widgets.results import Outcome, SaveBar, Shelf
-from omtoolkit.widgets.settings import ConfigForm, TargetForm
+from omtoolkit.widgets.settings import BudgetField, ConfigForm, TargetForm
 from omtoolkit.widgets.sweep_views import BudgetSlider, SweepViews
 from omtoolkit.widgets.workspace import SUBJECT, Fact, Facts, Record, Workspace, new_setup
 
@@ -128,8 +127,8 @@ class Sweeper(WorkingPanel):
         ways = (lambda most: 1 if most is None else most, lambda most: None if most == 1 else most)
         traitlets.link((self, "max_drop"), (drop, "value"), ways)
         show(drop, self.setup.keep)
-        self.budget_slider = BudgetSlider(self)
-        return [row(budget_field(self), self.budget_slider), row(*linked.values(), drop)]
+        self.budget_field, self.budget_slider = BudgetField(self), BudgetSlider(self)
+        return [row(self.budget_field, self.budget_slider), row(*linked.values(), drop)]
 
     def _offer_metrics(self) -> None:
         setup, names = self.setup, [LOSSES[self.setup.config.loss].metric]

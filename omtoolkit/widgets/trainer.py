@@ -19,26 +19,29 @@ from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.metrics import METRICS, score_text
 from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.search.results import SETTINGS
 from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.targets.boards import Board
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import WorkingPanel
 from omtoolkit.widgets.parts import Notes, column, hint, paragraph, row, show
-from omtoolkit.widgets.plan_cost import PlanCost
+from omtoolkit.widgets.plan_cost import PlanCost, warn_of_plan
 from omtoolkit.widgets.results import Outcome, SaveBar, Shelf
-from omtoolkit.widgets.settings import ConfigForm, RankPickers, TargetForm
+from omtoolkit.widgets.settings import ConfigForm, HoldoutField, RankPickers, TargetForm
 from omtoolkit.widgets.workspace import SUBJECT, Record, Workspace, new_setup
 
 _REDRAW_SECONDS = 0.5
 _MOST_CURVES = 6  # As many as there are colours.
-_DEPENDS_ON = (*SUBJECT, "target", "plan", "config")
-_LISTED = ("target", "plan", "optimizer", "learning_rate", "batch_size", "epochs", "peak_bytes")
+_DEPENDS_ON = (*SUBJECT, "target", "plan", "config", "holdout")
+_LISTED = ("target", "plan", "verdict", *SETTINGS, "epochs", "peak_bytes")
 
 
 @dataclass(eq=False, kw_only=True)
 class _RunRecord(Record[Run]):
     training: Training
     confusion: pd.DataFrame | None = None
+    is_hidden: bool = False  # From the plots of curves.
+    failure: str = ""
 
 
 class Trainer(WorkingPanel):
@@ -67,11 +70,14 @@ class Trainer(WorkingPanel):
         self.model = model
         self._share("plan", "budget")
         self.form, pickers, cost = ConfigForm(self), RankPickers(self), PlanCost(self)
+        self.holdout_field, self.budget_field = HoldoutField(self), cost.budget_field
         self.ranks, self.timeline = pickers.fields, cost.timeline
         self.shelf = Shelf(self, self.workspace.runs, "run", self._show_runs)
         self.status, self._summary = ipywidgets.HTML(), Notes()
-        self.loss, self.metric, self.old, self.confusion = (PlotView(390, 220) for _ in range(4))
-        self.norms = PlotView(390, 220, (72, 44, 12, 22))
+        self.loss, self.metric, self.old, self.norms = (
+            PlotView(390, 230, (72, 44, 12, 22)) for _ in range(4)
+        )
+        self.confusion = PlotView(390, 230)
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "140px"})
         self.buttons = {
             "Start": self.button("Start", self.start, button_style="primary"),
@@ -80,6 +86,8 @@ class Trainer(WorkingPanel):
         }
         actions = row(*self.buttons.values(), self.progress, self.status)
         self.buttons |= self.shelf.buttons
+        self.hide_button = self.button("Hide its curves", self._toggle_curves)
+        self.shelf.actions.children = [self.hide_button, *self.shelf.actions.children]
         self.adopt_button = self.button(
             "Go on with its trained model", self._adopt, tooltip="To inspect it, or to deploy it"
         )
@@ -92,7 +100,7 @@ class Trainer(WorkingPanel):
         savers = {
             "Model": (".circle", lambda path: self._save(lambda run: save(run.model, path))),
             "Checkpoint": (".ckpt", lambda path: self._save(lambda run: run.save_checkpoint(path))),
-            "Plan": (".bin", lambda path: self._plan_to_save().save(path)),
+            "Plan": (".bin", self._save_plan),
         }
         self._save_bar = bar = SaveBar(self, "trained", savers)
         self.save_as, self.save_buttons, self.overwrite = bar.name, bar.buttons, bar.overwrite
@@ -100,7 +108,7 @@ class Trainer(WorkingPanel):
         self._lay_out(
             *([TargetForm(self)] if self.is_alone else []),
             row(column(choice, pickers, flex="0 0 360px"), cost, top=True),
-            self.form,
+            row(self.form, self.holdout_field, top=True),
             actions,
             self._message,
             row(self.loss, self.metric, self.old, top=True),
@@ -109,6 +117,7 @@ class Trainer(WorkingPanel):
             row(bar, self.adopt_button, top=True),
         )
         self.follow(self._mark)
+        self.follow(self._message.say)  # An error there was about the setup as it was.
         self._show_runs()
 
     @property
@@ -120,14 +129,17 @@ class Trainer(WorkingPanel):
         """Train the chosen plan from the model's own weights, as a new run."""
         with self.errors_shown():
             if self.state == "training":
-                raise ToolkitError("a run is in progress; stop it first")
+                raise self.workspace.busy("a run is in progress; stop it first")
+            self.holdout_field.entered()
             setup = self.form.entered()
             if setup.train is None:
                 raise ToolkitError("there is no training data; open some, or pass it in")
             self.wait()
             task = (self.model, setup.train, setup.chosen_plan(), setup.config, setup.test)
             with self.warnings_noted():  # The run's own summary has them.
-                training = Training(*task, target=setup.target, keep=setup.keep)
+                training = Training(
+                    *task, target=setup.target, keep=setup.keep, holdout=setup.holdout or None
+                )
             made = (self.shelf.next_number, setup, setup.facts(*_DEPENDS_ON))
             self.shelf.add(record := _RunRecord(*made, training.run, "training", training=training))
             self._go(record)
@@ -150,7 +162,7 @@ class Trainer(WorkingPanel):
     def _go(self, record: _RunRecord) -> None:
         self._active, training = record, record.training
         record.state, record.confusion, record.is_saved = "training", None, False
-        self.state = "training"
+        self.state, record.is_hidden = "training", False
         self._show_runs()
 
         def work() -> None:
@@ -166,6 +178,8 @@ class Trainer(WorkingPanel):
                         self._draw_curves()
                         drawn_at = time.monotonic()
                 outcome = training.run.state.replace("diverged", "failed")
+            except ToolkitError as error:
+                record.failure = str(error)
             finally:
                 if outcome != "failed":  # Weights that diverged are not worth saving.
                     record.result = training.run
@@ -180,10 +194,13 @@ class Trainer(WorkingPanel):
             if record.training.is_classification and record.state != "failed":
                 record.confusion = record.training.confusion()
         finally:
+            if record.failure:  # Its reason shows while it is selected.
+                self.shelf.table.selected = record.number
             self._show_runs()
 
     def _mark(self) -> None:
-        record, is_busy = self.shelf.selected, self.state == "training"
+        record: Any = self.shelf.selected
+        is_busy = self.state == "training"
         self._save_bar.forget()
         if record:
             self.outcome.mark(f"Run {record.number}", record.facts, self.setup.facts(*_DEPENDS_ON))
@@ -192,7 +209,10 @@ class Trainer(WorkingPanel):
         can_resume = bool(record and record.state == "stopped" and not self.outcome.is_stale)
         self.buttons["Start"].disabled, self.buttons["Stop"].disabled = is_busy, not is_busy
         self.buttons["Resume"].disabled = is_busy or not can_resume
-        self.adopt_button.disabled = is_busy or not record
+        self.adopt_button.disabled = is_busy or not record or record.state == "failed"
+        self.hide_button.description = (
+            f"{'Show' if record and record.is_hidden else 'Hide'} its curves"
+        )
 
     def _show_runs(self) -> None:
         with self.errors_shown(clear=False):
@@ -203,6 +223,8 @@ class Trainer(WorkingPanel):
             has_ended = bool(record and record.state in ("stopped", "trained"))
             lines = repr(record.result).splitlines() if has_ended else []
             self._summary.say(*map(self.words, lines), style="")
+            if record and record.failure:
+                self.show_error(ToolkitError(record.failure), self._summary)
             self.norms.clear()
             self.confusion.clear()
             if has_ended and len(record.result.history):
@@ -215,26 +237,38 @@ class Trainer(WorkingPanel):
     def _list_runs(self) -> None:
         table = tables.runs([record.result for record in self.shelf.records])
         metric = _leading_metric(table)
-        scores = [name for name in (metric, f"keep_{metric}") if name in table]
+        scores = [name for name in (metric, f"holdout_{metric}", f"keep_{metric}") if name in table]
         text = table[scores].map(partial(score_text, metric), na_action="ignore").fillna("")
         shown = [name for name in (*_LISTED, *scores) if name in table]
-        self.shelf.show(table[shown], text)
+        drawn = self._drawn()
+        curves = ["shown" if record in drawn else "hidden" for record in self.shelf.records]
+        self.shelf.show(table[shown].assign(curves=curves), text)
+
+    def _toggle_curves(self) -> None:
+        record: Any = self.shelf.selected
+        if record:
+            record.is_hidden = not record.is_hidden
+            self._show_runs()
+
+    def _drawn(self) -> list[Record[Run]]:
+        """Of the runs that are not hidden, the selected one and the latest others."""
+        records: list[Any] = self.shelf.records
+        shown = [record for record in records if not record.is_hidden]
+        wanted = sorted(shown, key=lambda record: record is self.shelf.selected)[-_MOST_CURVES:]
+        return [record for record in shown if record in wanted]
 
     def _draw_curves(self) -> None:
-        """Of the selected run, and of the latest others."""
-        selected, records = self.shelf.selected, list[Record[Run]]()
-        if selected:
-            others = [r for r in self.shelf.records if r is not selected]
-            records = sorted([*others[1 - _MOST_CURVES :], selected], key=lambda r: r.number)
+        records, selected = self._drawn(), self.shelf.selected
         runs, numbers = [r.result for r in records], [r.number for r in records]
-        table = selected.result.history if selected else pd.DataFrame()
-        metric = _leading_metric(table)
+        scored = [run.history for run in runs if len(run.history)]
+        metrics = map(_leading_metric, [selected.result.history, *scored] if selected else [])
+        metric = next(filter(None, metrics), "")
         for view, name in (
             (self.loss, "loss"),
             (self.metric, metric),
             (self.old, f"keep_{metric}"),
         ):
-            if name in table and any(len(run.history) for run in runs):
+            if any(name in table for table in scored):
                 view.draw(plots.history, runs, name, numbers=numbers)
             else:
                 view.clear()
@@ -251,20 +285,23 @@ class Trainer(WorkingPanel):
         write(record.result)
         record.is_saved = not record.is_in_progress
         self._list_runs()
+        warn_of_plan(replace(record.setup, budget=self.setup.budget, board=self.setup.board))
 
-    def _plan_to_save(self) -> TrainPlan:
+    def _save_plan(self, path: str) -> None:
         plan, record = self.setup.chosen_plan(), self.shelf.selected
         if record and record.setup.model is self.model and record.result.plan.ranks != plan.ranks:
             raise ToolkitError(
                 f"the chosen plan is '{plan}', but run {record.number} trained "
                 f"'{record.result.plan}'; train it first, or restore that run's settings"
             )
-        return plan
+        plan.save(path)
+        warn_of_plan(self.setup)
 
     def _adopt(self) -> None:
         record = self._selected()
         name = f"{record.setup.model.name}, after run {record.number}"
         setup = record.setup.rewritten(replace(record.result.model, name=name))
+        setup = replace(setup, trained_by=f"run {record.number}")
         self.workspace.switch_to(replace(setup, board=self.setup.board, budget=self.setup.budget))
 
 

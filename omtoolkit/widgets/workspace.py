@@ -9,7 +9,7 @@ from omtoolkit.data import load_or_invent
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
-from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError, require_count
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import Dataset
@@ -30,6 +30,14 @@ _USUAL_SETTINGS = {
     "epochs": "{}",
     "loss": "{}",
 }
+
+
+class PassingError(ToolkitError):
+    """A refusal that a panel takes down again once this trait of `owner` changes."""
+
+    def __init__(self, message: str, owner: traitlets.HasTraits, trait: str) -> None:
+        super().__init__(message)
+        self.owner, self.trait = owner, trait
 
 
 class Fact(NamedTuple):
@@ -55,6 +63,12 @@ class Setup:
     board: Board = field(default_factory=Board)
     plan: TrainPlan | None = None
     budget: int = 0  # Bytes of peak; 0 for none.
+    holdout: float = 0  # The share of the test data that is set aside.
+    trained_by: str = ""  # The run that made the model's weights, unless they are as opened.
+
+    def __post_init__(self) -> None:
+        if self.budget:
+            object.__setattr__(self, "budget", require_count("budget", self.budget))
 
     @property
     def layers(self) -> Program:
@@ -159,6 +173,8 @@ class Record(Generic[Result]):
 class Workspace(traitlets.HasTraits):
     setup: Any = traitlets.Instance(Setup, allow_none=True)
     kernel_index = traitlets.Int(0)
+    trains = traitlets.Bool(True)  # Whether the device is to learn, or only to run the model.
+    works_ended = traitlets.Int(0)  # How many runs, sweeps and emulations have ended.
 
     def __init__(self, setup: Setup | None = None) -> None:
         super().__init__(setup=setup)
@@ -168,12 +184,16 @@ class Workspace(traitlets.HasTraits):
     def change(self, **fields: Any) -> None:
         self.setup = replace(self.setup, **fields)
 
+    def busy(self, message: str) -> PassingError:
+        """A refusal that holds until the work in the background ends."""
+        return PassingError(message, self, "works_ended")
+
     def switch_to(self, setup: Setup) -> None:
         """Like setting `setup`, but it refuses to take the model from work that is in progress."""
         if self.setup is not None and has_other_subject(setup, self.setup):
             for kind, records in (("run", self.runs), ("sweep", self.sweeps)):
                 if any(record.is_in_progress for record in records):
-                    raise ToolkitError(f"a {kind} is in progress; stop it first, and it is kept")
+                    raise self.busy(f"a {kind} is in progress; stop it first, and it is kept")
         self.setup = setup
 
 
