@@ -9,6 +9,7 @@ from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c import lowered
 from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.protocol import Order
 from scripts.networks import Network
 
 _ADAM = om.TrainConfig(batch_size=8, epochs=1)
@@ -18,7 +19,7 @@ def _figures(
     model: Model, x: Array, y: Array | None, plan: om.TrainPlan | None, config: om.TrainConfig
 ) -> dict[str, int]:
     job = GENERATED_C.job(model, plan, config) if plan else None
-    library = Library(lowered(GENERATED_C.program(model), job), "net")
+    library = Library(lowered(GENERATED_C.program(model), job), Order())
     firmware = EmulatedLibrary(library, "cortex-m4f")
     machine = firmware.machine
     for index, sample in enumerate(x):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.data import load_or_invent
-from omtoolkit.exporting import device_targets, require_exportable
+from omtoolkit.exporting import require_exportable
 from omtoolkit.footprints import Footprint
 from omtoolkit.runs import Training, prepared
 from omtoolkit.runtime.host.loop import infer
@@ -28,6 +28,7 @@ from omtoolkit.targets.c import lowered
 from omtoolkit.targets.c.companions import TOLERANCE
 from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.protocol import Order
 
 MOST_INSTRUCTIONS = 5_000_000_000
 # Counting is some twenty times slower than running, so it ends with the batch that passes this.
@@ -87,7 +88,7 @@ class Emulating:
         self._stop.set()
 
     def __iter__(self) -> Iterator[float]:
-        library = Library(lowered(self._program, self._job), "net")
+        library = Library(lowered(self._program, self._job), Order())
         self._firmware = EmulatedLibrary(library, self._board.core)
         self._firmware.machine.instruction_limit = self._limit
         self._done = self._counted = 0
@@ -122,7 +123,7 @@ class Emulating:
         expected = Training(self._model, self._data, self._plan, job.config, target="c")
         for _ in expected:
             self._stop.check()
-        inputs, targets = self._data.inputs[0], device_targets(job, self._data)
+        inputs, targets = self._data.inputs[0], job.device_targets(self._data.targets[0])
         starts = range(0, count, job.config.batch_size)
         for epoch in range(job.config.epochs):
             order = sample_order(job.config, epoch * len(starts), count)

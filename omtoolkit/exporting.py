@@ -1,37 +1,34 @@
 """Writing firmware, and reading back what it has learned."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from omtoolkit.data import load_or_invent
 from omtoolkit.reports import check
-from omtoolkit.runs import Training
-from omtoolkit.runtime.host.loop import infer
-from omtoolkit.runtime.host.samples import random_samples
+from omtoolkit.runs import Run
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError, concerning
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.epochs import DivergedError
 from omtoolkit.runtime.training.heads import heads
-from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, target_named
+from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, selftests, target_named
 from omtoolkit.targets.c.saved_state import SavedState
-from omtoolkit.targets.protocol import Examples, Job, Target
-from omtoolkit.targets.templating import require_c_name
+from omtoolkit.targets.protocol import Job, Order, Target
+from omtoolkit.targets.templating import SIGNATURE, require_c_name
 
-_MOST_EXAMPLES = 4
-_EXAMPLE_BYTES = 16_384  # More than one example must fit in this much flash.
+Saved = files.PathLike | bytes
+
+# How much of the user's training an export tries, to see whether it diverges.
+_TRIED_STEPS, _TRIED_MACS = 200, 2 * 10**9
 
 
 def export(
@@ -44,13 +41,29 @@ def export(
     name: str = "net",
     data: Any = None,
     force: bool = False,
+    class_names: Sequence[str] | None = None,
+    start_from: Saved | Run | None = None,
 ) -> list[Path]:
     """Write the firmware that runs the model or, given a plan, trains it. Returns the files.
 
-    The self-test takes the first few samples of `data`, or else noise. A verdict other than ok is
-    refused. `force` exports for onert-micro all the same.
+    The self-test takes the first few samples of `data`, or else noise. The header gets the
+    `class_names`, by default those of `data`. Generated C can `start_from` the weights of a run of
+    the same plan, or from those that a board saved, as bytes or a file.
+
+    A verdict other than ok is refused, and so is a rate that diverges on `data`. `force` exports
+    that rate all the same, and for onert-micro any verdict.
     """
-    contents = firmware_files(model, plan, config, target, name, data, force=force)
+    contents = firmware_files(
+        model,
+        plan,
+        config,
+        target,
+        name,
+        data,
+        force=force,
+        class_names=class_names,
+        start_from=start_from,
+    )
     return write_files(contents, folder)
 
 
@@ -63,31 +76,114 @@ def firmware_files(
     data: Any,
     *,
     force: bool = False,
+    class_names: Sequence[str] | None = None,
+    start_from: Saved | Run | None = None,
 ) -> dict[str, str]:
     """The text of each file that `export` writes, by its name."""
     device = target_named(target)
     require_c_name(name)
     require_exportable(model, plan, config, device, force=force)
-    job = device.job(model, plan, config) if plan else None
+    source, job = device.program(model), device.job(model, plan, config) if plan else None
+    samples = None if data is None else load_or_invent(model, data)
+    first_weights = _first_weights(device, job, start_from)
     if job:
         preconditions.require_trainable(job.program, job.config)
         if job.config.shuffle:
             message = "firmware trains in the order that it is given; shuffle the samples yourself"
             warnings.warn(message, DeviceWarning, stacklevel=3)
-    examples = _examples(device, model, plan, job, data)
-    return device.firmware(device.program(model), job, name, examples)
+        if samples and samples.targets and (problem := _divergence(job, samples, first_weights)):
+            if not force:
+                raise ToolkitError(f"{problem}, or export it all the same with force=True")
+            warnings.warn(problem, DeviceWarning, stacklevel=3)
+    examples = selftests.examples(device, source, job, samples, first_weights)
+    if job and not examples.lesson:
+        message = (
+            "the self-test cannot check training, because on its samples the weights change too "
+            "little to be seen, or diverge; check the learning rate, and pass data="
+        )
+        warnings.warn(message, DeviceWarning, stacklevel=3)
+    names = tuple(samples.classes or ()) if samples else ()
+    if class_names is not None:
+        names = _checked_names(class_names, model, device)
+    return device.firmware(source, job, Order(name, names, first_weights), examples)
+
+
+def _checked_names(names: Sequence[str], model: Model, device: Target) -> tuple[str, ...]:
+    count = max(heads(device.program(model))[0].classes, 2)  # One sigmoid tells two classes apart.
+    if isinstance(names, str) or not hasattr(names, "__len__") or len(names) not in (0, count):
+        raise ToolkitError(f"class_names must be a list of {count} names, not {names!r}")
+    return tuple(map(str, names))
+
+
+def _divergence(job: Job, data: Dataset, first_weights: Mapping[int, Array]) -> str | None:
+    """What is wrong, if the first steps of training on this data diverge."""
+    config = job.config
+    preconditions.require_suitable_targets(job.program, data, config)
+    if not job.selection.ranks:
+        return None
+    batch_size = min(config.batch_size, len(data))
+    batch_macs = batch_size * max(sum(kernel.macs for kernel in job.program.kernels), 1)
+    steps = min(max(_TRIED_MACS // batch_macs, 2), _TRIED_STEPS)
+    loop = selftests.training_loop(job, data.take(slice(steps * batch_size)), config, first_weights)
+    try:
+        list(islice(loop.batches(config.epochs), steps))
+        if not loop.has_diverged():
+            return None
+    except DivergedError:
+        pass
+    return (
+        f"training diverges on the data at a learning_rate of {config.learning_rate:g}, and would "
+        "on the board too; lower it"
+    )
+
+
+def _first_weights(device: Target, job: Job | None, start: Saved | Run | None) -> dict[int, Array]:
+    if start is None:
+        return {}
+    if device is not GENERATED_C or job is None:
+        raise ToolkitError(
+            "start_from needs target='c' and the plan that was trained; otherwise export the "
+            "trained model itself: run.model, or that of om.load_state"
+        )
+    with concerning("start_from"):
+        return _run_weights(job, start) if isinstance(start, Run) else _saved_weights(job, start)
+
+
+def _run_weights(job: Job, run: Run) -> dict[int, Array]:
+    ours, theirs = SavedState(job), SavedState(run._job)
+    if run.target != GENERATED_C.name or ours.trained != theirs.trained:
+        raise ToolkitError("this is no run of the same model and plan with target='c'")
+    if run.state == "diverged":
+        raise ToolkitError("this run diverged; lower the learning rate, and train again")
+    return {index: run._checkpoint.weights[index] for index in ours.spans}
 
 
 def write_files(contents: Mapping[str, str], folder: files.PathLike) -> list[Path]:
+    """They replace all files of an earlier export that had the same name."""
     with files.opened(folder) as place:
         paths = [place / file_name for file_name in contents]
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
+        stale = [path for path in _earlier_files(place, contents) if path not in paths]
     for path in paths:
         files.require_writable(path)
     for path, content in zip(paths, contents.values(), strict=True):
         files.write_atomically(path, content.encode())
+    for path in stale:
+        with files.opened(path):
+            path.unlink(missing_ok=True)
     return paths
+
+
+def _earlier_files(folder: Path, contents: Mapping[str, str]) -> set[Path]:
+    """Those that only the README that is about to be replaced lists."""
+    replaced, others = set[str](), set[str]()
+    for readme in folder.glob("README_*.md"):
+        text = readme.read_text(errors="replace") if readme.is_file() else ""
+        cells = re.findall(r"^\| (`.*?) \|", text, re.MULTILINE) if SIGNATURE in text else []
+        listed = re.findall(r"`(\w+\.\w+|for_the_runtime/\w+)`", " ".join(cells))
+        (replaced if readme.name in contents else others).update(listed)
+    return {folder / file_name for file_name in replaced - others}
 
 
 def require_exportable(
@@ -108,68 +204,21 @@ def require_exportable(
         warnings.warn(problem, DeviceWarning, stacklevel=3)
 
 
-def _examples(
-    device: Target, model: Model, plan: TrainPlan | None, job: Job | None, data: Any
-) -> Examples:
-    sources = device.program(model).inputs
-    sample_bytes = max(sum(tensor.size_bytes for tensor in sources), 1)
-    count = min(max(_EXAMPLE_BYTES // sample_bytes, 1), _MOST_EXAMPLES)
-    samples = Dataset(tuple(random_samples(tensor, count) for tensor in sources))
-    if data is not None:
-        samples = load_or_invent(model, data).take(slice(count))
-    inputs = samples.inputs
-    if plan is None or job is None:
-        return Examples(inputs, _outputs(device, model, inputs))
-    examples = Examples(inputs, _outputs(device, device.trained_model(job, {}), inputs))
-    if len(inputs) != 1 or len(examples.outputs) != 1:
-        return examples
-    if not samples.targets:
-        samples = replace(samples, targets=(invented_targets(job, len(samples)),))
-    config = replace(job.config, epochs=1, shuffle=False)
-    # A rate that suits real data may diverge on noise. The self-test then checks only the outputs.
-    with suppress(DivergedError), warnings.catch_warnings(action="ignore"):
-        first = Training(model, samples.take(slice(1)), plan, config, target=device.name)
-        first_loss = next(iter(first)).loss
-        training = Training(model, samples, plan, config, target=device.name)
-        list(training)
-        (outputs,) = _outputs(device, training.run.model, inputs)
-        return examples._replace(training=(device_targets(job, samples), first_loss, outputs))
-    return examples
-
-
-def device_targets(job: Job, data: Dataset) -> Array:
-    """A row for each sample, as firmware takes it: a sparse target is a class number."""
-    if not job.is_sparse:
-        return data.targets[0]
-    return heads(job.program)[0].by_cell(data.targets[0]).argmax(axis=2).astype(np.float32)
-
-
-def _outputs(device: Target, model: Model, inputs: Sequence[Array]) -> list[Array]:
-    """Each sample from a reset."""
-    program = device.program(model)
-    calls = [infer(program, [x[None] for x in sample]) for sample in zip(*inputs, strict=True)]
-    return [np.concatenate(rows) for rows in zip(*calls, strict=True)]
-
-
-def invented_targets(job: Job, count: int) -> Array:
-    head, rng = heads(job.program)[0], np.random.default_rng(0)
-    if LOSSES[job.config.loss].metric != "cross_entropy":
-        return rng.uniform(size=(count, head.size)).astype(np.float32)
-    labels = rng.integers(head.classes, size=(count, head.cells))
-    return head.from_cells((labels[..., None] == np.arange(head.classes)).astype(np.float32))
+def _saved_weights(job: Job, saved: Saved) -> dict[int, Array]:
+    if isinstance(saved, bytes | bytearray | memoryview):
+        return SavedState(job).parse(bytes(saved))
+    with files.reading(saved, job.source.model.limits) as content:
+        return SavedState(job).parse(content)
 
 
 def load_state(
-    model: Model, saved: files.PathLike | bytes, plan: TrainPlan, config: TrainConfig | None = None
+    model: Model, saved: Saved, plan: TrainPlan, config: TrainConfig | None = None
 ) -> Model:
     """The model with the weights that generated C saved, from a file or from the bytes.
 
-    The model, the plan and the config are those that were given to `om.export`.
+    The model, the plan and the config are those that were given to `om.export`. The result is for
+    `om.predict` and the like: an int8 model gets a float tail, and other kernel indexes. For new
+    firmware that starts from the saved weights, give them to `om.export` as `start_from`.
     """
     job = GENERATED_C.job(model, plan, config)
-    if isinstance(saved, bytes | bytearray | memoryview):
-        weights = SavedState(job).parse(bytes(saved))
-    else:
-        with files.reading(saved, model.limits) as content:
-            weights = SavedState(job).parse(content)
-    return GENERATED_C.trained_model(job, weights)
+    return GENERATED_C.trained_model(job, _saved_weights(job, saved))

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import omtoolkit as om
-from omtoolkit.exporting import device_targets, invented_targets
 from omtoolkit.runtime.host.samples import random_samples
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.heads import heads
+from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.targets import GENERATED_C, ONERT_MICRO
 from omtoolkit.targets.boards import CORES
 from omtoolkit.targets.c import costs as c_costs, lowered
@@ -27,6 +27,7 @@ from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.costs import ANY_ROUTINE, Work, at_prices
 from omtoolkit.targets.onert_micro import costs as onert_costs
+from omtoolkit.targets.protocol import Job, Order
 from scripts.cost_tasks import Task, task
 
 ROOT = Path(__file__).parents[1]
@@ -60,6 +61,14 @@ def _real_tasks() -> Iterator[Task]:
                 yield Task(model, plan, om.TrainConfig(loss=loss, batch_size=2))
 
 
+def _invented_targets(job: Job, count: int) -> Array:
+    head, rng = heads(job.program)[0], np.random.default_rng(0)
+    if LOSSES[job.config.loss].metric != "cross_entropy":
+        return rng.uniform(size=(count, head.size)).astype(np.float32)
+    labels = rng.integers(head.classes, size=(count, head.cells))
+    return head.from_cells((labels[..., None] == np.arange(head.classes)).astype(np.float32))
+
+
 def _emulated(source: int | Task) -> list[Row]:
     warnings.simplefilter("ignore")
     model, plan, config = task(source, "c") if isinstance(source, int) else source
@@ -73,9 +82,9 @@ def _emulated(source: int | Task) -> list[Row]:
     for core in CORES:
         if core == "cortex-m3" and float_macs > _MOST_SOFT_FLOAT_MACS:
             continue
-        firmware = EmulatedLibrary(Library(lowering, "net"), core)
+        firmware = EmulatedLibrary(Library(lowering, Order()), core)
         if job:
-            targets = device_targets(job, Dataset((x,), (invented_targets(job, count),)))
+            targets = job.device_targets(_invented_targets(job, count))
             for sample in zip(x, targets, strict=True):
                 firmware.train(*sample)
         else:

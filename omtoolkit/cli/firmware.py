@@ -46,6 +46,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("folder", help="where the files go")
     parser.add_argument("--name", default="net", help="what the files and functions start with")
     parser.add_argument("--data", nargs="+", metavar="FILE", help="for the self-test; else noise")
+    parser.add_argument("--start-from", metavar="FILE", help="a state that generated C saved")
     parser.add_argument("--force", action="store_true", help="even if the verdict is not ok")
     parsing.add_target(parser)
     parsing.add_table_options(parser)
@@ -138,5 +139,6 @@ def _export(args: Args) -> None:
         name=args.name,
         data=args.data and parsing.read_data(args, model, args.data, quantize="floats"),
         force=args.force,
+        start_from=args.start_from,
     )
     print(f"wrote {', '.join(map(str, paths))}")

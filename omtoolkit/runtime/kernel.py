@@ -265,6 +265,10 @@ class Kernel:
         """
         raise NotImplementedError
 
+    def logit_gradient(self, dy: Array, saved: Saved) -> Array:
+        """For one that `gives_probabilities`: its input's gradient, from `Loss.logit_seed`."""
+        raise NotImplementedError
+
     @property
     def has_backward(self) -> bool:
         is_float = all(tensor.dtype == np.float32 for tensor in self.node.outputs)

@@ -34,12 +34,22 @@ def literal(value: Any) -> str:
 
 
 def _float(value: Any) -> str:
-    """With the fewest digits that give the same float32."""
+    """With the fewest digits that give the same float32.
+
+    Infinity becomes the largest float, because Keil's default mode has no infinities.
+    """
     if math.isnan(value):
         return "NAN"
     if math.isinf(value):
-        return "INFINITY" if value > 0 else "-INFINITY"
+        return "FLT_MAX" if value > 0 else "-FLT_MAX"
     return f"{np.float32(value)!s}f"
+
+
+def string(text: str) -> str:
+    """A string literal in UTF-8. Octal escapes keep it ASCII, on one line and free of trigraphs."""
+    content = text.encode(errors="replace")
+    escaped = re.sub(rb"[^\w .,:;()+='-]", lambda found: b"\\%03o" % found[0][0], content)
+    return f'"{escaped.decode()}"'
 
 
 def plain_words(text: object) -> str:

@@ -1,8 +1,10 @@
 """What every target provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
 from omtoolkit.runtime.kernel import Verdict
@@ -38,10 +40,55 @@ class Job(NamedTuple):
         """The floats that firmware takes as one sample's target."""
         return heads(self.program)[0].cells if self.is_sparse else self.program.outputs[0].size
 
+    def device_targets(self, targets: Array) -> Array:
+        """A row for each sample, as firmware takes it: a sparse target is a class number."""
+        if not self.is_sparse:
+            return targets
+        return heads(self.program)[0].by_cell(targets).argmax(axis=2).astype(np.float32)
+
     @property
     def sample_bytes(self) -> int:
         """One sample's inputs and target, as firmware takes them."""
         return sum(tensor.size_bytes for tensor in self.source.inputs) + 4 * self.target_size
+
+
+class Order(NamedTuple):
+    """What the user asks of the firmware, besides its job."""
+
+    name: str = "net"
+    class_names: Sequence[str] = ()
+    first_weights: Mapping[int, Array] = {}  # By tensor index, in place of the model's own.
+
+
+class Probe(NamedTuple):
+    """One value that training must reach, within a margin that is small beside its change."""
+
+    tensor_index: int
+    position: int  # In the flattened tensor.
+    moment: int  # 0 for the weight itself, and 1 or 2 for one of Adam's moments.
+    value: float
+    margin: float
+
+
+class Lesson(NamedTuple):
+    """One epoch of training on the samples of `Examples`."""
+
+    targets: Array
+    first_loss: float
+    outputs: Array  # Afterwards.
+    probes: Sequence[Probe]
+
+    def tables(
+        self, offset_bytes: Callable[[Probe], int], probes: Sequence[Probe]
+    ) -> dict[str, Array]:
+        """By their names in a self-test."""
+        return {
+            "targets": self.targets,
+            "trained_outputs": self.outputs,
+            "probe_offsets": np.array([*map(offset_bytes, probes)], np.int32),
+            "probe_values": np.array([probe.value for probe in probes], np.float32),
+            "probe_margins": np.array([probe.margin for probe in probes], np.float32),
+        }
 
 
 class Examples(NamedTuple):
@@ -49,8 +96,7 @@ class Examples(NamedTuple):
 
     inputs: Sequence[Array]  # An array for each of the model's.
     outputs: Sequence[Array]
-    # Their targets, the first one's loss, and the outputs after one epoch on them.
-    training: tuple[Array, float, Array] | None = None
+    lesson: Lesson | None = None
 
 
 class Target(ABC):
@@ -89,7 +135,7 @@ class Target(ABC):
         return job.program.model.with_constants(weights)
 
     def firmware(
-        self, program: Program, job: Job | None, name: str, examples: Examples
+        self, program: Program, job: Job | None, order: Order, examples: Examples
     ) -> dict[str, str]:
         """The text of each file that `om.export` writes, by its name."""
         raise ToolkitError(f"there is no firmware for the target {self.name!r}; choose a device")

@@ -37,6 +37,11 @@ def serialize_weights(model: Model, indexes: list[int]) -> bytes:
     return _content(model, indexes)
 
 
+def tensor_offset_bytes(content: bytes, index: int) -> int:
+    """Where a tensor's values start in a weight-only file."""
+    return struct.unpack_from("<I", content, _TABLE_OFFSET + 4 * index)[0]
+
+
 def weight_file_bytes(model: Model, indexes: list[int]) -> int:
     """A size is harmless, so it is given for a model with several subgraphs too."""
     return len(_content(model, indexes))

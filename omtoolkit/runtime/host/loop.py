@@ -27,6 +27,7 @@ class Frame:
     values: dict[int, Any]
     loss_gradient: LossGradient | None = None
     first_trained: int | None = None
+    at_logits: frozenset[int] = frozenset()  # The kernels whose gradient the loss has a part in.
     gradients: dict[int, Array] = field(default_factory=dict)
     memos: dict[int, Any] = field(default_factory=dict)
     variables: Sequence[VariableStore] = ()  # For each sample, as its call has them so far.
@@ -152,7 +153,12 @@ def _backward(kernel: Kernel, step: Step, frame: Frame) -> None:
     dy: Any = gradients[outputs[0]] if len(outputs) == 1 else [*map(gradients.get, outputs)]
     memo = frame.memos.pop(step.kernel_index, None)
     saved = Saved([*map(values.get, indexes)], values.get(outputs[0]), memo)
-    for slot, gradient in kernel.backward(dy, saved, step.wanted):
+    found: Iterable[tuple[int, Array]]
+    if step.kernel_index in frame.at_logits:
+        found = [(0, kernel.logit_gradient(dy, saved))]
+    else:
+        found = kernel.backward(dy, saved, step.wanted)
+    for slot, gradient in found:
         index, gradient = indexes[slot], gradient.reshape(node.sample_shapes[slot])
         # Another reader of the same tensor may have been here.
         gradients[index] = gradients[index] + gradient if index in gradients else gradient

@@ -220,6 +220,9 @@ class Logistic(Unary):
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
         yield 0, dy * saved.output * (1 - saved.output)
 
+    def logit_gradient(self, dy: Array, saved: Saved) -> Array:
+        return dy
+
 
 @register("TANH", np.float32)
 class Tanh(Unary):

@@ -110,6 +110,13 @@ class Softmax(SoftmaxRows):
         dx = y * (dy - np.vecdot(y, dy)[:, None])
         yield 0, dx if self.params.beta == 1 else dx * self.params.beta
 
+    def logit_gradient(self, dy: Array, saved: Saved) -> Array:
+        """`dy` is the gradient of log(y)."""
+        y = saved.output.reshape(-1, self.params.row_size)
+        dy = dy.reshape(y.shape)
+        dx = dy - y * np.add.reduce(dy, axis=1, keepdims=True)
+        return dx if self.params.beta == 1 else dx * self.params.beta
+
     def onert_training_faults(self, role: Role) -> Iterator[Fault]:
         if role.is_first:
             return

@@ -16,7 +16,7 @@ from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.cached_data import CachedData, Cut, WidenedCut
 from omtoolkit.runtime.training.config import TrainConfig, batching
 from omtoolkit.runtime.training.heads import heads
-from omtoolkit.runtime.training.losses import LOSSES, Objective
+from omtoolkit.runtime.training.losses import LOSSES, Objective, taken_at_logits
 from omtoolkit.runtime.training.optimizers import Optimizer
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.scoring import Scorer
@@ -71,7 +71,11 @@ class EpochLoop:
             selection = select(program, TrainPlan(selection.ranks))
         self.first = selection.first
         self.steps = scheduler(program).training(selection, batching(config)).steps
-        self.objectives = [Objective(config.loss, config.from_logits, h) for h in heads(program)]
+        self.at_logits = taken_at_logits(program, config.loss)
+        self.objectives = [
+            Objective(config.loss, config.from_logits, head, self.at_logits)
+            for head in heads(program)
+        ]
         self._lay_out()
         self._first_size = max(self._largest_weight(), 1.0)
         self._first_loss = math.inf  # The mean over the first batch.
@@ -160,7 +164,9 @@ class EpochLoop:
 
     def _watch_weights(self) -> None:
         largest = self._largest_weight()
-        if self.optimizer.step and not math.isfinite(largest):
+        # Generated C drops an update that overflows a moment, so it would part from this run.
+        moment = float(self.optimizer.second_moments.max(initial=0))
+        if self.optimizer.step and not math.isfinite(largest + moment):
             raise DivergedError(self.optimizer.step)
         if largest > _SUSPECT_GROWTH * self._first_size:
             self._grown_at_step = self._grown_at_step or self.optimizer.step
@@ -197,6 +203,7 @@ class EpochLoop:
             rows = span if order is None else order[span]
             frame = new_frame(program, self._values | cut.rows(rows))
             frame.loss_gradient, frame.first_trained = loss_gradient, self.first
+            frame.at_logits = self.at_logits
             execute(program, self.steps[cut.start :], frame)
             for index, (total, where) in self._sums.items():
                 if index not in frame.gradients:  # Nothing that the loss sees depends on it.

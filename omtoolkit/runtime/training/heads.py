@@ -22,6 +22,8 @@ class Head:
     classes: int
     ending: str | None = None  # SOFTMAX or LOGISTIC, if the values are probabilities.
     order: Array | None = None  # The output's positions cell by cell, if a TRANSPOSE mixed them.
+    # The kernel that makes the probabilities, if they reach no other output of the model.
+    last_kernel: int | None = None
 
     @property
     def cells(self) -> int:
@@ -52,13 +54,17 @@ def _head(program: Program, tensor: int) -> Head:
     output = graph.tensors[tensor]
     last_axis = next((length for length in reversed(output.shape) if length > 1), 1)
     movers: list[Kernel] = []
+    is_alone = True
     while tensor in graph.producers:
         kernel = program.kernels[graph.producers[tensor]]
+        uses = len(graph.readers.get(tensor, ())) + graph.outputs.count(tensor)
+        is_alone &= uses == 1 or len(graph.outputs) == 1
+        last = graph.producers[tensor] if is_alone else None
         if kernel.gives_probabilities and not kernel.probabilities_compete:
-            return Head(output.size, last_axis, LOGISTIC)
+            return Head(output.size, last_axis, LOGISTIC, last_kernel=last)
         if kernel.gives_probabilities:
             classes = (1, *kernel.node.input().shape)[-1]
-            return Head(output.size, max(classes, 1), SOFTMAX, _order(movers))
+            return Head(output.size, max(classes, 1), SOFTMAX, _order(movers), last)
         if kernel.only_permutes and all(t and t.is_constant for t in kernel.node.inputs[1:]):
             movers.insert(0, kernel)
         elif not (kernel.only_reshapes or kernel.only_requantizes):

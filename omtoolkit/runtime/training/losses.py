@@ -1,5 +1,6 @@
 """Losses, by the device's formulas. Arrays are (samples, values)."""
 
+from collections.abc import Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.softmax import softmax
-from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, Head
+from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, Head, heads
 from omtoolkit.runtime.training.metrics import DISTANCES, TINY, Formula
 
 TINY_SPARSE = 1e-19
@@ -21,22 +23,45 @@ class Loss(NamedTuple):
     metric: str  # The one that gives its value.
     gradient: Formula
     link: str | None = None  # If it takes probabilities: the function that makes them of logits.
+    # What it hands to the `logit_gradient` of a model's own kernel for that function.
+    logit_seed: Formula | None = None
 
 
 LOSSES = {
     "mse": Loss("mse", lambda y, t: 2 * (y - t) / y.shape[1]),
-    "cross_entropy": Loss("cross_entropy", lambda y, t: t / (-TINY - y), SOFTMAX),
-    "sparse_cross_entropy": Loss("cross_entropy", lambda y, t: t / (-TINY_SPARSE - y), SOFTMAX),
+    "cross_entropy": Loss("cross_entropy", lambda y, t: t / (-TINY - y), SOFTMAX, lambda _, t: -t),
+    "sparse_cross_entropy": Loss(
+        "cross_entropy", lambda y, t: t / (-TINY_SPARSE - y), SOFTMAX, lambda _, t: -t
+    ),
     "mae": Loss("mae", lambda y, t: np.sign(y - t) / y.shape[1]),
-    "binary_cross_entropy": Loss("binary_cross_entropy", _binary_gradient, LOGISTIC),
+    "binary_cross_entropy": Loss(
+        "binary_cross_entropy", _binary_gradient, LOGISTIC, lambda y, t: (y - t) / y.shape[1]
+    ),
 }
+
+
+def taken_at_logits(program: Program, loss: str) -> frozenset[int]:
+    """The last kernels whose gradients are taken together with the loss's.
+
+    Apart, the two multiply to 0 once a probability has rounded to 0 or 1, so the most confident
+    mistakes are never unlearned. onert-micro's cross-entropies keep them apart.
+    """
+    link = LOSSES[loss].link
+    if link == SOFTMAX and not program.arithmetic.is_tflite_micro:
+        return frozenset()
+    fitting = (head for head in heads(program) if link and head.ending == link)
+    return frozenset(head.last_kernel for head in fitting if head.last_kernel is not None)
 
 
 class Objective:
     """A loss as it applies to one of a model's outputs."""
 
-    def __init__(self, loss: str, from_logits: bool, head: Head) -> None:
+    def __init__(
+        self, loss: str, from_logits: bool, head: Head, at_logits: Set[int] = frozenset()
+    ) -> None:
         self._loss = LOSSES[loss]
+        seed = self._loss.logit_seed if head.last_kernel in at_logits else None
+        self._gradient = seed or self._loss.gradient
         self._link = self._loss.link if from_logits else None
         self._distance = DISTANCES[self._loss.metric]
         self.head = replace(head, ending=self._link or head.ending)  # Of `predictions`.
@@ -60,5 +85,5 @@ class Objective:
         elif self._link == LOGISTIC:
             gradient = (y - targets) / y.shape[1]
         else:
-            gradient = self._loss.gradient(y, targets)
+            gradient = self._gradient(y, targets)
         return self._distance(y, targets), gradient.reshape(output.shape)

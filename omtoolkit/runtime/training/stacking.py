@@ -166,6 +166,7 @@ class Stack:
         repeated = np.tile(rows, runs)
         frame = new_frame(leader.program, self._values | leader.cut.rows(repeated))
         frame.loss_gradient, frame.first_trained = loss_gradient, leader.first
+        frame.at_logits = leader.at_logits
         execute(self._program, self._steps[leader.cut.start :], frame)
         for index, pieces in self._pieces.items():
             if index in frame.gradients:

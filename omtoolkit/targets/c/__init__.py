@@ -15,7 +15,7 @@ from omtoolkit.targets.c.costs import estimate
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.costs import Costs
-from omtoolkit.targets.protocol import Examples, Job, Target
+from omtoolkit.targets.protocol import Examples, Job, Order, Target
 from omtoolkit.targets.verdicts import Finding
 
 
@@ -83,13 +83,13 @@ class GeneratedC(Target):
         yield from rules.plan_findings(job, lowering)
 
     def firmware(
-        self, program: Program, job: Job | None, name: str, examples: Examples
+        self, program: Program, job: Job | None, order: Order, examples: Examples
     ) -> dict[str, str]:
-        library = Library(lowered(program, job), name)
+        library, name = Library(lowered(program, job), order), order.name
         return {
             f"{name}.h": library.header,
             f"{name}.c": library.source,
             f"{name}_selftest.c": companions.selftest(library, examples),
             f"{name}_main.c": companions.example(library),
-            f"README_{name}.md": companions.readme(library),
+            f"README_{name}.md": companions.readme(library, examples),
         }

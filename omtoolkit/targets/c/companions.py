@@ -7,9 +7,13 @@ from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.protocol import Examples
 
 TOLERANCE = 1e-3  # A board's expf and its order of rounding are not the host's.
+_TRAINING_CHECKS = (
+    "The self-test's checks are: 1, the outputs; 2, the first loss; 3, the outputs and the weights\n"
+    "after training; 4, saving and loading."
+)
 
 
-def readme(library: Library) -> str:
+def readme(library: Library, examples: Examples) -> str:
     """Call it after the source is made, which fills the tables."""
     lowering = library.lowering
     figures = {
@@ -21,7 +25,8 @@ def readme(library: Library) -> str:
         figures["Trained weights"] = f"{lowering.saved.count:,}"
         figures["Saved state"] = f"{lowering.saved.size_bytes:,} bytes"
     rows = "\n".join(f"| {name} | {value} |" for name, value in figures.items())
-    return library.filled("README.md", figures=rows)
+    checks = _TRAINING_CHECKS if examples.lesson else "The self-test checks only the outputs."
+    return library.filled("README.md", figures=rows, checks=checks)
 
 
 def example(library: Library) -> str:
@@ -34,15 +39,15 @@ def example(library: Library) -> str:
 
 def selftest(library: Library, examples: Examples) -> str:
     tables = {"inputs": examples.inputs[0], "outputs": examples.outputs[0]}
-    if examples.training:
-        targets, first_loss, trained_outputs = examples.training
-        tables |= {"targets": targets, "first_loss": np.array([first_loss], np.float32)}
-        tables["trained_outputs"] = trained_outputs
+    if lesson := examples.lesson:
+        assert library.lowering.saved
+        tables["first_loss"] = np.array([lesson.first_loss], np.float32)
+        tables |= lesson.tables(library.lowering.saved.offset_bytes, lesson.probes)
     return library.filled(
         "selftest.c",
         samples=len(examples.inputs[0]),
         tables="\n".join(text.table(name, values) for name, values in tables.items()),
         tolerance=text.literal(TOLERANCE * (library.output.type_name == "float32")),
         reset=f"        {library.name}_reset(state);\n" * bool(library.lowering.variables),
-        training=library.filled("selftest_training.c") if examples.training else "",
+        training=library.filled("selftest_training.c") if lesson else "",
     )

@@ -108,6 +108,7 @@ def _step(context: Context, position: int, statements: list[str]) -> tuple[Work,
     if isinstance(action.emitter, While):
         return _loop(context, action.emitter)
     kernel = action.emitter.kernel
+    statements = [line.removeprefix("if (") for line in statements if line != "}"]
     called = Counter(found[1] if (found := _CALL.match(line)) else "inline" for line in statements)
     instructions, code = {}, {}
     for function, count in called.items():

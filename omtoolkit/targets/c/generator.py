@@ -9,11 +9,13 @@ from omtoolkit.targets import c_text as text, templating
 from omtoolkit.targets.c import library, saved_state
 from omtoolkit.targets.c.lowering import Argument, Lowering
 from omtoolkit.targets.c.sites import WEIGHTS, Context
+from omtoolkit.targets.protocol import Order
 
 
 class Library:
-    def __init__(self, lowering: Lowering, name: str) -> None:
-        self.lowering, self.name, self.job = lowering, name, lowering.job
+    def __init__(self, lowering: Lowering, order: Order) -> None:
+        self.lowering, self.name, self.job = lowering, order.name, lowering.job
+        self._order = order
         self.input = lowering.source.inputs[0]
         self.output = (self.job.program if self.job else lowering.source).outputs[0]
         self.constants = text.Constants()
@@ -39,7 +41,9 @@ class Library:
             target = "a class number" if self.job.is_sparse else "the wanted output"
             about = (
                 f"Learns from one sample, and returns its loss. The target is {target}. The "
-                f"weights change after every {name.upper()}_BATCH_SIZE samples."
+                f"weights change after every {name.upper()}_BATCH_SIZE samples. It returns NaN "
+                "and learns nothing if a value is NaN or infinite, if the sample makes the model "
+                f"overflow{', or if a class is out of range' * self.job.is_sparse}."
             )
             declarations = self.filled("training.h", train_comment=text.comment(about))
         if self.lowering.variables:
@@ -55,6 +59,7 @@ class Library:
             defines="".join(
                 f"#define {name.upper()}_{key} {value}\n" for key, value in defines.items()
             ),
+            class_names=templating.class_names_macro(self._order),
             input_comment=templating.tensor_comment(self.input),
             input_type=text.C_TYPES[self.input.type_name],
             output_comment=templating.tensor_comment(self.output),
@@ -124,19 +129,20 @@ class Library:
 
     def _inference(self, run_forward: str) -> list[str]:
         name, lowering, parts = self.name, self.lowering, []
-        start = ["memset(state, 0, sizeof *state);"]
+        start = ["fill_bytes(state, 0, sizeof *state);"]
         if lowering.saved:
-            initial = self.constants.table("initial_weights", lowering.saved.initial_values())
-            start.append(f"memcpy({WEIGHTS}, {initial}, sizeof {WEIGHTS});")
+            values = lowering.saved.flat(self._order.first_weights)
+            initial = self.constants.table("initial_weights", values)
+            start.append(f"copy_bytes({WEIGHTS}, {initial}, sizeof {WEIGHTS});")
         predict = [run_forward]
         if lowering.outputs[0] != Argument(1):
             result = self._context.pointer(lowering.outputs[0], self.output.type_name)
-            predict.append(f"{text.call('memcpy', 'output', result, self.output.size_bytes)};")
+            predict.append(f"{text.call('copy_bytes', 'output', result, self.output.size_bytes)};")
         parts += self.constants.take_new()
         parts.append(self._function(f"void {name}_init", ("state",), start))
         parts.append(self._function(f"void {name}_predict", ("state", "input", "output"), predict))
         if lowering.variables:
-            clear = ["memset(state->variables, 0, sizeof state->variables);"]
+            clear = ["fill_bytes(state->variables, 0, sizeof state->variables);"]
             parts.append(self._function(f"void {name}_reset", ("state",), clear))
         return parts
 
@@ -147,25 +153,50 @@ class Library:
             "STEP float loss_step", ("state", "target"), [f"return {self._loss()};"]
         )
         position = next(n for n, step in enumerate(lowering.steps) if step.phase == "loss")
-        train = [*[f"{name}_reset(state);"] * bool(lowering.variables), "forward(state, input);"]
-        train += [self._hook(position), "const float loss = loss_step(state, target);", *backward]
+        train = [f"if ({' || '.join(self._faults_of_a_sample())}) return not_a_number();"]
+        train += [*[f"{name}_reset(state);"] * bool(lowering.variables), "forward(state, input);"]
+        train += [self._hook(position), "const float loss = loss_step(state, target);"]
+        train += ["if (!is_finite(loss)) return not_a_number();", *backward]
         if self._has_sums:
             train.append(f"if (++state->samples == {name.upper()}_BATCH_SIZE) {name}_flush(state);")
         else:
             train.append("state->saved.step++;")
         flush = self._function(f"void {name}_flush", ("state",), self._update())
-        drop = "    state->samples = 0;\n    memset(state->sums, 0, sizeof state->sums);\n"
+        drop = "    state->samples = 0;\n    fill_bytes(state->sums, 0, sizeof state->sums);\n"
         saving = self.filled(
             "saving.c",
             version=saved_state.VERSION,
             digest=", ".join(
                 f"0x{word:08x}" for word in struct.unpack("<2I", lowering.saved.digest)
             ),
+            finite_checks=text.block(self._finite_checks()) + "\n",
             drop_batch=drop * self._has_sums,
         )
         parameters = ("state", "input", "target")
         training = self._function(f"float {name}_train", parameters, [*train, "return loss;"])
         return [*self.constants.take_new(), loss, flush, training, saving.strip()]
+
+    def _faults_of_a_sample(self) -> list[str]:
+        assert self.job
+        size, classes = f"{self.name.upper()}_TARGET_SIZE", heads(self.job.program)[0].classes
+        checks = [text.call("all_finite", "target", size)]
+        if self.job.is_sparse:
+            checks = [text.call("are_classes", "target", size, classes)]
+        if self.input.type_name == "float32":
+            checks.insert(0, text.call("all_finite", "input", f"{self.name.upper()}_INPUT_SIZE"))
+        return [f"!{check}" for check in checks]
+
+    def _finite_checks(self) -> list[str]:
+        saved = self.lowering.saved
+        assert saved
+        start, count = saved_state.HEADER_BYTES, saved.count * min(1 + saved.moments, 2)
+        fail = f"return {self.name.upper()}_ERROR_DAMAGED;"
+        lines = [f"if (!{text.call('all_finite', text.offset('bytes', start), count)}) {fail}"]
+        if saved.moments:
+            second = text.offset("bytes", start + 4 * count)
+            lines.append(text.comment("An infinite second moment only keeps its weight still."))
+            lines.append(f"if ({text.call('has_nan', second, saved.count)}) {fail}")
+        return lines
 
     def _loss(self) -> str:
         assert self.job
@@ -174,9 +205,11 @@ class Library:
         dy = self._context.pointer(self.lowering.seed, "float32")
         if config.loss in ("mse", "mae"):
             return text.call(f"{config.loss}_loss", y, "target", head.size, dy)
+        given = "LAST_KERNEL" if self.lowering.at_logits else "PROBABILITIES"
+        given = "LOGITS" if config.from_logits else given
         if config.loss == "binary_cross_entropy":
-            return text.call(f"{config.loss}_loss", y, "target", head.size, config.from_logits, dy)
-        form = (head.cells, head.classes, self.job.is_sparse, config.from_logits)
+            return text.call(f"{config.loss}_loss", y, "target", head.size, given, dy)
+        form = (head.cells, head.classes, self.job.is_sparse, given)
         return text.call("cross_entropy_loss", y, "target", *form, dy)
 
     def _update(self) -> list[str]:
@@ -193,13 +226,15 @@ class Library:
                 "adam_params", "adam", {"learning_rate": "LEARNING_RATE"} | fields
             )
             moments = ("state->saved.first_moments", "state->saved.second_moments")
-            update = text.call(
-                "adam_update", adam, "state->saved.step", count, "state->sums", *moments, WEIGHTS
-            )
+            step = "state->saved.step + 1"
+            update = text.call("adam_update", adam, step, count, "state->sums", *moments, WEIGHTS)
         return [
             "if (state->samples == 0) return;",
+            f"if ({update}) {{",
             "state->saved.step++;",
-            f"{update};",
+            "} else {",
+            "fill_bytes(state->sums, 0, sizeof state->sums);",
+            "}",
             "state->samples = 0;",
         ]
 

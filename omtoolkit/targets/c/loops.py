@@ -48,7 +48,7 @@ class While(Emitter):
         changing = [n for n in self.data_slots if n not in self.aliases]
         carried = [site.output(n) if n in changing else site.input(n) for n in self.data_slots]
         for n in changing:
-            site.call("memcpy", carried[n], site.input(n), self.node.outputs[n].size_bytes)
+            site.call("copy_bytes", carried[n], site.input(n), self.node.outputs[n].size_bytes)
         site.statement("for (;;) {")
         condition = self._steps(site, "condition", carried)
         site.statement(
@@ -59,7 +59,7 @@ class While(Emitter):
         for n in changing:
             tensor = self.node.outputs[n]
             result = body.pointer(body.lowering.outputs[n], tensor.type_name)
-            site.call("memcpy", carried[n], result, tensor.size_bytes)
+            site.call("copy_bytes", carried[n], result, tensor.size_bytes)
         site.statement("}")
 
     def _steps(self, site: KernelSite, name: str, carried: list[str]) -> Context:

@@ -12,6 +12,7 @@ from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import NO_OWNER, Buffer, Buffers, Schedule, Step
 from omtoolkit.runtime.support.errors import UnsupportedError
+from omtoolkit.runtime.training.losses import taken_at_logits
 from omtoolkit.targets.c.analysis import analysis
 from omtoolkit.targets.c.arena_schedule import ArenaSchedule
 from omtoolkit.targets.c.emitters.base import Emitter
@@ -82,6 +83,7 @@ class Lowering:
         self.first = min(job.selection.ranks, default=self._count) if job else self._count
         self._front, self._tail = analysis(source), analysis(job.program if job else source)
         self.saved = SavedState(job) if job else None
+        self.at_logits = taken_at_logits(job.program, job.config.loss) if job else frozenset()
         self.problems: dict[int, str] = {}
         self.needed = self._needed_kernels()
         self._places: dict[int, Place] = {i: Argument(n) for n, i in enumerate(source.graph.inputs)}

@@ -6,6 +6,7 @@ trained values as float32, and under Adam its first and then its second moments.
 
 import struct
 import zlib
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from omtoolkit.runtime.model.digests import digest, model_digest
 from omtoolkit.runtime.program import row_count
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import batching
-from omtoolkit.targets.protocol import Job
+from omtoolkit.targets.protocol import Job, Probe
 
 VERSION = 1
 _HEADER = struct.Struct("<I8sII")
@@ -53,15 +54,28 @@ class SavedState:
         self.size_bytes = HEADER_BYTES + 4 * self.count * (1 + self.moments)
 
     @cached_property
-    def digest(self) -> bytes:
-        """Of the model before training, what is trained, and the optimizer. The rate may change."""
-        trained = [[index, span.rows.start, span.rows.stop] for index, span in self.spans.items()]
-        parts = [model_digest(self._job.source.model), trained, self._job.config.optimizer]
-        return bytes.fromhex(digest(parts))[:8]
+    def trained(self) -> list[object]:
+        """The model before training, and the rows that learn."""
+        rows = [[index, span.rows.start, span.rows.stop] for index, span in self.spans.items()]
+        return [model_digest(self._job.source.model), rows]
 
-    def initial_values(self) -> Array:
-        parts = [_by_row(s.tensor)[s.rows].ravel() for s in self.spans.values()]
-        return np.concatenate(parts)
+    @cached_property
+    def digest(self) -> bytes:
+        """Of what is trained, and the optimizer. The rate may change."""
+        return bytes.fromhex(digest([*self.trained, self._job.config.optimizer]))[:8]
+
+    def flat(self, weights: Mapping[int, Array]) -> Array:
+        """The trained values in their order. A tensor that is not given has the model's own."""
+        parts = (
+            weights.get(index, _by_row(span.tensor)).reshape(-1, span.row_size)[span.rows].ravel()
+            for index, span in self.spans.items()
+        )
+        return np.concatenate([*parts])
+
+    def offset_bytes(self, probe: Probe) -> int:
+        span = self.spans[probe.tensor_index]
+        position = span.start + probe.position - span.rows.start * span.row_size
+        return HEADER_BYTES + 4 * (probe.moment * self.count + position)
 
     def parse(self, content: bytes) -> dict[int, Array]:
         """The trained tensors, whole. Bytes after the state are ignored."""
@@ -77,7 +91,14 @@ class SavedState:
         checked = content[_UNCHECKED_BYTES : self.size_bytes]
         if len(content) < self.size_bytes or zlib.crc32(checked) != crc:
             raise ToolkitError("it is damaged or cut short: its CRC does not match")
-        values, tensors = np.frombuffer(content, "<f4", self.count, HEADER_BYTES), {}
+        floats = np.frombuffer(content, "<f4", self.count * (1 + self.moments), HEADER_BYTES)
+        # An infinite second moment only keeps its weight still.
+        if not np.isfinite(floats[: 2 * self.count]).all() or np.isnan(floats).any():
+            raise ToolkitError(
+                "it is damaged: it holds NaN or infinite weights, which a bad sample or too high "
+                "a rate left behind; go back to an earlier saved state"
+            )
+        values, tensors = floats[: self.count], {}
         for index, span in self.spans.items():
             tensors[index] = _by_row(span.tensor).copy()
             tensors[index][span.rows] = values[span.start :][: span.size].reshape(

@@ -1,6 +1,7 @@
 """The statements of each step: what an emitter prints, with the pointers that it needs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -86,6 +87,7 @@ class KernelSite:
         is_direct = lowering.job and lowering.updates_in_place
         self._sums = WEIGHTS if is_direct else "state->sums"
         self.factor = "-LEARNING_RATE" if is_direct else "1.0f"
+        self.is_at_logits = bool(lowering.job) and self._step.kernel_index in lowering.at_logits
         self.scratch = use.scratch and context.pointer(use.scratch, "int8")
         self.winners, self.signs = self._bytes(use.winners), self._bytes(use.signs)
 
@@ -173,6 +175,15 @@ class KernelSite:
 
     def is_in_place(self, slot: int) -> bool:
         return any(new == self.use.dx.get(slot) for _, new in self._step.overwrites)
+
+    @contextmanager
+    def changing_weights(self, *arguments: Any) -> Iterator[None]:
+        if self._sums != WEIGHTS:
+            yield
+            return
+        self.statement(f"if ({text.call('is_safe_step', 'LEARNING_RATE', *arguments)}) {{")
+        yield
+        self.statement("}")
 
     def table(self, name: str, values: Array) -> str:
         return self.context.constants.table(f"{name}_{self.label}", values)

@@ -15,7 +15,7 @@ from omtoolkit.targets.onert_micro.file_rules import file_findings
 from omtoolkit.targets.onert_micro.firmware import UPSTREAM_COMMIT, Firmware
 from omtoolkit.targets.onert_micro.graph_rules import GraphRules, in_place_problem, kernel_problem
 from omtoolkit.targets.onert_micro.heap import Heap
-from omtoolkit.targets.protocol import Examples, Job, Target
+from omtoolkit.targets.protocol import Examples, Job, Order, Target
 from omtoolkit.targets.verdicts import Finding
 
 
@@ -53,7 +53,7 @@ class OnertMicro(Target):
         return traps.in_resuming(job, checkpoint)
 
     def firmware(
-        self, program: Program, job: Job | None, name: str, examples: Examples
+        self, program: Program, job: Job | None, order: Order, examples: Examples
     ) -> dict[str, str]:
         schedule = self.training_schedule(job) if job else self.inference_schedule(program)
-        return Firmware(program, job, name).files(examples, schedule.peak_bytes)
+        return Firmware(program, job, order).files(examples, schedule.peak_bytes)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from omtoolkit.runtime.formats import c_array
 from omtoolkit.runtime.formats.circle_writer import serialize_model
-from omtoolkit.runtime.formats.wof import serialize_weights
+from omtoolkit.runtime.formats.wof import serialize_weights, tensor_offset_bytes
 from omtoolkit.runtime.kernel import REGISTRY
 from omtoolkit.runtime.model import Tensor
 from omtoolkit.runtime.program import Program
@@ -14,7 +14,7 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import c_text as text, templating
-from omtoolkit.targets.protocol import Examples, Job
+from omtoolkit.targets.protocol import Examples, Job, Order, Probe
 
 UPSTREAM_COMMIT = "de7f4736dc4c4f5e47f72a4022a9aa9ac6d1ad1a"
 
@@ -53,8 +53,8 @@ def _ends(role: str, tensors: list[Tensor]) -> list[_End]:
 
 
 class Firmware:
-    def __init__(self, program: Program, job: Job | None, name: str) -> None:
-        self._program, self._job, self._name = program, job, name
+    def __init__(self, program: Program, job: Job | None, order: Order) -> None:
+        self._program, self._job, self._order, self._name = program, job, order, order.name
         self._inputs, self._outputs = (
             _ends("input", program.inputs),
             _ends("output", program.outputs),
@@ -125,6 +125,7 @@ class Firmware:
                 weights_bytes=len(self._weights),
             )
         predict = text.block([f"onert_micro::{self._predict}"], depth=0)
+        parts["class_names"] = templating.class_names_macro(self._order)
         return self._filled("header.h", ends="\n".join(lines), predict=predict, **parts)
 
     def _source(self) -> str:
@@ -196,8 +197,8 @@ class Firmware:
         name, ends = self._name, (*self._inputs, *self._outputs)
         arrays = (*examples.inputs, *examples.outputs)
         tables = {f"{end.word}s": values for end, values in zip(ends, arrays, strict=True)}
-        if examples.training:
-            tables["targets"], _, tables["trained_outputs"] = examples.training
+        if lesson := examples.lesson:  # The runtime keeps the optimizer's moments to itself.
+            tables |= lesson.tables(self._offset_bytes, [p for p in lesson.probes if not p.moment])
         samples = (f"{end.word}s + sample * {self._size(end)}" for end in self._inputs)
         call = text.call(f"{name}_predict", "state", *samples, *(end.word for end in self._outputs))
         checks = [f"if ({call} != onert_micro::Ok) {{", "return false;", "}"]
@@ -216,8 +217,11 @@ class Firmware:
             ),
             checks=text.block(checks, depth=2),
             outputs=", ".join(f"{end.word}s" for end in self._outputs),
-            training=self._filled("selftest_training.cpp") if examples.training else "",
+            training=self._filled("selftest_training.cpp") if lesson else "",
         )
+
+    def _offset_bytes(self, probe: Probe) -> int:
+        return tensor_offset_bytes(self._weights, probe.tensor_index) + 4 * probe.position
 
     def _readme(self, peak_bytes: int) -> str:
         figures = {

@@ -9,7 +9,6 @@ import numpy as np
 
 import omtoolkit as om
 from omtoolkit.data import load_labelled
-from omtoolkit.exporting import device_targets
 from omtoolkit.targets import GENERATED_C
 from tests.support import assert_agrees, program_named
 
@@ -97,7 +96,7 @@ class Firmware:
         """The model after `epochs` on the data, and the last epoch's mean loss."""
         model, plan, config = self.task
         data = load_labelled(model, data)
-        targets = device_targets(GENERATED_C.job(model, plan, config), data)
+        targets = GENERATED_C.job(model, plan, config).device_targets(data.targets[0])
         for _ in range(config.epochs):
             self.train(data.inputs[0], targets).flush()
         *losses, saved = self.save().results()

@@ -1,6 +1,7 @@
 """What an emitter is, and the registry of them."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ class Site(Protocol):
     """One kernel's place in the generated code. Pointers are C expressions."""
 
     factor: str  # What a gradient is multiplied by before it is added.
+    is_at_logits: bool  # The loss has taken over part of this kernel's gradient.
     scratch: str | None
     winners: str | None  # None unless a backward step will read them.
     signs: str | None  # A bit for each input value above 0, likewise.
@@ -43,6 +45,9 @@ class Site(Protocol):
 
     def is_in_place(self, slot: int) -> bool:
         """Whether this input's gradient takes the place of `dy`, and so is not added to."""
+
+    def changing_weights(self, *arguments: Any) -> AbstractContextManager[None]:
+        """Where SGD changes weights on the spot, the calls inside run only if `is_safe_step`."""
 
     def table(self, name: str, values: Array) -> str: ...
     def record(self, type_name: str, fields: Mapping[str, Any]) -> str: ...

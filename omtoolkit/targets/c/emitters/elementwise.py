@@ -75,7 +75,8 @@ class Curve(Elementwise):
 
     def backward(self, site: Site, wanted: Set[int]) -> None:
         saved = site.output() if self.reads(wanted).output else site.input()
-        site.call(f"{self.node.operator.opcode.lower()}_gradient", saved, self.count, site.dy())
+        if not site.is_at_logits:
+            site.call(f"{self.node.operator.opcode.lower()}_gradient", saved, self.count, site.dy())
         self.pass_on(site)
 
 
@@ -93,5 +94,6 @@ class Softmax(Elementwise):
     def backward(self, site: Site, wanted: Set[int]) -> None:
         params = self.kernel.params
         rows = (site.output(), params.num_rows, params.row_size)
-        site.call("softmax_gradient", *rows, float(params.beta), site.dy())
+        routine = "softmax_logit_gradient" if site.is_at_logits else "softmax_gradient"
+        site.call(routine, *rows, float(params.beta), site.dy())
         self.pass_on(site)

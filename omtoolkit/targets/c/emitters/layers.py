@@ -108,6 +108,13 @@ class Layer(Emitter):
             site.call(
                 f"{self.family}_input_gradient", record, offset(dy, part.rows.start), *arguments
             )
+        if wanted - {source}:
+            read = (site.input(source), kernel.input.size) if WEIGHTS in wanted else (None, 0)
+            with site.changing_weights(dy, self.node.output.size, *read):
+                self._weight_gradients(site, dy, wanted)
+
+    def _weight_gradients(self, site: Site, dy: str, wanted: Set[int]) -> None:
+        kernel, source = self.kernel, self.kernel.typed_by
         for record, part, first_input in self._parts(site) if WEIGHTS in wanted else ():
             if part.gradient:
                 inputs = offset(dy, part.rows.start), offset(site.input(source), first_input)

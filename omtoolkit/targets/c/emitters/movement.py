@@ -120,7 +120,7 @@ class Pad(Copies):
     def forward(self, site: Site) -> None:
         value, count = self.kernel.params.pad_value, self.node.output.size
         if self.is_int8:
-            site.call("memset", site.output(), value, count)
+            site.call("fill_bytes", site.output(), value, count)
         else:
             site.call("fill_f32", site.output(), count, float(value))
         super().forward(site)

@@ -1,45 +1,42 @@
 /* What all kernels share. Each block between blank lines is copied only if the model needs it. */
 
-#include <math.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <string.h>
-
-/* Each call of a kernel is compiled for its own constant shapes, unless size matters more (-Os). */
-#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)
-#define KERNEL static inline __attribute__((always_inline))
-#else
-#define KERNEL static inline
-#endif
-
-/* Steps stay functions of their own, so that they share the stack and show in a profile. */
+/* With these, -ffreestanding and -fno-builtin cost no calls. */
 #if defined(__GNUC__)
-#define STEP static __attribute__((noinline))
+#define BUILTIN(function) __builtin_##function
 #else
-#define STEP static
+#define BUILTIN(function) function
 #endif
 
-/* A microcontroller pays for every branch of a short loop. */
-#if __GNUC__ >= 8 && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__) && \
-    (defined(__arm__) || defined(__riscv))
-#define UNROLLED _Pragma("GCC unroll 4")
-#else
-#define UNROLLED
-#endif
+KERNEL void copy_bytes(void *to, const void *from, size_t count) {
+    BUILTIN(memcpy)(to, from, count);
+}
+
+KERNEL void fill_bytes(void *to, int value, size_t count) {
+    BUILTIN(memset)(to, value, count);
+}
+
+KERNEL float magnitude(float value) {
+    return BUILTIN(fabsf)(value);
+}
+
+/* The magnitude tells the compiler that the root cannot fail, which saves a test for each. */
+KERNEL float square_root(float value) {
+    return BUILTIN(sqrtf)(magnitude(value));
+}
 
 /* sum + a * b, in one instruction where the FPU has it. */
 KERNEL float add_product(float sum, float a, float b) {
 #if defined(FP_FAST_FMAF) || defined(__FP_FAST_FMAF)
-    return fmaf(a, b, sum);
+    return BUILTIN(fmaf)(a, b, sum);
 #else
     return sum + a * b;
 #endif
 }
 
-/* An infinite bound costs nothing. NaN stays NaN. */
+/* A bound of FLT_MAX is none, and costs nothing. NaN stays NaN. */
 KERNEL float clamp_f32(float value, float low, float high) {
-    if (low > -INFINITY && value < low) value = low;
-    if (high < INFINITY && value > high) value = high;
+    if (low > -FLT_MAX && value < low) value = low;
+    if (high < FLT_MAX && value > high) value = high;
     return value;
 }
 
@@ -62,7 +59,7 @@ KERNEL void mark_inside(const float *values, int count, float low, float high, u
         unsigned bits = 0;
         for (int i = 0; i < 8 && start + i < count; i++) {
             const float value = values[start + i];
-            bits |= (unsigned)(value > low && (high == INFINITY || value < high)) << i;
+            bits |= (unsigned)(value > low && (high >= FLT_MAX || value < high)) << i;
         }
         mask[start / 8] = (uint8_t)bits;
     }
@@ -84,13 +81,13 @@ KERNEL void note_winner(uint8_t *winners, int index, int choices, uint32_t winne
     if (choices <= 256) {
         winners[index] = (uint8_t)winner;
     } else {
-        memcpy(winners + 4 * index, &winner, 4);
+        copy_bytes(winners + 4 * index, &winner, 4);
     }
 }
 
 KERNEL int winner_at(const uint8_t *winners, int index, int choices) {
     uint32_t winner;
     if (choices <= 256) return winners[index];
-    memcpy(&winner, winners + 4 * index, 4);
+    copy_bytes(&winner, winners + 4 * index, 4);
     return (int)winner;
 }

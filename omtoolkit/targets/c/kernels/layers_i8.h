@@ -19,11 +19,11 @@ KERNEL int dot_rows_dsp(const int8_t *x, int count, const int8_t *w, int32_t *su
     const int8_t *const end = x + count / 4 * 4;
     for (; x != end; x += 4, w += 4) {
         uint32_t word, x_even, x_odd, part;
-        memcpy(&word, x, 4);
+        copy_bytes(&word, x, 4);
         __asm__("sxtb16 %0, %1" : "=r"(x_even) : "r"(word));
         __asm__("sxtb16 %0, %1, ror #8" : "=r"(x_odd) : "r"(word));
         UNROLLED for (int row = 0; row < 4; row++) {
-            memcpy(&word, w + row * count, 4);
+            copy_bytes(&word, w + row * count, 4);
             __asm__("sxtb16 %1, %2\n\tsmlad %0, %1, %3, %0\n\t"
                     "sxtb16 %1, %2, ror #8\n\tsmlad %0, %1, %4, %0"
                     : "+r"(sums[row]), "=&r"(part)
@@ -80,11 +80,11 @@ KERNEL void conv_i8(const conv_i8_params *p, const int8_t *x, const int8_t *w, i
         const int run = taps_in_run(shape, at, depth);
         const int taps = (at.end_row - at.first_row) * (at.end_column - at.first_column);
         if (patch && taps * depth != count) {
-            memset(patch, p->layer.input_zero_point, (size_t)count);
+            fill_bytes(patch, p->layer.input_zero_point, (size_t)count);
         }
         for (int row = at.first_row; patch && row < at.end_row; row++) {
             for (int column = at.first_column; column < at.end_column; column += run) {
-                memcpy(patch + (row * shape->width + column) * depth,
+                copy_bytes(patch + (row * shape->width + column) * depth,
                        x + under_tap(shape, at, row, column), (size_t)(run * depth));
             }
         }

@@ -6,7 +6,7 @@
 typedef struct {
     int sequences, steps, features, units;
     int sequence_stride, step_stride; /* In vectors, for the input and the output alike. */
-    float cell_clip;                  /* Infinite for none. */
+    float cell_clip;                  /* FLT_MAX for none. */
     /* For each unit, a row for each gate: input, forget, cell and output. */
     const float *input_weights, *hidden_weights, *biases;
 } lstm_params;
@@ -14,7 +14,7 @@ typedef struct {
 KERNEL void lstm_step(const lstm_params *p, const float *x, float *hidden, float *cell, float *y) {
     for (int unit = 0; unit < p->units; unit++) {
         float gates[4];
-        memcpy(gates, p->biases + 4 * unit, sizeof gates);
+        copy_bytes(gates, p->biases + 4 * unit, sizeof gates);
         dot_rows(x, p->features, real_weights(p->input_weights), 4 * unit * p->features,
                  p->features, 4, gates);
         dot_rows(hidden, p->units, real_weights(p->hidden_weights), 4 * unit * p->units, p->units,
@@ -23,7 +23,7 @@ KERNEL void lstm_step(const lstm_params *p, const float *x, float *hidden, float
         cell[unit] = clamp_f32(cell[unit], -p->cell_clip, p->cell_clip);
         y[unit] = logistic(gates[3]) * tanhf(cell[unit]);
     }
-    memcpy(hidden, y, (size_t)p->units * sizeof(float));
+    copy_bytes(hidden, y, (size_t)p->units * sizeof(float));
 }
 
 KERNEL void lstm_f32(const lstm_params *p, const float *x, float *hidden, float *cell, float *y) {
@@ -39,12 +39,12 @@ KERNEL void lstm_f32(const lstm_params *p, const float *x, float *hidden, float 
 /* The arena is an array of floats, so C allows an int32 into it only as bytes. */
 KERNEL int32_t load_i32(const void *place) {
     int32_t value;
-    memcpy(&value, place, sizeof value);
+    copy_bytes(&value, place, sizeof value);
     return value;
 }
 
 KERNEL void store_i32(void *place, uint32_t value) {
-    memcpy(place, &value, sizeof value);
+    copy_bytes(place, &value, sizeof value);
 }
 
 /* One of `choices` slices, from each of `rows`. An index out of range gives the nearest. */
@@ -52,7 +52,7 @@ KERNEL void gather_one(const void *x, int rows, int choices, size_t slice_bytes,
                        void *y) {
     const int chosen = (int)clamp_i32(index, 0, choices - 1);
     for (int row = 0; row < rows; row++) {
-        memcpy((char *)y + (size_t)row * slice_bytes,
+        copy_bytes((char *)y + (size_t)row * slice_bytes,
                (const char *)x + (size_t)(row * choices + chosen) * slice_bytes, slice_bytes);
     }
 }

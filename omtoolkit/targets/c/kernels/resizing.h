@@ -29,7 +29,7 @@ KERNEL int resize_source(const resize_params *p, int pixel, int corner) {
 KERNEL void resize_nearest(const resize_params *p, const void *x, size_t value_bytes, void *y) {
     const size_t pixel_bytes = (size_t)p->channels * value_bytes;
     for (int pixel = 0; pixel < resized_pixels(p); pixel++) {
-        memcpy((char *)y + (size_t)pixel * pixel_bytes,
+        copy_bytes((char *)y + (size_t)pixel * pixel_bytes,
                (const char *)x + (size_t)resize_source(p, pixel, 0) * value_bytes, pixel_bytes);
     }
 }

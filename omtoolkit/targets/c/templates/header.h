@@ -3,7 +3,21 @@ $banner
 #ifndef ${NAME}_H
 #define ${NAME}_H
 
+#include <limits.h>
 #include <stdint.h>
+
+#if INT_MAX < 2147483647
+#error "${name} needs a processor whose int has 32 bits, such as a Cortex-M. An AVR or MSP430 has 16."
+#endif
+
+/* You may define these when you compile ${name}.c:
+ *
+ * ${NAME}_SMALL_CODE
+ *     With -Os, less code that takes several times as long. Otherwise it is compiled for speed.
+ * ${NAME}_BEFORE_STEP(state, step)
+ *     Runs before each step, to time the steps or to feed a watchdog. `step` is the row in
+ *     om.memory's timeline. It must not change the state.
+ */
 
 #ifdef __cplusplus
 extern "C" {
@@ -12,7 +26,7 @@ extern "C" {
 #define ${NAME}_RAM_BYTES $ram_bytes /* sizeof(${name}_state) */
 #define ${NAME}_INPUT_SIZE $input_size
 #define ${NAME}_OUTPUT_SIZE $output_size
-${defines}
+${defines}${class_names}
 $input_comment
 typedef $input_type ${name}_input_t;
 $output_comment
@@ -29,6 +43,10 @@ void ${name}_init(${name}_state *state);
 /* The input and the output must not overlap. */
 void ${name}_predict(${name}_state *state, const ${name}_input_t *input, ${name}_output_t *output);
 ${declarations}
+/* In ${name}_selftest.c. Returns 0 if your board computes what the toolkit did, or else the number
+ * of the first check that fails. It wipes what the state has learned. */
+int ${name}_selftest(${name}_state *state);
+
 #ifdef __cplusplus
 }
 #endif

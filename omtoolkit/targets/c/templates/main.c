@@ -1,15 +1,19 @@
-/* An example of using ${name}.h. It runs on a PC as it is. */
-
-#include <stdio.h>
+/* An example of using ${name}.h. It runs on a PC as it is.
+ *
+ * Arduino and most IDEs compile every file that they find, and this main would take the place of
+ * theirs. So for a board the file is empty, unless you define ${NAME}_EXAMPLE. */
 
 #include "${name}.h"
 
-int ${name}_selftest(${name}_state *state);
+$example_start
+
+#include <stdio.h>
 
 static ${name}_state state; /* Too large for most stacks. */
 static ${name}_input_t input[${NAME}_INPUT_SIZE];
 static ${name}_output_t output[${NAME}_OUTPUT_SIZE];
 ${learning}
+$yields_to_yours
 int main(void) {
     const int failed_check = ${name}_selftest(&state);
     if (failed_check) {
@@ -28,3 +32,5 @@ ${use}    /* Fill `input` from your sensor here. */
     printf("output %d is the highest\n", best);
     return 0;
 }
+
+#endif

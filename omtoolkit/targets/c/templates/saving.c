@@ -7,7 +7,7 @@ static const uint32_t digest[2] = {$digest};
 const void *${name}_saved(${name}_state *state) {
     const unsigned char *bytes = (const unsigned char *)&state->saved;
     state->saved.version = SAVED_VERSION;
-    memcpy(state->saved.digest, digest, sizeof digest);
+    copy_bytes(state->saved.digest, digest, sizeof digest);
     state->saved.crc = checksum(bytes + SEAL_BYTES, ${NAME}_SAVED_BYTES - SEAL_BYTES);
     return bytes;
 }
@@ -15,12 +15,12 @@ const void *${name}_saved(${name}_state *state) {
 int ${name}_load(${name}_state *state, const void *saved) {
     const unsigned char *bytes = (const unsigned char *)saved;
     uint32_t seal[4];
-    memcpy(seal, bytes, SEAL_BYTES);
+    copy_bytes(seal, bytes, SEAL_BYTES);
     if (seal[0] != SAVED_VERSION) return ${NAME}_ERROR_VERSION;
     if (seal[1] != digest[0] || seal[2] != digest[1]) return ${NAME}_ERROR_FOREIGN;
     if (seal[3] != checksum(bytes + SEAL_BYTES, ${NAME}_SAVED_BYTES - SEAL_BYTES)) {
         return ${NAME}_ERROR_DAMAGED;
     }
-    memmove(&state->saved, bytes, ${NAME}_SAVED_BYTES);
+${finite_checks}    memmove(&state->saved, bytes, ${NAME}_SAVED_BYTES);
 ${drop_batch}    return 0;
 }

@@ -2,7 +2,9 @@
 
 #include "${name}.h"
 
+#include <float.h>
 #include <math.h>
+#include <string.h>
 
 #define SAMPLES $samples
 
@@ -11,8 +13,18 @@ $tables
 /* Floats agree within this, relative or absolute. Integers must be equal. */
 #define TOLERANCE $tolerance
 
+/* It compares bits, so that NaN fails also where the compiler assumes that there is none. */
+static int is_within(float value, float expected, float allowed) {
+    const volatile float stored_gap = fabsf(value - expected);
+    const float gap = stored_gap;
+    uint32_t gap_bits, allowed_bits;
+    memcpy(&gap_bits, &gap, sizeof gap);
+    memcpy(&allowed_bits, &allowed, sizeof allowed);
+    return gap_bits <= allowed_bits;
+}
+
 static int is_near(float value, float expected) {
-    return fabsf(value - expected) <= TOLERANCE * (1.0f + fabsf(expected));
+    return is_within(value, expected, TOLERANCE * (1.0f + fabsf(expected)));
 }
 
 static int predicts(${name}_state *state, const ${name}_output_t *expected) {
@@ -26,9 +38,6 @@ ${reset}        ${name}_predict(state, inputs + sample * ${NAME}_INPUT_SIZE, out
     return 1;
 }
 
-int ${name}_selftest(${name}_state *state);
-
-/* Returns 0, or the number of the first check that fails. It wipes what the state has learned. */
 int ${name}_selftest(${name}_state *state) {
     ${name}_init(state);
     if (!predicts(state, outputs)) return 1;

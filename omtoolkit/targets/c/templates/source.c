@@ -2,19 +2,59 @@ $banner
 
 #include "${name}.h"
 
+#include <float.h>
 #include <math.h>
 #include <stddef.h>
 #include <string.h>
 
-/* These fail to compile where the state would not have the promised size, or an int is too short. */
+/* This fails to compile where the state would not have the promised size. */
 typedef char state_size_check[sizeof(${name}_state) == ${NAME}_RAM_BYTES ? 1 : -1];
-typedef char int_size_check[sizeof(int) >= 4 ? 1 : -1];
 
-/* Define this to time the steps, or to feed a watchdog. They count as in om.memory's timeline. */
 #ifndef ${NAME}_BEFORE_STEP
 #define ${NAME}_BEFORE_STEP(state, step) ((void)(state))
+#endif
+
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(${NAME}_SMALL_CODE)
+/* Each call of a kernel is compiled for its own constant shapes. */
+#define KERNEL static inline __attribute__((always_inline))
+/* A microcontroller pays for every branch of a short loop. */
+#if __GNUC__ >= 8 && (defined(__arm__) || defined(__riscv))
+#define UNROLLED _Pragma("GCC unroll 4")
+#endif
+#else
+#define KERNEL static inline
+#endif
+#ifndef UNROLLED
+#define UNROLLED
+#endif
+
+/* Steps stay functions of their own, so that they share the stack and show in a profile.
+ *
+ * GCC 12 can rewrite a loop over two parts of the arena into offsets from address 0. It then takes
+ * the loop for one that never runs, and drops the calls of its function. `noipa` keeps them. */
+#if __GNUC__ >= 8 && !defined(__clang__)
+#define STEP static __attribute__((noipa))
+#elif defined(__GNUC__)
+#define STEP static __attribute__((noinline))
+#else
+#define STEP static
+#endif
+
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__clang__)
+#pragma GCC push_options
+#if defined(${NAME}_SMALL_CODE)
+/* Here the kernels are functions too, so GCC must not reason about address 0 in any of them. */
+#pragma GCC optimize("no-delete-null-pointer-checks")
+#elif defined(__OPTIMIZE_SIZE__)
+/* -Os would take three to five times the instructions. */
+#pragma GCC optimize("O2")
+#endif
 #endif
 
 $kernels
 
 $code
+
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__clang__)
+#pragma GCC pop_options
+#endif

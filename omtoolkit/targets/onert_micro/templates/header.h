@@ -8,7 +8,7 @@ $banner
 #include "OMInterpreter.h"
 ${includes}
 $ends
-${state}
+${class_names}${state}
 /* Fills every field of the runtime's config. ${name}_init calls it. */
 void ${name}_configure(${name}_state *state, onert_micro::OMConfig *config);
 

@@ -2,7 +2,9 @@
 
 #include "${name}.h"
 
+#include <float.h>
 #include <math.h>
+#include <string.h>
 
 #define SAMPLES $samples
 

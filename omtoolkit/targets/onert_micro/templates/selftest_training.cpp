@@ -7,3 +7,9 @@
         }
     }
     if (!predicts(state, trained_outputs)) return 4;
+    /* Outputs can hide what training did, so it also looks at the weights that changed most. */
+    for (size_t i = 0; i < sizeof probe_offsets / sizeof probe_offsets[0]; i++) {
+        float value;
+        memcpy(&value, state->weights + probe_offsets[i], sizeof value);
+        if (!(fabsf(value - probe_values[i]) <= probe_margins[i])) return 4;
+    }
