@@ -47,13 +47,15 @@ def require_tools() -> None:
             ) from error
 
 
-def build(sources: Mapping[str, str], entries: Sequence[str], core: str) -> bytes:
+def build(
+    sources: Mapping[str, str], entries: Sequence[str], core: str, flags: Sequence[str] = ("-O2",)
+) -> bytes:
     """An ELF file with these functions, and all that they need of the C library."""
     require_tools()
     with tempfile.TemporaryDirectory(prefix="omtoolkit-") as folder:
         for name, content in {**sources, "link.ld": _LINKER_SCRIPT}.items():
             Path(folder, name).write_text(content)
-        command = [COMPILER, *CORES[core].flags, "-std=c99", "-O2", "-ffunction-sections"]
+        command = [COMPILER, *CORES[core].flags, "-std=c99", *flags, "-ffunction-sections"]
         command += ["-fdata-sections", "--specs=nano.specs", "--specs=nosys.specs", "-nostartfiles"]
         command += ["-Tlink.ld", "-Wl,--gc-sections", f"-Wl,--entry={entries[0]}"]
         command += [f"-Wl,--undefined={entry}" for entry in entries]

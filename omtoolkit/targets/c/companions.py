@@ -8,8 +8,8 @@ from omtoolkit.targets.protocol import Examples
 
 TOLERANCE = 1e-3  # A board's expf and its order of rounding are not the host's.
 _TRAINING_CHECKS = (
-    "The self-test's checks are: 1, the outputs; 2, the first loss; 3, the outputs and the weights\n"
-    "after training; 4, saving and loading."
+    "The self-test's checks are: 1, the outputs; 2, the first loss; 3, the outputs and the\n"
+    "weights after training; 4, saving and loading."
 )
 
 

@@ -1,6 +1,7 @@
 """A generated library, built for a Cortex-M and called in the emulator."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from omtoolkit.targets.costs import EMULATED, Costs, Part, StepKey
 class EmulatedLibrary:
     """Its methods are the library's functions. `machine.counts` has the instructions by step."""
 
-    def __init__(self, library: Library, core: str) -> None:
+    def __init__(self, library: Library, core: str, flags: Sequence[str] = ("-O2",)) -> None:
         self.library, name = library, library.name
         functions = ["init", "predict", *("train", "flush", "saved", "load") * bool(library.job)]
         entries = [f"{name}_{function}" for function in functions]
@@ -23,7 +24,7 @@ class EmulatedLibrary:
         # A target is at most a float for each output.
         sizes = (self.state_bytes, library.input.size_bytes, 4 * library.output.size)
         steps = re.findall(r"^STEP \w+ (\w+)", library.source, re.MULTILINE)
-        elf = emulator.build(sources, entries, core)
+        elf = emulator.build(sources, entries, core, flags)
         self.machine = emulator.Machine(elf, core, sum(sizes), [*steps, *entries])
         self._state, self._input, self._other = map(self.machine.allocate, sizes)
         self._call("init")
