@@ -4,7 +4,7 @@ import warnings
 from typing import Any
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.host import samples
+from omtoolkit.runtime.host import input_doubts, samples
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.kernel import Kernel, Unrunnable
 from omtoolkit.runtime.model import Array, Model
@@ -23,7 +23,10 @@ def predict(model: Model, *inputs: Any, runtime: str | Arithmetic = "onert-micro
     """
     program = compile_model(model, runtime)
     program.require_fixed_shapes()
-    outputs = [samples.unstack(y) for y in infer(program, samples.stack(inputs, program.inputs))]
+    arrays = samples.stack(inputs, program.inputs)
+    for position, array in enumerate(arrays):
+        input_doubts.warn_of_float_input(array, program, position, f"input {position}")
+    outputs = [samples.unstack(y) for y in infer(program, arrays)]
     if message := program.derived(preset_warning):
         warnings.warn(message, DeviceWarning, stacklevel=2)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -43,10 +46,13 @@ def params(model: Model, kernel_index: int, *, runtime: str | Arithmetic = "oner
 
 
 def quantize_input(model: Model, values: Any, position: int = 0) -> Array:
-    """Real values as the integers that the model's input takes."""
+    """Real values as the integers that the model's input takes. Heavy clipping gives a warning."""
     inputs = compile_model(model).inputs
     tensor = inputs[require_int("position", position, 0, len(inputs) - 1)]
-    return quant.quantize(samples.as_numbers(values), tensor)
+    real = samples.as_numbers(values)
+    stored = quant.quantize(real, tensor)
+    input_doubts.warn_of_units(real, tensor, f"input {position}")
+    return stored
 
 
 def dequantize_output(model: Model, values: Any, position: int = 0) -> Array:

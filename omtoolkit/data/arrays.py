@@ -78,7 +78,7 @@ def read_raw(path: files.PathLike, dtype: DTypeLike) -> Array:
 def read_samples(path: files.PathLike, dtype: Any, option: str) -> Array:
     """A raw file of the type that the argument `option` states, or else of believable float32."""
     if dtype is not None:
-        return read_raw(path, _number_type(dtype, option))
+        return read_raw(path, number_type(dtype, option))
     start = read_raw(path, np.uint8)
     with files.opened(path):
         if problem := _why_not_float32(start[:_BYTES_LOOKED_AT].tobytes(), option):
@@ -91,7 +91,7 @@ def read_samples(path: files.PathLike, dtype: Any, option: str) -> Array:
     return start.view("<f4")
 
 
-def _number_type(dtype: Any, option: str) -> np.dtype[Any]:
+def number_type(dtype: Any, option: str) -> np.dtype[Any]:
     try:
         if np.dtype(dtype).kind in "biuf":
             return np.dtype(dtype)

@@ -1,21 +1,26 @@
 """From whatever the user gave to a `Dataset` that fits the model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from omtoolkit.data import sources
-from omtoolkit.data.block import Block, folded, some
+from omtoolkit.data import arrays, sources
+from omtoolkit.data.block import Block, Options, folded, plain_text, some
 from omtoolkit.data.labels import class_names, read_targets
-from omtoolkit.data.options import Options, names
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.host import samples as sample_arrays
+from omtoolkit.runtime.host import input_doubts, samples as sample_arrays
 from omtoolkit.runtime.model import Array, Model, Tensor
-from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_choice, require_int
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.heads import heads
+from omtoolkit.runtime.training.one_hot import Targets
+
+_REAL_OR_STORED = (
+    "load them with om.load_data(..., quantize=True). If they are stored values, say so with "
+    "dtype='{0}' there, or with x.astype('{0}')"
+)
 
 
 def load_data(
@@ -44,8 +49,8 @@ def load_data(
     classes: the class names in the order of the model's outputs; by default they are sorted.
     samples: keep only the first so many.
     decimal, header: a table's decimal mark and whether it has a header, where that is unclear.
-    quantize: the inputs are real values, for a model that takes integers. With "floats", arrays of
-        integers are taken to be quantized already.
+    quantize: the inputs are real values, for a model that takes integers. Otherwise whole numbers
+        are taken to be quantized already; with "floats", only arrays of integers are.
     like: another data set, whose order of classes and of columns to follow.
     columns, ignore: the input columns to read, in order, or those to leave out.
     dtype, label_dtype: the types in raw files of inputs and of targets, if not float32.
@@ -57,14 +62,14 @@ def load_data(
         require_choice("decimal", decimal, (".", ","))
     order = class_names(classes) if classes is not None else like.classes if like else None
     options = Options(
-        names(label), names(columns), names(ignore), order, decimal, header, dtype, label_dtype
+        _names(label), _names(columns), _names(ignore), order, decimal, header, dtype, label_dtype
     )
     found = [
         _read_inputs(source, options, needs_labels=y is None)
         for source in _one_each(x, len(program.inputs), "inputs")
     ]
     blocks = [block.in_order_of(like.columns if like else None) for block, _ in found]
-    inputs = [_inputs(*pair, quantize) for pair in zip(blocks, program.inputs, strict=True)]
+    inputs = [_inputs(block, program, i, quantize, dtype) for i, block in enumerate(blocks)]
     count = len(inputs[0])
     if any(len(array) != count for array in inputs):
         raise ToolkitError(f"the inputs have unequal counts: {[len(array) for array in inputs]}")
@@ -87,25 +92,21 @@ def load_data(
             encoded, order = read_targets(block, count, head, order, other_labels)
         targets.append(encoded)
     target_columns = target_blocks[0].columns if has_several_columns else None
-    data = Dataset(tuple(inputs), tuple(targets), order, blocks[0].columns, target_columns)
     if samples is not None and require_int("samples", samples, 1) > count:
         raise ToolkitError(f"{blocks[0].origin}: {samples:,} samples were asked for, of {count:,}")
-    return data.take(slice(samples))
+    data = Dataset(tuple(inputs), Targets(targets), order, blocks[0].columns, target_columns)
+    return data if samples is None else data.take(np.arange(samples))
 
 
 def load_labelled(model: Model, data: Any, like: Dataset | None = None) -> Dataset:
     """What `train` and `sweep` accept: a `Dataset`, a pair (x, y), or one source with both."""
-    options: dict[str, Any] = {"quantize": "floats"}
     if isinstance(data, Dataset):
         data = _refitted(model, data, like)
     elif isinstance(data, tuple | list) and len(data) == 2:
-        data = load_data(model, *data, like=like, **options)
+        data = load_data(model, *data, like=like, quantize="floats")
     elif sources.is_path(data) or sources.is_frame(data):
-        origin, data = (
-            sources.origin_of(data, "the table"),
-            load_data(model, data, like=like, **options),
-        )
-        if not data.targets:
+        origin = sources.origin_of(data, "the table")
+        if not (data := load_data(model, data, like=like, quantize="floats")).targets:
             raise ToolkitError(
                 f"{origin}: it has no targets; give them as a second file, in a column named "
                 "'label', or in an array named 'y'"
@@ -129,9 +130,10 @@ def load_or_invent(model: Model, data: Any, like: Dataset | None = None) -> Data
 
 def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
     program = compile_model(model)
-    if [(array.shape[1:], array.dtype) for array in data.inputs] != [
-        (tensor.shape, tensor.dtype) for tensor in program.inputs
-    ] or any(t.shape[1] != out.size for t, out in zip(data.targets, program.outputs, strict=False)):
+    forms = [(array.shape[1:], array.dtype) for array in data.inputs]
+    if forms != [(tensor.shape, tensor.dtype) for tensor in program.inputs] or any(
+        t.shape[1] != out.size for t, out in zip(data.target_rows, program.outputs, strict=False)
+    ):
         raise ToolkitError(f"these {data!r} were loaded for another model")
     if like and like.classes and data.classes and like.classes != data.classes:
         raise ToolkitError(
@@ -143,6 +145,11 @@ def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
         if ours and theirs and folded(ours) != folded(theirs):
             raise ToolkitError("the data sets differ in their columns; load the second with like=")
     return data
+
+
+def _names(given: Any) -> list[str]:
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    return [] if given is None else list(map(plain_text, given if is_several else [given]))
 
 
 def _one_each(given: Any, count: int, what: str) -> Sequence[Any]:
@@ -163,15 +170,14 @@ def _read_inputs(source: Any, options: Options, needs_labels: bool) -> tuple[Blo
     return block, targets
 
 
-def _inputs(block: Block, tensor: Tensor, quantize: bool | str) -> Array:
+def _inputs(block: Block, program: Program, position: int, quantize: Any, dtype: Any) -> Array:
+    tensor = program.inputs[position]
     with concerning(block.origin):
-        if block.columns is not None and len(block.columns) != tensor.size:
+        if block.columns is not None and (count := len(block.columns)) != tensor.size:
             advice = "; name the label's column with label=, and leave out others with ignore="
             raise ToolkitError(
                 f"the model takes {tensor.size} values, but besides any label and index there are "
-                f"{len(block.columns)} columns: {some(block.columns)}"
-                + advice
-                * (len(block.columns) > tensor.size)
+                f"{count} columns: {some(block.columns)}{advice * (count > tensor.size)}"
             )
         values = sample_arrays.as_numbers(block.values)
         if block.is_raw:
@@ -181,10 +187,17 @@ def _inputs(block: Block, tensor: Tensor, quantize: bool | str) -> Array:
         # Only an array of the model's own type can say that it is quantized already.
         is_real = values.dtype.kind == "f" if quantize == "floats" else values.dtype != tensor.dtype
         if quantize and is_real and quant.is_quantized(tensor):
+            input_doubts.warn_of_units(values, tensor, block.origin)
             return quant.quantize(values, tensor)
         if block.columns and tensor.dtype.kind != "f" and (values == np.round(values)).all():
             values = values.clip(-(2**62), 2**62).astype(np.int64)  # A table's 6.0 is its 6.
-        return np.ascontiguousarray(sample_arrays.typed(values, tensor))
+        stored = sample_arrays.typed(values, tensor)
+    input_doubts.warn_of_float_input(stored, program, position, block.origin)
+    if dtype is None or arrays.number_type(dtype, "dtype") != tensor.dtype:
+        remedy = _REAL_OR_STORED.format(tensor.type_name)
+        input_doubts.warn_if_taken_as_stored(values, tensor, block.origin, remedy)
+    is_callers = not block.is_own and np.may_share_memory(stored, block.values)
+    return np.array(stored, order="C", copy=is_callers or None)
 
 
 def _raw_samples(values: Array, tensor: Tensor, quantize: bool | str) -> Array:

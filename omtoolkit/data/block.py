@@ -1,8 +1,9 @@
-"""An array that remembers where it came from, so that errors can say where."""
+"""How a source is to be read, and the array that comes of it, which remembers its origin."""
 
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,18 +13,34 @@ from omtoolkit.runtime.support.errors import ToolkitError
 _LONGEST_NAME = 60  # In a message.
 
 
+class Options(NamedTuple):
+    """As `om.load_data` was told."""
+
+    labels: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    classes: tuple[str, ...] | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    dtype: Any = None
+    label_dtype: Any = None
+
+
 @dataclass(frozen=True)
 class Block:
     values: Array
     origin: str  # A file's name, or the argument's.
+    is_own: bool = False  # Nobody else has the values, so they need no copy.
     is_raw: bool = False  # A flat run of values, which the model's shape divides into samples.
     columns: tuple[str, ...] | None = None
     lines: Array | None = None  # The line of each row in a text file.
     # Where a text file has empty rows: each other row's distance from the table's top.
     offsets: Array | None = None
 
-    def place(self, row: int) -> str:
-        return f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+    def place(self, row: int, column: int | None = None) -> str:
+        line = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+        names = self.columns[column:][:1] if self.columns and column is not None else ()
+        return f"{line}, column {some(names)}" if names else line
 
     def require_finite(self, values: Array, count: int) -> None:
         largest = np.finfo(np.float32).max
@@ -33,11 +50,8 @@ class Block:
             return
         rows = values.reshape(count if values.size % count == 0 else values.size, -1)
         row, column = np.argwhere(~(np.abs(rows) <= largest))[0]
-        is_named = self.columns and len(self.columns) == rows.shape[1]
-        name = f", column {some(self.columns[column:][:1])}" if self.columns and is_named else ""
-        raise ToolkitError(
-            f"{self.place(row)}{name}: expected a finite float32, not {rows[row, column]}"
-        )
+        place = self.place(row, column if len(self.columns or ()) == rows.shape[1] else None)
+        raise ToolkitError(f"{place}: expected a finite float32, not {rows[row, column]}")
 
     def require_rows_of(self, other: "Block") -> None:
         """Skipping different empty rows in two files would give samples another's label."""

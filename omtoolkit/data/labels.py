@@ -12,15 +12,20 @@ import numpy as np
 from omtoolkit.data.block import Block, folded, plain_text, some
 from omtoolkit.runtime.host.samples import as_numbers
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.training.dataset import encode_targets, more_classes, read_as
+from omtoolkit.runtime.support.errors import ToolkitError, warn_caller
+from omtoolkit.runtime.training.dataset import class_order, encode_targets, more_classes, read_as
 from omtoolkit.runtime.training.heads import Head
+from omtoolkit.runtime.training.one_hot import TargetRows
 
 Classes = tuple[str, ...]
 
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>")  # Unless `classes` lists it.
-_TRUTHS = {"false": 0.0, "true": 1.0}
+MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>")  # Unless `classes` lists it.
+TRUTHS = {"false": 0.0, "true": 1.0}
 _PREFIX = re.compile(r"[^_]*_")  # What pandas.get_dummies puts before a class.
+_GUESSED_ORDER = (
+    "the order of the classes is a guess, made by sorting their names ({}). If the model's outputs "
+    "are in another order, training and scores are wrong; give the order with classes="
+)
 
 
 def class_names(classes: Any) -> Classes:
@@ -53,7 +58,7 @@ def class_columns(columns: Sequence[str], classes: Classes) -> list[int | None]:
 
 def read_targets(
     block: Block, count: int, head: Head, order: Classes | None, other_labels: Classes | None
-) -> tuple[Array, Classes | None]:
+) -> tuple[TargetRows, Classes | None]:
     """The targets and the class order.
 
     Without an `order` names are sorted, unless other data has set the order: then `other_labels`
@@ -67,9 +72,13 @@ def read_targets(
         names, codes = _distinct(block, order or ())
         numbers = [_number(name) for name in names]
         if None in numbers:
+            is_guessed = not order and other_labels is None
             order = order or _sorted(names, other_labels)
             positions = _positions(block, names, codes, _checked(order, cell))
-            return encode_targets(positions, count, head, block.place), order
+            targets = encode_targets(positions, count, head, block.place)
+            if is_guessed:
+                warn_caller(f"{block.origin}: {_GUESSED_ORDER.format(class_order(order))}")
+            return targets, order
         values = np.array(numbers)[codes].reshape(values.shape)
     block.require_finite(as_numbers(values), count)
     if order:
@@ -101,7 +110,7 @@ def _in_class_order(block: Block, head: Head, order: Classes | None) -> Block:
 
 def _number(name: str) -> float | None:
     try:
-        number = float(_TRUTHS.get(name.casefold(), name))
+        number = float(TRUTHS.get(name.casefold(), name))
     except ValueError:
         return None
     return number if math.isfinite(number) and "_" not in name else None
@@ -120,7 +129,7 @@ def _distinct(block: Block, allowed: Classes) -> tuple[list[str], Array]:
     codes = np.fromiter(map(seen.__getitem__, labels), np.intp, len(labels))
     names = ["" if label is None else plain_text(label) for label in seen]
     for code, name in enumerate(names):
-        if name.lower() in _MISSING and name not in allowed:
+        if name.lower() in MISSING and name not in allowed:
             row = int(np.argmax(codes == code)) * len(np.atleast_1d(block.values)) // len(codes)
             advice = f"; if {name!r} is a class, list it in classes=" if name else ""
             column = f", column {some(block.columns)}" if block.columns else ""

@@ -3,14 +3,13 @@
 import csv
 import re
 from collections.abc import Sequence
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
-from omtoolkit.data.block import folded, plain_text
+from omtoolkit.data.block import Options, folded, plain_text
 from omtoolkit.runtime.support.errors import ToolkitError
 
 SPACES = r"\s+"
 _SEPARATORS = "\t;,|"
-_MOST_LINES, _FEWEST_LINES, _ENOUGH_CHARACTERS = 50, 8, 2**20
 _CELLS_LOOKED_AT = 64  # Of each row.
 _NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf)|true|false", re.IGNORECASE)
 _GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
@@ -29,104 +28,97 @@ class Layout(NamedTuple):
     names: list[str]  # One for each cell of the longest row; empty where the header has none.
 
 
-def find_layout(
-    stream: TextIO, labels: Sequence[str], decimal: str | None, header: bool | None
-) -> Layout:
-    lines: list[str] = []
-    while len(lines) < _MOST_LINES and (line := stream.readline()):
-        lines.append(line)
-        if len(lines) >= _FEWEST_LINES and sum(map(len, lines)) > _ENOUGH_CHARACTERS:
-            break
-    if any("\0" in line for line in lines):
-        raise ToolkitError("it has NUL bytes, as UTF-16 does; save it as CSV UTF-8")
+def find_layout(lines: list[str], options: Options) -> Layout:
     written = [line for line in lines if line.strip(f' \n"{_SEPARATORS}')]
     if not written:
         raise ToolkitError("the file is empty")
     # The last line but one is data, whatever title or footer the table has.
     typical = written[-2] if len(written) > 3 else written[-1]
-    separator = _separator(typical, decimal)
-    rows = {number: row for number, row in enumerate(_split(lines, separator)) if any(row)}
-    width = sum(map(bool, _split([typical], separator)[0]))
-    top = _header_line(rows, width, labels, header)
-    start = _first_data_line(rows, width) if top is None else top + 1
-    data = {number: row for number, row in rows.items() if number >= start}
-    if top is None:
-        names = [str(place) for place in range(max(map(len, data.values())))]
+    separator = _separator(typical, options.decimal)
+    every_row = _rows(lines, separator)
+    rows = {number: row for number, row in every_row.items() if any(row)}
+    width = _filled(_rows([typical], separator)[0])
+    if options.header is None:
+        top = _header_line(rows, width, options.labels or ["label"])
     else:
-        names = [plain_text(name) for name in rows[top]]
-        if names[0].startswith("#"):  # As np.savetxt writes a header.
-            names[:1] = [names[0].lstrip("# ")] if names[0] != "#" or separator != SPACES else []
-        names += [""] * (max(map(len, data.values()), default=0) - len(names))
-    if header is None and top is None:
+        top = next(n for n in rows if _filled(rows[n]) >= width - 1) if options.header else None
+    if top is None:  # Only a line that is short, and has no number, is taken for a title.
+        start = next(n for n, row in rows.items() if _filled(row) >= width or _has_number(row))
+    else:
+        start = next((number for number in every_row if number > top), len(lines))
+    data = {number: row for number, row in rows.items() if number >= start}
+    longest = max(map(len, data.values()), default=0)
+    names = _counting(longest) if top is None else [plain_text(name) for name in rows[top]]
+    if names[0].startswith("#"):  # As np.savetxt writes a header.
+        names[:1] = [names[0].lstrip("# ")] if names[0] != "#" or separator != SPACES else []
+    names += [""] * (longest - len(names))
+    if options.header is None and top is None:
         _refuse_counting([*data.values()], start)
-    return Layout(separator, decimal or _decimal_mark(data, names, separator), start, names)
+    return Layout(separator, options.decimal or _decimal_mark(data, names, separator), start, names)
 
 
-def _split(lines: list[str], separator: str) -> list[Row]:
+def _rows(lines: list[str], separator: str) -> dict[int, Row]:
+    """By the line on which each starts, since a cell in quotes may go on in the next."""
     if separator == SPACES:
-        return [line.split() for line in lines]
+        return dict(enumerate(map(str.split, lines)))
     csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
-    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [list(map(str.strip, row)) for row in rows]
+    rows, number = {}, 0
+    while number < len(lines):
+        reader = csv.reader(lines[number:], delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            row = next(reader)
+        except csv.Error:  # A stray quote must not swallow the lines below it.
+            reader = csv.reader([lines[number]], delimiter=separator, skipinitialspace=True)
+            row = next(reader)
+        rows[number] = list(map(str.strip, row))
+        number += reader.line_num
+    return rows
 
 
 def _separator(line: str, decimal: str | None) -> str:
     for separator in _SEPARATORS:
-        if separator != decimal and len(_split([line], separator)[0]) > 1:
+        if separator != decimal and len(_rows([line], separator)[0]) > 1:
             return separator
-    words = line.split()
-    if sum(map(bool, map(_NUMBER.fullmatch, words))) > 1:
+    if sum(map(bool, map(_NUMBER.fullmatch, line.split()))) > 1:
         return SPACES
     return ";" if decimal == "," else ","  # It has one column.
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _counting(length: int) -> Row:
+    return list(map(str, range(length)))
 
 
 def _has_number(row: Row) -> bool:
     return any(map(_NUMBER.fullmatch, row[:_CELLS_LOOKED_AT] + row[-1:]))
 
 
-def _header_line(
-    rows: dict[int, Row], width: int, labels: Sequence[str], header: bool | None
-) -> int | None:
-    wide = [number for number, row in rows.items() if 2 * sum(map(bool, row)) >= width]
-    if header is not None:
-        return _first_data_line(rows, width, has_header=True) if header else None
+def _header_line(rows: dict[int, Row], width: int, labels: Sequence[str]) -> int | None:
+    wide = {number: row for number, row in rows.items() if 2 * _filled(row) >= width}
     wanted = {name for name in folded(labels) if not _NUMBER.fullmatch(name)}
     above: list[int] = []
-    for number in wide:
-        row = rows[number]
+    for number, row in wide.items():
         if wanted and wanted.issubset(folded(row)):
             return number
-        if (
-            row[0] == ""
-            and row[1:] == [str(place) for place in range(len(row) - 1)]
-            and (all(other[0] for n, other in rows.items() if n > number))
-        ):
+        if row == ["", *_counting(len(row) - 1)] and all(rows[n][0] for n in rows if n > number):
             return number  # What pandas writes for an unnamed index and unnamed columns.
         if _has_number(row) and len(row) >= width:
-            break
+            return max(above, key=lambda number: _filled(rows[number]), default=None)
         above += [number] * (len(row) >= width)
-    else:  # Names alone. The first is a class, and no header, if it comes again.
-        first, *others = (folded(rows[number]) for number in above or wide)
-        return None if first in others else (above or wide)[0]
-    return max(above, key=lambda number: sum(map(bool, rows[number])), default=None)
-
-
-def _first_data_line(rows: dict[int, Row], width: int, *, has_header: bool = False) -> int:
-    """Only a line that is short, and has no number, is taken for a title."""
-    return next(
-        number
-        for number, row in rows.items()
-        if sum(map(bool, row)) >= width - has_header or (_has_number(row) and not has_header)
-    )
+    # Names alone. The first is a class, and no header, if it comes again.
+    first, *others = above or wide
+    return None if folded(rows[first]) in (folded(rows[n]) for n in others) else first
 
 
 def _refuse_counting(rows: list[Row], start: int) -> None:
-    first = rows[0]
-    if first != [str(place) for place in range(len(first))]:
-        return
+    width = len(rows[0])
     # A lone 0 among class numbers, or 0,1 among one-hot rows, is a sample like the others.
-    usual = r"\d+|" if len(first) == 1 else r"[01]|"
-    if len(first) > 2 or not all(re.fullmatch(usual, cell) for row in rows for cell in row):
+    usual = r"\d+|" if width == 1 else r"[01]|"
+    is_usual = width <= 2 and all(re.fullmatch(usual, cell) for row in rows for cell in row)
+    if rows[0] == _counting(width) and not is_usual:
         raise ToolkitError(
             f"line {start + 1} counts from 0: that may be pandas' header or a sample; say "
             "header=True or header=False"
@@ -134,21 +126,18 @@ def _refuse_counting(rows: list[Row], start: int) -> None:
 
 
 def _decimal_mark(rows: dict[int, Row], names: list[str], separator: str) -> str:
-    marked: dict[str, list[tuple[int, int, str]]] = {",": [], ".": []}
-    for number, row in rows.items():
-        for place, cell in enumerate(row[:_CELLS_LOOKED_AT]):
-            for mark, found in marked.items():
-                if mark in cell and _NUMBER.fullmatch(cell):
-                    found.append((number, place, cell))
-    mark = "," if marked[","] else "."
-    may_group = mark == "," or separator == ";"
-    found = marked[mark]
-    if all(marked.values()) or (
-        found and may_group and all(re.fullmatch(_GROUPED, cell) for _, _, cell in found)
-    ):
-        number, place, cell = found[0]
-        word = "comma" if mark == "," else "point"
+    numbers = [
+        (number, name, cell)
+        for number, row in rows.items()
+        for name, cell in zip(names, row[:_CELLS_LOOKED_AT], strict=False)
+        if _NUMBER.fullmatch(cell)
+    ]
+    commas, points = ([found for found in numbers if mark in found[2]] for mark in ",.")
+    may_group = commas or (points if separator == ";" else [])
+    if may_group and ((commas and points) or all(re.fullmatch(_GROUPED, x[2]) for x in may_group)):
+        number, name, cell = may_group[0]
+        word = "comma" if commas else "point"
         raise ToolkitError(
-            f"line {number + 1}, column {names[place]!r}: the {word} in {cell!r} {AMBIGUOUS}"
+            f"line {number + 1}, column {name!r}: the {word} in {cell!r} {AMBIGUOUS}"
         )
-    return mark
+    return "," if commas else "."

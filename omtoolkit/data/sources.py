@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.data import arrays
-from omtoolkit.data.block import Block, some
-from omtoolkit.data.options import Options
+from omtoolkit.data.block import Block, Options, some
 from omtoolkit.runtime.support.errors import ToolkitError
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -52,9 +51,9 @@ def read(source: Any, options: Options, *, is_targets: bool) -> tuple[Block, Blo
     if suffix in _RAW_SUFFIXES:
         option = "label_dtype" if is_targets else "dtype"
         values = arrays.read_samples(source, getattr(options, option), option)
-        return Block(values, origin, is_raw=True), None
+        return Block(values, origin, is_own=True, is_raw=True), None
     if suffix == ".npy":
-        return Block(arrays.read_npy(source), origin), None
+        return Block(arrays.read_npy(source), origin, is_own=True), None
     if suffix is not None:
         raise ToolkitError(f"{origin}: data files end in .bin, .npy, .npz, .csv, .tsv or .txt")
     try:
@@ -90,5 +89,5 @@ def _from_archive(
             f"{path}: it has the arrays {some(present)}; choose the inputs and the targets behind "
             f"its name, as in '{Path(path).name}:{example}'"
         )
-    blocks = [Block(values, path) for values in arrays.read_npz(path, keys).values()]
+    blocks = [Block(values, path, is_own=True) for values in arrays.read_npz(path, keys).values()]
     return (blocks[-1], None) if is_targets or len(blocks) == 1 else (blocks[0], blocks[1])

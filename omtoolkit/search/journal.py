@@ -19,6 +19,7 @@ from omtoolkit.search.workers import Outcome, Request, Workbench
 
 _FORMAT = "omtoolkit sweep journal"
 _VERSION = 2
+_SAMPLES_PER_PIECE = 1024  # One-hot rows are made a piece at a time.
 
 
 class Journal:
@@ -135,7 +136,11 @@ def _parsed(line: bytes) -> dict[str, Any]:
 
 
 def _data_digest(data: Dataset) -> str:
-    return digest(np.ascontiguousarray(array).data for array in (*data.inputs, *data.targets))
+    return digest(
+        np.ascontiguousarray(rows[start : start + _SAMPLES_PER_PIECE]).data
+        for rows in (*data.inputs, *data.target_rows)
+        for start in range(0, len(data), _SAMPLES_PER_PIECE)
+    )
 
 
 def _integer_arithmetic(bench: Workbench) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.host import samples
+from omtoolkit.runtime.host import input_doubts, samples
 from omtoolkit.runtime.host.loop import execute, infer, new_frame, one_sample, release
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.model.variables import VariableStore
@@ -74,6 +74,8 @@ class Interpreter:
     ) -> None:
         # Copies, so that seeking back never sees an array that the caller has since changed.
         arrays = [array.copy() for array in samples.stack(inputs, self._program.inputs)]
+        for position, array in enumerate(arrays):
+            input_doubts.warn_of_float_input(array, self._program, position, f"input {position}")
         self._count = max(map(len, arrays), default=1)
         frame = new_frame(self._program, state | dict(zip(self.model.inputs, arrays, strict=True)))
         if self.is_train_mode:
@@ -93,7 +95,7 @@ class Interpreter:
             raise ToolkitError(f"train mode needs a target for each of the {len(outputs)} outputs")
         with concerning("target"):
             return [
-                encode_targets(samples.as_numbers(values), self._count, head).copy()
+                encode_targets(samples.as_numbers(values), self._count, head)[:]
                 for values, head in zip(given, heads(self._program), strict=True)
             ]
 

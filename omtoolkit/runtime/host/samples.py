@@ -5,10 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from omtoolkit.runtime.host.input_doubts import warn_if_taken_as_stored
 from omtoolkit.runtime.model import Array, Shape, Tensor
 from omtoolkit.runtime.quant import integer_range, is_quantized
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
 from omtoolkit.runtime.support.markup import counted, shape_text
+
+QUANTIZE_OR_CAST = (
+    "quantize them with om.quantize_input(model, x). If they are stored values, say so with "
+    "x.astype('{}')"
+)
 
 
 def as_numbers(values: Any) -> Array:
@@ -57,8 +63,10 @@ def typed(array: Array, tensor: Tensor) -> Array:
         )
     low, high = (0, 1) if tensor.dtype.kind == "b" else integer_range(tensor.dtype)
     if array.size and (int(array.min()) < low or int(array.max()) > high):
+        advice = "; if they are real values, quantize them with om.quantize_input(model, x)"
         raise ToolkitError(
             f"values from {array.min()} to {array.max()} do not fit {tensor.type_name}"
+            f"{advice if is_quantized(tensor) else ''}"
         )
     return array.astype(tensor.dtype)
 
@@ -74,7 +82,10 @@ def stack(arrays: Sequence[Any], tensors: Sequence[Tensor]) -> list[Array]:
     stacked = []
     for position, (values, tensor) in enumerate(zip(arrays, tensors, strict=True)):
         with concerning(f"input {position}"):
-            stacked.append(typed(shaped(as_numbers(values), tensor), tensor))
+            array = shaped(as_numbers(values), tensor)
+            stacked.append(typed(array, tensor))
+        remedy = QUANTIZE_OR_CAST.format(tensor.type_name)
+        warn_if_taken_as_stored(array, tensor, f"input {position}", remedy)
     if len({len(array) for array in stacked} - {1}) > 1:
         counts = ", ".join(str(len(array)) for array in stacked)
         raise ToolkitError(f"the inputs have unequal numbers of samples: {counts}")

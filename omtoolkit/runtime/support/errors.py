@@ -1,5 +1,7 @@
 """What the toolkit raises and warns."""
 
+import inspect
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -15,6 +17,14 @@ class UnsupportedError(ToolkitError):
 
 class DeviceWarning(UserWarning):
     """The device would not do what the toolkit just did."""
+
+
+def warn_caller(message: str) -> None:
+    """Warn at the user's own line, however many of the toolkit's calls lie in between."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "omtoolkit":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 @contextmanager

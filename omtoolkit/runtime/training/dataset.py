@@ -9,6 +9,9 @@ from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted, shape_text
 from omtoolkit.runtime.training.heads import SOFTMAX, Head
+from omtoolkit.runtime.training.one_hot import OneHotRows, TargetRows, Targets, unexpanded
+
+_MOST_LISTED_LABELS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,15 +31,28 @@ class Dataset:
         return replace(
             self,
             inputs=tuple(array[rows] for array in self.inputs),
-            targets=tuple(array[rows] for array in self.targets),
+            targets=Targets(
+                OneHotRows(t.numbers[rows], t.head) if isinstance(t, OneHotRows) else t[rows]
+                for t in self.target_rows
+            ),
         )
+
+    @property
+    def target_rows(self) -> tuple[TargetRows, ...]:
+        """`targets`, to be indexed by samples. Class numbers become rows only for those samples."""
+        return unexpanded(self.targets)
+
+    @property
+    def typical_targets(self) -> tuple[Array, ...]:
+        """`targets`, for their range and their sums. One row stands for all one-hot ones."""
+        return tuple(t[:1] if isinstance(t, OneHotRows) else t for t in self.target_rows)
 
     @property
     def is_classification(self) -> bool:
         """Whether each sample has one class of several. Sigmoids and cells do not count."""
         return bool(self.targets) and all(
             rows.shape[1] > 1 and rows.min() >= 0 and np.allclose(rows.sum(axis=1), 1, atol=1e-3)
-            for rows in self.targets
+            for rows in self.typical_targets
         )
 
     def class_order(self) -> str:
@@ -59,6 +75,23 @@ def more_classes(count: int) -> str:
     return f"; if there are new classes, om.with_classes(model, {count}) makes room for them"
 
 
+def other_numbering(labels: Array, classes: int) -> str:
+    """The same, if the labels could be the model's classes under numbers that do not start at 0."""
+    distinct = np.unique(labels)
+    if distinct[0] >= 1 and distinct[-1] == classes and not (distinct % 1).any():
+        distinct, reading = np.arange(1, classes + 1), "count from 1, subtract 1 from them or"
+    elif len(distinct) == classes and not (distinct % 1).any():
+        reading = "are the classes' own numbers,"
+    else:
+        return ""
+    numbers = [str(int(number)) for number in distinct]
+    listed = numbers if classes <= _MOST_LISTED_LABELS else [*numbers[:2], "...", numbers[-1]]
+    return (
+        f"; if the labels {reading} list them in the order of the outputs with classes= "
+        f"({', '.join(listed)})"
+    )
+
+
 def read_as(head: Head, label_count: int, sample_count: int) -> Head:
     """The cells that so many labels are for: the head's own, or the whole output as one."""
     if head.ending == SOFTMAX or (head.classes > 1 and label_count == sample_count * head.cells):
@@ -68,11 +101,11 @@ def read_as(head: Head, label_count: int, sample_count: int) -> Head:
 
 def encode_targets(
     values: Array, count: int, head: Head, place: Callable[[int], str] = "row {}".format
-) -> Array:
-    """(count, values) in float32, from full targets or from a class number for each cell."""
+) -> TargetRows:
+    """(count, values) in float32, from full targets or a class number for each cell. It is new."""
     rows_fit = values.ndim <= 1 or len(values) == count or count == 1
     if rows_fit and values.size == count * head.size:
-        return values.reshape(count, head.size).astype(np.float32, copy=False)
+        return values.reshape(count, head.size).astype(np.float32)
     samples = "there is 1 sample" if count == 1 else f"there are {count:,} samples"
     if not rows_fit:
         raise ToolkitError(f"{samples} but {counted(len(values), 'target')}")
@@ -91,11 +124,10 @@ def encode_targets(
     if len(bad):
         top = labels.max()
         is_extra = labels[bad[0]] >= head.classes and top == np.floor(top)
-        advice = more_classes(int(top) + 1) if is_extra else ""
+        advice = other_numbering(labels, head.classes)
+        advice += more_classes(int(top) + 1) if is_extra else ""
         raise ToolkitError(
             f"{place(int(bad[0]) // head.cells)} has the label {labels[bad[0]]:g}, but the model's "
             f"{head.classes} classes are the whole numbers 0 to {head.classes - 1}{advice}"
         )
-    one_hot = np.zeros((len(labels), head.classes), np.float32)
-    one_hot[np.arange(len(labels)), labels.astype(np.intp)] = 1
-    return head.from_cells(one_hot.reshape(count, head.cells, head.classes))
+    return OneHotRows(labels.astype(np.int32).reshape(count, head.cells), head)

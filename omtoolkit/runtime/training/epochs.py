@@ -192,7 +192,7 @@ class EpochLoop:
 
         def loss_gradient(outputs: Sequence[Array]) -> Iterator[Array]:
             nonlocal total_loss
-            triples = zip(self.objectives, outputs, self.cached.data.targets, strict=True)
+            triples = zip(self.objectives, outputs, self.cached.data.target_rows, strict=True)
             for objective, output, targets in triples:
                 loss, gradient = objective.evaluate(output, targets[rows])
                 total_loss += loss

@@ -7,7 +7,7 @@ from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
-from omtoolkit.runtime.training.dataset import Dataset, more_classes
+from omtoolkit.runtime.training.dataset import Dataset, more_classes, other_numbering
 from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, heads
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.metrics import Classifier
@@ -74,7 +74,7 @@ def loss_misfit(program: Program, config: TrainConfig) -> str | None:
 
 def require_stated_loss(program: Program, data: Dataset) -> None:
     """Classes for an output that is no probability could be meant for either kind of loss."""
-    for head, targets in zip(heads(program), data.targets, strict=True):
+    for head, targets in zip(heads(program), data.typical_targets, strict=True):
         classifier = Classifier(head, [targets])
         if head.ending is None and classifier.applies:
             advice = " with loss='binary_cross_entropy'" if classifier.is_yes_or_no else ""
@@ -83,10 +83,11 @@ def require_stated_loss(program: Program, data: Dataset) -> None:
 
 def require_suitable_targets(program: Program, data: Dataset, config: TrainConfig) -> None:
     link = LOSSES[config.loss].link
-    for head, targets in zip(heads(program), data.targets, strict=True) if link else ():
+    for head, targets in zip(heads(program), data.typical_targets, strict=True) if link else ():
         if targets.min() < 0 or targets.max() > 1:
             are_labels = head.size == 1 and targets.min() >= 0 and not (targets % 1).any()
-            advice = more_classes(int(targets.max()) + 1) if are_labels else ""
+            advice = other_numbering(targets, 2) if head.size == 1 else ""
+            advice += more_classes(int(targets.max()) + 1) if are_labels else ""
             raise ToolkitError(
                 f"{config.loss} needs targets from 0 to 1, and these go from {targets.min():g} to "
                 f"{targets.max():g}{advice}"

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from omtoolkit.runtime.host.chunks import chunks
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.training.config import TrainConfig
@@ -14,11 +15,12 @@ _GROUPED = 0.2  # Of the changes of class between neighbours that a random order
 
 def sample_classes(program: Program, data: Dataset) -> Array | None:
     """For the first output. None unless each sample has exactly one class."""
-    targets = data.targets[0]
-    classifier = Classifier(heads(program)[0], [targets])
+    targets = data.target_rows[0]
+    classifier = Classifier(heads(program)[0], data.typical_targets[:1])
     if not classifier.applies or (not classifier.is_yes_or_no and classifier.head.cells > 1):
         return None
-    classes, _ = classifier.decisions(targets, targets)
+    pieces = (targets[chunk] for chunk in chunks(program, len(data)))
+    classes = np.concatenate([classifier.decisions(rows, rows)[0] for rows in pieces])
     return classes if len(classes) == len(data) else None
 
 

@@ -29,7 +29,7 @@ class Scorer:
         self.classifiers = [
             Classifier(objective.head, targets)
             for objective, *targets in zip(
-                self._objectives, like.targets, cached.data.targets, strict=True
+                self._objectives, like.typical_targets, cached.data.typical_targets, strict=True
             )
         ]
 
@@ -72,7 +72,9 @@ class Scorer:
         for chunk in cached.chunks(len(cached.data)):
             frame = new_frame(program, values | cut.rows(chunk))
             execute(program, scheduler(program).inference.steps[cut.start :], frame)
-            outputs = zip(self._objectives, program.graph.outputs, cached.data.targets, strict=True)
+            outputs = zip(
+                self._objectives, program.graph.outputs, cached.data.target_rows, strict=True
+            )
             yield [(item.predictions(frame.values[i]), t[chunk]) for item, i, t in outputs]
 
     def scores(self, metrics: Sequence[str], weights: Weights, first: int) -> dict[str, float]:

@@ -157,7 +157,7 @@ class Stack:
         losses = np.zeros(runs)
 
         def loss_gradient(outputs: Sequence[Array]) -> Iterator[Array]:
-            triples = zip(leader.objectives, outputs, leader.cached.data.targets, strict=True)
+            triples = zip(leader.objectives, outputs, leader.cached.data.target_rows, strict=True)
             for objective, output, targets in triples:
                 each, gradient = objective.by_sample(output, targets[repeated])
                 losses[:] += each.reshape(runs, -1).sum(axis=1)

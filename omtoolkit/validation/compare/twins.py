@@ -4,7 +4,7 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.host import samples
+from omtoolkit.runtime.host import input_doubts, samples
 from omtoolkit.runtime.kernel import Node
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.program import Program, compile_model
@@ -63,8 +63,16 @@ def _inputs(program: Program, twin: Program, x: Any) -> list[Values]:
         array = samples.shaped(samples.as_numbers(values), tensors[0])
         is_real = array.dtype.kind == "f"
         source = None if is_real else next(filter(quant.is_quantized, tensors), None)
-        for start, tensor in zip(starts, tensors, strict=True):
-            start[tensor.index] = _converted(array, source, tensor)
+        for start, tensor, side in zip(starts, tensors, (program, twin), strict=True):
+            start[tensor.index] = stored = _converted(array, source, tensor)
+            input_doubts.warn_of_float_input(
+                stored, side, side.graph.inputs.index(tensor.index), "x"
+            )
+            if is_real and quant.is_quantized(tensor):
+                input_doubts.warn_of_units(array, tensor, "x")
+        if source:
+            remedy = samples.QUANTIZE_OR_CAST.format(source.type_name)
+            input_doubts.warn_if_taken_as_stored(array, source, "x", remedy)
     return starts
 
 
