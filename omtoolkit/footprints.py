@@ -96,9 +96,9 @@ class Footprint:
         }
         for name, count in (counts | {"total": self.instructions}).items():
             rows += [("instructions", name, count, "per sample", costs.basis)] * bool(count)
-        how = (
-            f"at {board.clock_mhz:g} MHz and {counted(board.cycles_per_instruction, 'cycle')} each"
-        )
+        assert board.cycles_per_instruction is not None  # A board fills it in.
+        cycles = counted(board.cycles_per_instruction, "cycle")
+        how = f"at {board.clock_mhz:g} MHz and {cycles} each"
         rows.append(("time", how, self.seconds, "seconds per sample", ESTIMATE))
         return pd.DataFrame(rows, columns=["figure", "part", "value", "unit", "basis"])
 

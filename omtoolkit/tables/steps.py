@@ -90,13 +90,16 @@ def gradient_faults(interpreter: Interpreter, *, target: str = DEFAULT_TARGET) -
     return pd.DataFrame(sorted(reached.items()), columns=["tensor_index", "cause"])
 
 
+def is_written(role: str) -> bool:
+    return role == "output" or role.endswith("gradient")
+
+
 def first_trouble(interpreter: Interpreter, start: int, stop: int, saturated: float) -> int | None:
     """The first of these steps to write a NaN, or more than this share of saturated values."""
     for step in range(start, stop):
         interpreter.seek(step + 1)
         for role, tensor, array in step_arrays(interpreter):
-            is_written = role == "output" or role.endswith("gradient")
-            if is_written and (
+            if is_written(role) and (
                 np.isnan(array).any() or statistics.saturated_share(array, tensor) > saturated
             ):
                 return step

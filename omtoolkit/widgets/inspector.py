@@ -20,6 +20,7 @@ from omtoolkit.widgets.parts import Notes, column, control, heading, hint, parag
 from omtoolkit.widgets.settings import TargetForm
 from omtoolkit.widgets.values import ValuesView
 from omtoolkit.widgets.views import GraphView, TableView
+from omtoolkit.widgets.wording import unquoted
 from omtoolkit.widgets.workspace import Workspace, new_setup
 
 _COUNTS = {"MACs": "macs", "weights": "weights", "live bytes": "live_bytes"}
@@ -115,7 +116,7 @@ class Inspector(Panel):
         self._list_kernels()
 
     def _chosen_costs(self) -> pd.Series:
-        setup, path = self.setup, self.timings.value.strip(" \"'")
+        setup, path = self.setup, unquoted(self.timings.value)
         if self.cost in _COUNTS:
             return self._kernels[_COUNTS[self.cost]]
         if self.cost == _OWN:

@@ -14,9 +14,11 @@ from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import is_quantized, real_values
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import kernels_text, share_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import Interpreter, describe_step
+from omtoolkit.tables.steps import is_written
 from omtoolkit.targets import DEFAULT_TARGET, target_named
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import Panel
@@ -44,7 +46,8 @@ _STOPS = {"nothing": None, "NaN": math.inf, "any saturation": 0.0, "5% saturatio
 class Stepper(Panel):
     """Shows the step at `position`, which in the forward pass is its `kernel_index`.
 
-    Train mode follows the shared plan and config. `num_train_layers` sets a last-n plan.
+    Train mode follows the shared plan and config. `num_train_layers` sets a last-n plan,
+    where 0 means all kernels, as on the device.
     """
 
     position = traitlets.Int(0)
@@ -74,7 +77,7 @@ class Stepper(Panel):
         self.interpreter: Interpreter | None = None
         self._arrays: list[Any] = []
         self._role: str | None = None
-        self._has_stopped = False
+        self._has_stopped = False  # Whether `stop_at` halted the last run at the step on show.
         self._started_with: object = None
         self.heading, self.warnings, self._refusal = ipywidgets.HTML(), Notes(), Notes()
         self.tensors, self.values = TableView(150, selectable=True, longest=28), ValuesView()
@@ -82,7 +85,8 @@ class Stepper(Panel):
         self._memory = StepMemory(self)
         self.timeline, self.live = self._memory.timeline, self._memory.live
         self.form = ConfigForm(self)
-        self._training_forms = column(PlanField(self), self.form)
+        self._trained = Notes()
+        self._training_forms = column(row(PlanField(self), self._trained), self.form)
         source = "No data was given, so the input is noise. " if given is None else ""
         self._lay_out(
             *([TargetForm(self, with_board=False)] if self.is_alone else []),
@@ -100,6 +104,7 @@ class Stepper(Panel):
         )
         self.observe(lambda _change: self._restart(), ["sample", "is_train_mode"])
         self.observe(lambda _change: self.when_shown(self._render), ["position", "dequantized"])
+        self.observe(lambda _change: setattr(self, "_has_stopped", False), ["position", "stop_at"])
         self.observe(self._train_last, "num_train_layers")
         self.observe(self._follow_kernel, "kernel_index")
         self.tensors.observe(self._draw_tensor, "selected")
@@ -139,7 +144,7 @@ class Stepper(Panel):
         ]
 
     def seek(self, position: int) -> None:
-        self.position = min(max(position, 0), self._slider.max)
+        self.position, self._has_stopped = min(max(position, 0), self._slider.max), False
 
     def run_to(self, position: int) -> None:
         """Go to a step, or to an earlier one on the way where `stop_at` applies."""
@@ -152,7 +157,15 @@ class Stepper(Panel):
         self._has_stopped = trouble is not None
         if trouble is not None:
             self.play.playing = False
-            self._message.say(f"Stopped: this step wrote NaN or saturated values ({self.stop_at}).")
+            self._message.say(f"Stopped: {self._trouble_text()}.")
+
+    def _trouble_text(self) -> str:
+        assert self.interpreter
+        table = tables.step_tensors(self.interpreter)
+        written = table[table["role"].map(is_written)]
+        column, state = ("nan", "NaN") if written["nan"].any() else ("saturated", "saturated")
+        worst = written.loc[written[column].idxmax()]
+        return f"{share_text(worst[column])} of this step's {worst['role']} is {state}"
 
     def _played(self, change: Any) -> None:
         if change.new > self.position:
@@ -182,6 +195,7 @@ class Stepper(Panel):
         self._started_with, self._has_stopped = (self.sample, setup.target, training), False
         show(self._training_forms, self.is_train_mode)
         self.interpreter = None
+        self._trained.say()
         with self.errors_shown(self._refusal):
             if self.is_train_mode:
                 self._begin(trains=True)
@@ -217,7 +231,15 @@ class Stepper(Panel):
         self._memory.begin(interpreter, setup.target)
         last = len(interpreter.steps) - 1
         self.position = min(self.position, last)
-        self._slider.max = self.play.max = self.run_target.max = self.run_target.value = last
+        runs_to_the_end = self.run_target.value == self.run_target.max
+        self._slider.max = self.play.max = self.run_target.max = last
+        if runs_to_the_end:
+            self.run_target.value = last
+        if trains:
+            ranks = setup.chosen_plan().ranks
+            which = "every layer: " * (ranks.keys() == setup.layers.trainable.keys())
+            trained = f"{which}{kernels_text(ranks)}" if ranks else "no weights"
+            self._trained.say(f"It trains {trained}.", style="om-hint")
         self._slider.description = "step" if trains else "kernel_index"
         self.interpreter = interpreter
 
@@ -254,7 +276,7 @@ class Stepper(Panel):
                 for cause in causes.unique()
             )
             self.warnings.say(*lines)
-        self.tensors.show(table, table[["saturated", "dead", "NaN"]].map("{:.1%}".format))
+        self.tensors.show(table, table[["saturated", "dead", "NaN"]].map(share_text))
         if interpreter.steps[self.position].phase == "loss":
             self.heading.value += paragraph(f"loss {interpreter.loss:.6g}")
         # Stay on the same role from step to step; at first, show what the step wrote.

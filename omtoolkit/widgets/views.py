@@ -122,7 +122,7 @@ def _tooltip(value: Any, shown: str) -> str:
 
 
 def _look(texts: Sequence[str]) -> str:
-    if all(re.fullmatch(r"([-+\d.,e%]|nan|inf|unknown)*", text) for text in texts):
+    if all(re.fullmatch(r"([-+\d.,e%<>]|nan|inf|unknown)*", text) for text in texts):
         return "om-number"
     return "om-short" if max(map(len, texts)) <= _SHORT_CELL else "om-long"
 

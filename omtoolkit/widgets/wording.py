@@ -1,4 +1,4 @@
-"""The library's messages name arguments. On the screen they must name the controls instead."""
+"""Between the screen's words and the library's, whose messages name arguments and not controls."""
 
 import re
 
@@ -32,6 +32,11 @@ _BUTTONS = {
     r"om\.dequantize\(model\)": "'Float twin'",
     r"om\.with_classes\(model, (\d+)\)": r"\1 in the field 'number of classes'",
 }
+
+
+def unquoted(text: str) -> str:
+    """A copied path often comes in quotes, and the part of an .npz file may follow them."""
+    return re.sub(r"""^["'](.*)["'](?=:\w+$)""", r"\1", text.strip()).strip(" \"'")
 
 
 def on_screen(message: object, *, in_dashboard: bool) -> str:

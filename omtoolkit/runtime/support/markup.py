@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import groupby
 from numbers import Integral
 
 
@@ -28,6 +29,25 @@ def duration_text(seconds: float) -> str:
     if seconds >= 120:
         return f"{seconds / 60:.0f} min"
     return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
+def share_text(share: float) -> str:
+    """A percentage that never rounds a few to none, or nearly all to all."""
+    text = f"{share:.1%}"
+    if 0 < share < 1:
+        return {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(text, text)
+    return text
+
+
+def kernels_text(indexes: Iterable[int]) -> str:
+    """As in "kernel 3" and "kernels 2, 6 to 10"."""
+    ordered = sorted(indexes)
+    runs = [
+        [index for _, index in run]
+        for _, run in groupby(enumerate(ordered), key=lambda pair: pair[1] - pair[0])
+    ]
+    spans = (f"{run[0]} to {run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"{'kernel' if len(ordered) == 1 else 'kernels'} {', '.join(spans)}"
 
 
 def counted(count: float, noun: str, plural: str = "") -> str:

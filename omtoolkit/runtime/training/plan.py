@@ -74,8 +74,13 @@ class TrainPlan:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """The inverse of `str(plan)`: "2:all dense_1:only_bias" or "last 3". "2,7" means all."""
+        """The inverse of `str(plan)`: "2:all dense_1:only_bias", "last 3" or "all".
+
+        A kernel without a rank, as in "2,7", is trained in full.
+        """
         words = text.replace(",", " ").replace("=", ":").replace(": ", ":").split()
+        if text.strip().lower() == "all":
+            return cls.last(0)
         try:
             if last := re.fullmatch(r"last:?(-?\d+)", "".join(words).lower()):
                 return cls.last(int(last[1]))
@@ -149,7 +154,7 @@ class TrainPlan:
 
     def __str__(self) -> str:
         if self._last is not None:
-            return f"last {self._last}"
+            return f"last {self._last}" if self._last else "all"
         return " ".join(f"{key}:{rank}" for key, rank in (self._ranks | self.named_ranks).items())
 
     def __repr__(self) -> str:
