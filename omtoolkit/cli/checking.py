@@ -9,6 +9,7 @@ from omtoolkit.cli.parsing import Args, Parser
 from omtoolkit.model_files import save
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.quant import RUNTIMES, Arithmetic, is_quantized
+from omtoolkit.targets import TARGETS
 from omtoolkit.validation.compare.comparison import compare, open_other
 from omtoolkit.validation.layer.checking import validate_layer
 from omtoolkit.validation.layer.layers import OPCODES, TYPES
@@ -38,7 +39,7 @@ def add_commands(commands: Any) -> None:
     parser = parsing.command(commands, "compare", _compare)
     parsing.add_model(parser)
     parser.add_argument(
-        "other", help="a dump (folder or .npz), a twin model, tflite-micro or litert"
+        "other", help="a dump (folder or .npz), a twin model, float-twin, tflite-micro or litert"
     )
     parser.add_argument("inputs", nargs="*", help="a data file per input, unless the dump has them")
     parser.add_argument("--quantize", action="store_true", help="quantize float input")
@@ -59,21 +60,26 @@ def _add_layer_options(parser: Parser, kind: str) -> None:
     for name in _TOLERANCES:
         add(name, type=float, metavar="X", help="by default Arm's; steps for a quantized type")
     add("runtime", choices=RUNTIMES, default=RUNTIMES[0], help="whose arithmetic")
+    add("target", choices=TARGETS, help="use its arithmetic, and fail if it cannot run the layer")
     add("save", metavar="MODEL", help="write the layer as a .circle or .tflite model")
     add("json", action="store_true", help="print JSON")
 
 
 def _validate(args: Args) -> int:
-    """Takes the options of Arm Compute Library's validation examples. Exits 1 on a mismatch."""
+    """Takes the options of Arm Compute Library's validation examples. Exits 1 if it fails."""
     arrays = (getattr(args, name, None) for name in ("input_image", "weights_npy", "bias_image"))
     guard_outputs([args.save], args.reference_image, *arrays)
     layer = layer_from_options(args.kind, vars(args))
     tolerances = {name: getattr(args, name) for name in _TOLERANCES}
-    report = validate_layer(layer, args.reference_image, runtime=args.runtime, **tolerances)
+    report = validate_layer(
+        layer, args.reference_image, runtime=args.runtime, target=args.target, **tolerances
+    )
     if args.save:
         save(report.model, args.save)
     if args.json:
-        counts = {"passed": report.passed, "elements": report.actual.size}
+        counts: dict[str, Any] = {"passed": report.passed, "elements": report.actual.size}
+        if found := report.target_report:
+            counts |= {"verdict": found.verdict, "reasons": found.reasons}
         parsing.print_json(
             counts | {"mismatches": report.mismatches.tolist(), "warnings": report.warnings}
         )

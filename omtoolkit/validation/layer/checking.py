@@ -10,8 +10,11 @@ from omtoolkit.reports import check
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.quant import integer_range
+from omtoolkit.runtime.quant import Arithmetic, integer_range
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import counted
+from omtoolkit.targets import target_named
+from omtoolkit.targets.verdicts import CheckReport
 from omtoolkit.validation.layer import building, reference
 from omtoolkit.validation.layer.layers import Layer
 from omtoolkit.validation.tolerance import Tolerance
@@ -28,7 +31,8 @@ _DEFAULTS = {
 class LayerReport:
     """`actual`, `expected` and the places of `mismatches` are in the layer's layout.
 
-    `input` and `output` are in the model's own, NHWC.
+    `input` and `output` are in the model's own, NHWC. `target_report` is `om.check` of the layer,
+    if a target was given.
     """
 
     model: Model
@@ -39,20 +43,32 @@ class LayerReport:
     tolerance: Tolerance
     mismatches: Array  # A row of indexes for each.
     warnings: tuple[str, ...]
+    target_report: CheckReport | None = None
 
     @property
     def passed(self) -> bool:
-        return len(self.mismatches) <= self.tolerance.fraction * self.actual.size
+        """Whether the values agree, and the target, if one was given, runs the layer correctly."""
+        agrees = len(self.mismatches) <= self.tolerance.fraction * self.actual.size
+        return agrees and not (self.target_report and self.target_report.findings)
 
     def __repr__(self) -> str:
         relative, absolute, fraction = self.tolerance
         bounds = f"relative {relative:g} or absolute {absolute:g}"
         if self.actual.dtype.kind != "f":
-            bounds = f"{max(relative, absolute):g} steps"
-        lines = [
-            f"{'PASS' if self.passed else 'FAIL'}: {self.model.name}, {len(self.mismatches):,} of "
-            f"{self.actual.size:,} elements differ beyond {bounds} ({fraction:.0%} may)"
-        ]
+            bounds = counted(max(relative, absolute), "step")
+        title, report = (
+            f"{'PASS' if self.passed else 'FAIL'}: {self.model.name}",
+            self.target_report,
+        )
+        values = (
+            f"{len(self.mismatches):,} of {counted(self.actual.size, 'element')} differ beyond "
+            f"{bounds} ({fraction:.0%} may)"
+        )
+        lines = [f"{title}, {values}"]
+        if report and report.findings:
+            lines = [f"{title}, {report!r}", f"in the toolkit's own kernel, {values}"]
+        elif report:
+            lines.append(repr(report))
         for place in map(tuple, self.mismatches[:5].tolist()):
             lines.append(f"at {place}: {self.actual[place]!s}, expected {self.expected[place]!s}")
         return "\n  ".join((*lines, *(f"warning: {text}" for text in self.warnings)))
@@ -66,8 +82,15 @@ def validate_layer(
     abs_tolerance: float | None = None,
     tolerance_num: float | None = None,
     runtime: str = "onert-micro",
+    target: str | None = None,
 ) -> LayerReport:
-    """Compare the toolkit's kernel with the plain reference, or with an array or .npy file."""
+    """Compare the toolkit's kernel with the plain reference, or with an array or .npy file.
+
+    With a `target`, a layer that it lacks or gets wrong fails, and the arithmetic is the target's
+    unless `runtime` is changed. Without one, onert-micro's faults are only warnings.
+    """
+    if target is not None and runtime == Arithmetic().runtime:
+        runtime = target_named(target).arithmetic.runtime
     tolerance = _tolerance(layer, (rel_tolerance, abs_tolerance, tolerance_num))
     operands = building.make_operands(layer)
     model, x = building.assemble(layer, operands)
@@ -79,10 +102,11 @@ def validate_layer(
         expected = reference.compute(layer, operands, product_in_double=in_double)
     else:
         expected = building.from_layout(given, layer.output_shape, layer.dtype, layer.layout)
-    notes = [*_vacuity_warnings(output), *check(model).reasons]
+    report = None if target is None else check(model, target=target)
+    notes = (*_vacuity_warnings(output), *(() if report else check(model).reasons))
     actual, expected = (building.to_layout(array, layer.layout) for array in (output, expected))
     places = np.argwhere(tolerance.mismatches(actual, expected))
-    return LayerReport(model, x, output, actual, expected, tolerance, places, tuple(notes))
+    return LayerReport(model, x, output, actual, expected, tolerance, places, notes, report)
 
 
 def _multiplies_in_double(layer: Layer, operands: reference.Operands, runtime: str) -> bool:
