@@ -11,6 +11,8 @@ from omtoolkit.plots.style import BLUE, RED, labelled, whole_numbers
 from omtoolkit.runtime.model import Array
 
 _MOST_TILES = 64
+_MOST_NAMED = 6
+_MOST_ROWS_AND_COLUMNS = (128, 256)
 _MOST_BARS = 64
 _MOST_BINS = 64
 
@@ -38,7 +40,8 @@ def histogram(values: Array, unit: str = "value", *, ax: Axes | None = None) -> 
 def feature_map(values: Array, *, centred: bool = False, ax: Axes | None = None) -> Axes:
     """An image's channels as tiles, a matrix as it is, a short vector as bars. NaN is red.
 
-    `centred` gives zero the neutral colour, as suits gradients and differences.
+    `centred` gives zero the neutral colour, as suits gradients and differences. Where there is too
+    much to draw, it also picks the channels or the elements that are furthest from zero.
     """
     values = np.where(np.isfinite(values), values, np.nan).astype(float)
     is_image = values.ndim == 4 and values.shape[0] == 1 and values[0, :, :, 0].size > 1
@@ -59,19 +62,51 @@ def feature_map(values: Array, *, centred: bool = False, ax: Axes | None = None)
     scale = f"{ends[0]} {low:.4g} to {ends[1]} {high:.4g}"
     if is_image:
         _, height, width, channels = values.shape
-        shown = f"the first {_MOST_TILES} of " if channels > _MOST_TILES else ""
+        chosen, which = _chosen_channels(values[0], centred)
         tiles = f"{channels} channels of {height}x{width}" if channels > 1 else f"{height}x{width}"
-        ax = labelled(ax, f"{shown}{tiles}\n{scale}", "")
-        ax.imshow(_tiles(pixels[0, :, :, :_MOST_TILES]), interpolation="none", aspect="auto")
+        ax = labelled(ax, f"{which.format(tiles)}\n{scale}", "")
+        ax.imshow(_tiles(pixels[0][:, :, chosen]), interpolation="none", aspect="auto")
         ax.set(xticks=[], yticks=[])
         ax.spines[:].set_visible(False)
         return ax
     rows = len(values.squeeze()) if values.squeeze().ndim > 1 else 1
     ax = labelled(ax, f"element within the row\n{scale}", "row")
-    ax.imshow(pixels.reshape(rows, -1, 4), interpolation="none", aspect="auto")
+    grid, pixels = values.reshape(rows, -1), pixels.reshape(rows, -1, 4)
+    extent = (-0.5, grid.shape[1] - 0.5, rows - 0.5, -0.5)
+    if centred:
+        pixels = _strongest_pixels(pixels, _magnitudes(grid))
+    ax.imshow(pixels, interpolation="none", aspect="auto", extent=extent)
     whole_numbers(ax.xaxis, 4)
     whole_numbers(ax.yaxis, 3)
     return ax
+
+
+def _magnitudes(values: Array) -> Array:
+    return np.where(np.isnan(values), np.inf, np.abs(values))
+
+
+def _chosen_channels(image: Array, centred: bool) -> tuple[Array, str]:
+    """The channels to draw, and words for them with a place for the image's size."""
+    channels = image.shape[-1]
+    if channels <= _MOST_TILES:
+        return np.arange(channels), "{}"
+    sizes = (_magnitudes(image) if centred else np.isnan(image)).max(axis=(0, 1)).astype(float)
+    chosen = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MOST_TILES)]
+    if not len(chosen):
+        return np.arange(_MOST_TILES), f"the first {_MOST_TILES} of {{}}"
+    names = ", ".join(map(str, chosen[:_MOST_NAMED])) + ", …" * (len(chosen) > _MOST_NAMED)
+    return chosen, f"{len(chosen)} of {{}}\n{'largest first' if centred else 'with NaN'}: {names}"
+
+
+def _strongest_pixels(pixels: Array, sizes: Array) -> Array:
+    """Each block's pixel of the largest size, since a screen would shrink a lone one to nothing."""
+    for axis, most in enumerate(_MOST_ROWS_AND_COLUMNS):
+        if sizes.shape[axis] > most:
+            blocks = np.array_split(np.arange(sizes.shape[axis]), most)
+            best = np.stack([b[sizes.take(b, axis).argmax(axis)] for b in blocks], axis)
+            sizes = np.take_along_axis(sizes, best, axis)
+            pixels = np.take_along_axis(pixels, best[..., None], axis)
+    return pixels
 
 
 def _tiles(pixels: Array) -> Array:

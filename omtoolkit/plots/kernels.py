@@ -135,7 +135,11 @@ def errors(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
     ):
         shares = 100 * table[column] / table["elements"]
         ax.bar(table["kernel_index"] + shift, shares, 0.4, color=colour, label=label)
-    if comparison.first_divergence is not None:
+    if len(comparison.suspects) > 1:
+        for place, index in enumerate(comparison.suspects):
+            label = "" if place else "first divergence"
+            ax.axvspan(index - 0.5, index + 0.5, color=RED, alpha=0.15, linewidth=0, label=label)
+    elif comparison.first_divergence is not None:
         ax.axvline(comparison.first_divergence, color=RED, linestyle=":", label="first divergence")
     if not table["mismatches"].any():
         ax.set_ylim(0, 1)
@@ -146,7 +150,9 @@ def errors(comparison: Comparison, *, ax: Axes | None = None) -> Axes:
 
 
 def _snr(comparison: Comparison, ax: Axes | None) -> Axes:
-    table = comparison.table.replace(math.inf, math.nan)  # An exact kernel gets no bar.
+    # Of several outputs the worst counts, and an exact kernel gets no bar.
+    table = comparison.table.groupby("kernel_index", as_index=False)[["snr_db", "own_snr_db"]].min()
+    table = table.replace(math.inf, math.nan)
     ax = labelled(ax, "kernel_index", "SNR (dB; lower is worse)")
     ax.bar(table["kernel_index"] - 0.2, table["snr_db"], 0.4, color=SKY, label="with inherited")
     ax.bar(table["kernel_index"] + 0.2, table["own_snr_db"], 0.4, color=ORANGE, label="its own")

@@ -15,15 +15,19 @@ from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.model.graph import RESOURCE
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.rewrites.dequantizing import dequantize, float_twin
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
-from omtoolkit.runtime.support.markup import captioned, counted
+from omtoolkit.runtime.support.markup import captioned, counted, kernels_text
 from omtoolkit.validation.compare import causes, dumps, peers, twins
 from omtoolkit.validation.compare.disagreement import Disagreement
+from omtoolkit.validation.compare.mixups import Mixup, suspected_mixup
 from omtoolkit.validation.compare.tracing import trace
 
 if TYPE_CHECKING:
     import pandas as pd
+
+FLOAT_TWIN = "float twin"  # As a typed name for the other side.
 
 _MOST_SUSPECTS_TRIED_SINGLY = 8
 _MOST_KERNELS_NAMED = 8
@@ -42,9 +46,11 @@ class Comparison:
     suspects: tuple[int, ...]
     causes: tuple[str, ...]
     _rows: tuple[dict[str, Any], ...]
-    _differences: Mapping[int, Array]
+    _differences: Mapping[int, Mapping[int, Array]]  # By kernel, and then by tensor.
     skipped: Mapping[int, str]
     is_of_twins: bool = False
+    _mixup: Mixup | None = None
+    _mixup_source: int | None = None
 
     @property
     def worst_kernel(self) -> int | None:
@@ -74,17 +80,27 @@ class Comparison:
 
         return pd.DataFrame(self._rows)
 
-    def difference(self, kernel_index: int) -> Array:
-        """Ours minus theirs for the kernel's first output, as (samples, *shape), in its `unit`."""
+    def difference(self, kernel_index: int, tensor_index: int | None = None) -> Array:
+        """Ours minus theirs as (samples, *shape), in its `unit`. By default of the first output."""
         if require_int("kernel_index", kernel_index, 0) not in self._differences:
             raise ToolkitError(f"the other side has no output for kernel {kernel_index}")
-        return self._differences[kernel_index]
+        outputs = self._differences[kernel_index]
+        if tensor_index is not None and tensor_index not in outputs:
+            raise ToolkitError(f"the compared outputs of kernel {kernel_index} are {[*outputs]}")
+        return outputs[next(iter(outputs)) if tensor_index is None else tensor_index]
 
-    def worst_sample(self, kernel_index: int) -> tuple[int, Array]:
+    def worst_sample(self, kernel_index: int, tensor_index: int | None = None) -> tuple[int, Array]:
         """The sample whose `difference` is the largest, and that difference."""
-        difference = self.difference(kernel_index)
+        difference = self.difference(kernel_index, tensor_index)
         sample = int(np.abs(difference).reshape(len(difference), -1).sum(axis=1).argmax())
         return sample, difference[sample]
+
+    def looking_in(self, x: Any) -> "Comparison":
+        """If the dump seems to be of another sample, the summary then names that sample of `x`."""
+        if self._mixup is None:
+            return self
+        inputs = same_samples(samples.stack([x], compile_model(self.model).inputs))
+        return replace(self, _mixup_source=self._mixup.source_among(self.model, inputs))
 
     @property
     def _first_row(self) -> dict[str, Any]:
@@ -106,7 +122,7 @@ class Comparison:
         text = (
             f"{self.model.operators[self.worst_kernel]} loses most, of {count} compared: its own "
             f"error has an SNR of {row['own_snr_db']:.1f} dB, and reaches "
-            f"{row['own_max_error']:.4g} {'steps' if row['unit'] == 'steps' else 'in value'}"
+            f"{_own_error_text(row)}"
         )
         if self.first_divergence is None:
             return f"no kernel diverges by more than its rounding\n{text}"
@@ -118,20 +134,46 @@ class Comparison:
         row = self._first_row
         seen_at = row["kernel_index"]
         seen = "" if seen_at == self.first_divergence else f", seen at kernel {seen_at}"
-        text = (
-            f"first divergence: {self.model.operators[self.first_divergence]}{seen}, in "
-            f"{row['own_mismatches']:,} of {row['elements']:,} elements, by up to "
-            f"{row['own_max_error']:.4g} {'steps' if row['unit'] == 'steps' else 'in value'}"
+        place, gaps = f"{self.model.operators[self.first_divergence]}{seen}", ""
+        if len(self.suspects) > 1:
+            place = f"somewhere in {kernels_text(self.suspects)}"
+            gaps = (
+                f"the dump has gaps, so it shows only at kernel {seen_at}; to narrow it down, dump "
+                f"{kernels_text(set(self.suspects) - {seen_at})} too"
+            )
+        lines = (
+            f"first divergence: {place}, in {row['own_mismatches']:,} of "
+            f"{counted(row['elements'], 'element')}, by up to {_own_error_text(row)}",
+            self._mixup_text(),
+            gaps,
+            f"reproduced exactly by: {'; or '.join(self.causes)}"
+            if self.causes
+            else "unexplained: none of the usual causes reproduces it"
+            * (self._mixup_source is None),
         )
-        if self.suspects != (self.first_divergence,):
-            text += f"\nthe dump has gaps, so the fault lies in kernels {list(self.suspects)}"
-        if self.causes:
-            return f"{text}\nreproduced exactly by: {'; or '.join(self.causes)}"
-        return f"{text}\nunexplained: none of the usual causes reproduces it"
+        return "\n".join(filter(None, lines))
+
+    def _mixup_text(self) -> str:
+        if self._mixup is None:
+            return ""
+        if self._mixup_source is None:
+            return (
+                "the dump may be of another sample, since it is far off from its first tensor on; "
+                "dump the model's input too, and pass x=None"
+            )
+        return (
+            f"the dump seems to be of another sample: its sample {self._mixup.sample} is just what "
+            f"sample {self._mixup_source} of the data gives"
+        )
 
     def _repr_html_(self) -> str:
         table = self.table.to_html(index=False, max_rows=40, float_format="{:.4g}".format)
         return captioned(repr(self), table)
+
+
+def _own_error_text(row: Mapping[str, Any]) -> str:
+    error = row["own_max_error"]
+    return counted(error, "step") if row["unit"] == "steps" else f"{error:.4g} in value"
 
 
 def _listed(names: list[str]) -> str:
@@ -160,7 +202,7 @@ def compare(
         require_choice("numbered_by", numbered_by, ("kernel", "tensor"))
     if isinstance(other, Model):
         return _compare_twins(program, compile_model(other, runtime), x)
-    if isinstance(other, str) and other in peers.PEERS:
+    if is_peer := isinstance(other, str) and other in peers.PEERS:
         inputs = same_samples(samples.stack([_required(x)], program.inputs))
         theirs = peers.peer_tensors(other, model, inputs)
     else:
@@ -182,7 +224,11 @@ def compare(
         given | own | theirs,
         lambda values: not meters[index].mismatches(values[index], theirs[index]),
     )
-    return replace(result, first_divergence=suspects[-1], suspects=suspects, causes=found)
+    result = replace(result, first_divergence=suspects[-1], suspects=suspects, causes=found)
+    if found or is_peer or x is None:
+        return result
+    mixup = suspected_mixup(program, suspects, index, meters[index], own[index], theirs)
+    return replace(result, _mixup=mixup).looking_in(x)
 
 
 def _tabulated(
@@ -190,13 +236,13 @@ def _tabulated(
 ) -> Comparison:
     """`sides` are ours and theirs as they ran, and then ours and theirs on equal inputs."""
     rows: list[dict[str, Any]] = []
-    differences: dict[int, Array] = {}
+    differences: dict[int, dict[int, Array]] = {}
     for op in model.operators:
         for index in (index for index in op.outputs if all(index in side for side in sides)):
             values = [side[index] for side in sides]
             row = {"kernel_index": op.index, "operator": op.name, "tensor_index": index}
             rows.append(row | meters[index].figures(*values))
-            differences.setdefault(op.index, meters[index].errors(*values[:2]))
+            differences.setdefault(op.index, {})[index] = meters[index].errors(*values[:2])
     if not rows:
         raise ToolkitError("the other side has no output of any kernel that the toolkit can run")
     first = tuple(row["kernel_index"] for row in rows if row["own_mismatches"])[:1]
@@ -259,6 +305,12 @@ def _required(x: Any) -> Any:
 
 def open_other(name: str, model: Model) -> Model | str:
     """What a typed name stands for: a file that is not an .npz is a twin."""
+    if name.lower().replace("-", " ") == FLOAT_TWIN:
+        program = compile_model(model)
+        twin = dequantize(model)  # It says why, if there is none.
+        if program.derived(float_twin) is program:
+            raise ToolkitError("the model is all float32 already; give its quantized twin's path")
+        return twin
     is_twin = files.is_file(name) and Path(name).suffix.lower() != ".npz"
     return load(name, limits=model.limits) if is_twin else name
 
@@ -279,7 +331,8 @@ def _dump_inputs(program: Program, x: Any, theirs: Mapping[int, Array]) -> list[
     for index, values in zip(program.graph.inputs, inputs, strict=True):
         if index in theirs and not np.array_equal(values, theirs[index], equal_nan=True):
             raise ToolkitError(
-                "the dumped input already differs from x; check how the board prepares it, or "
+                "the dumped input already differs from x: it is another sample, or the board "
+                "prepares it differently; "
                 "pass x=None to compare on the board's input"
             )
     return inputs

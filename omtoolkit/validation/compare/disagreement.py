@@ -10,6 +10,8 @@ from omtoolkit.runtime.host.statistics import saturated_share
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.validation.tolerance import Tolerance
 
+_UNLIKE_SHARE, _UNLIKE_BELOW_DB = 0.3, 40
+
 
 class Disagreement:
     """How far our values of a tensor are from theirs. `twin` is their tensor, if it is another."""
@@ -38,6 +40,19 @@ class Disagreement:
 
     def mismatches(self, ours: Array, theirs: Array) -> int:
         return int(np.count_nonzero(self._differs(ours, theirs)))
+
+    def agrees_by_sample(self, ours: Array, theirs: Array) -> Array:
+        differs = self._differs(*np.broadcast_arrays(ours, theirs))
+        return np.asarray(~differs.reshape(len(differs), -1).any(axis=1))
+
+    def is_unlike(self, ours: Array, theirs: Array) -> bool:
+        """Whether much of a sample differs by more than rounding. Shared zeros do not count."""
+        real, their_real = self._real(ours, theirs)
+        if self._unit == "steps" and np.abs(self.errors(ours, theirs)).max(initial=0) <= 1:
+            return False
+        telling = int(np.count_nonzero((real != 0) | (their_real != 0)))
+        is_far = self._snr_db(ours, theirs) < _UNLIKE_BELOW_DB
+        return is_far and self.mismatches(ours, theirs) > _UNLIKE_SHARE * telling
 
     def only_saturates(self, ours: Array, theirs: Array) -> bool:
         """Whether a quantized side is at an end of its type wherever the two differ."""

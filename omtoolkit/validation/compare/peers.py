@@ -21,6 +21,10 @@ def peer_tensors(peer: str, model: Model, inputs: Sequence[Array]) -> dict[int, 
     calls = _tflite_micro_calls if peer == "tflite-micro" else _litert_calls
     computed = [model.tensors[index] for index in model.graphs[0].producers]
     computed = [tensor for tensor in computed if tensor.type_name != RESOURCE]  # Not readable.
+    if peer == "litert":
+        computed = [
+            tensor for tensor in computed if not _is_unused_loop_output(model, tensor.index)
+        ]
     rows: dict[int, list[Array]] = {tensor.index: [] for tensor in computed}
     try:
         for read in calls(model, zip(*inputs, strict=True)):
@@ -29,6 +33,13 @@ def peer_tensors(peer: str, model: Model, inputs: Sequence[Array]) -> dict[int, 
     except (RuntimeError, ValueError) as error:
         raise ToolkitError(f"{peer} cannot run this model: {error}") from error
     return {index: np.stack(arrays) for index, arrays in rows.items()}
+
+
+def _is_unused_loop_output(model: Model, index: int) -> bool:
+    """LiteRT may give these no memory. The loop of a Keras LSTM has several."""
+    graph = model.graphs[0]
+    is_used = graph.readers.get(index) or index in graph.outputs
+    return not is_used and graph.operators[graph.producers[index]].opcode in ("WHILE", "IF")
 
 
 def _optional(module: str, extra: str) -> Any:
