@@ -16,6 +16,7 @@ from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.targets.boards import Board
 from omtoolkit.widgets.comparer import Comparer
 from omtoolkit.widgets.deployer import Deployer
+from omtoolkit.widgets.entries import Entries, enter, entries_of
 from omtoolkit.widgets.inspector import Inspector
 from omtoolkit.widgets.layer_check import LayerCheck
 from omtoolkit.widgets.opener import Opener
@@ -51,10 +52,13 @@ class Dashboard(Panel):
         self._terms: dict[str, Any] = {"budget": budget, "target": target, "board": board}
         self._built: Setup | None = None
         self._parts: dict[str, Panel] = {}
+        self._defaults: Entries = {}  # What their controls held when they were made.
         self.heading, self.target_form = ipywidgets.HTML(), TargetForm(self)
         self.opener = Opener(self.workspace, self._open)
-        self.layer_check = LayerCheck(workspace=self.workspace)
-        self.preparer = Preparer(None, workspace=self.workspace)
+        self.layer_check = LayerCheck(target=target, workspace=self.workspace)
+        self.preparer = Preparer(
+            None, workspace=self.workspace, switch=self._switch_keeping_entries
+        )
         self.float_button = self.preparer.buttons["Float twin"]
         self._frame = column()
         self._show_tabs({"Open": self.opener, "Layer check": self.layer_check}, 0)
@@ -78,8 +82,22 @@ class Dashboard(Panel):
         self.tabs.selected_index = 0
 
     def _open(self, model: Model, train: Any, test: Any, keep: Any) -> None:
-        self.workspace.switch_to(self._setup_for(model, train, test, keep))
-        self.tabs.selected_index = 0
+        setup = self._setup_for(model, train, test, keep)
+        if again := self.workspace.setup and self.preparer.redone(setup):
+            fits = not loss_misfit(compile_model(model), self.setup.config)
+            self._switch_keeping_entries(
+                replace(again, config=self.setup.config) if fits else again
+            )
+        else:
+            self.workspace.switch_to(setup)
+        self.tabs.selected_index = self.tabs.children.index(self.opener) if self.opener.notes else 0
+
+    def _switch_keeping_entries(self, setup: Setup) -> None:
+        """To another form of the same model, whose new tabs get what was entered in the old."""
+        entries = entries_of(self._parts)
+        edited = {key: value for key, value in entries.items() if value != self._defaults.get(key)}
+        self.workspace.switch_to(setup)
+        enter(self._parts, edited)
 
     def _setup_for(self, model: Model, train: Any, test: Any, keep: Any) -> Setup:
         """The target, the board and the settings carry over, but not a loss that cannot fit."""
@@ -114,6 +132,7 @@ class Dashboard(Panel):
             "Deploy": self.deployer,
             "Compare": self.comparer,
         }
+        self._defaults = entries_of(self._parts)
         self._show_tabs(
             self._parts | {"Layer check": self.layer_check, "Open": self.opener}, position
         )

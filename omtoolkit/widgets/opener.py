@@ -1,5 +1,6 @@
 """The form that opens a user's own model and data."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,8 +14,9 @@ from omtoolkit.runtime.rewrites.new_head import with_classes
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.widgets.panel import Panel
-from omtoolkit.widgets.parts import Notes, column, form_field, hint, row
+from omtoolkit.widgets.parts import Notes, column, form_field, hint, row, show
 from omtoolkit.widgets.uploads import Upload
+from omtoolkit.widgets.wording import unquoted
 from omtoolkit.widgets.workspace import Workspace
 
 _SAME_FILE = "unless they are in the same file"
@@ -48,27 +50,32 @@ _OPTIONS = {
     "dtype": ("raw input type", "float32"),
     "label_dtype": ("raw target type", "float32"),
 }
+_FOR_ONE_MODEL = ("class_count", "wof")
 _HEADER = {None: None, "yes": True, "no": False}
 
 
 class Opener(Panel):
     def __init__(self, workspace: Workspace, on_open: Callable[..., None]) -> None:
-        """`on_open` takes the model, and the data to train on, to test on and to keep."""
+        """`on_open` takes the model, and the data to train on, to test on and to keep.
+
+        By then `notes` has what the user should read about these files.
+        """
         super().__init__(workspace)
         self._on_open = on_open
         self.fields: dict[str, Any] = {}
         self.uploads: dict[str, Upload] = {}
+        self.cancel_buttons: dict[str, Any] = {}
+        self.notes: list[str] = []
         self._problems = {group: Notes() for group in _FILES}
+        self._used: dict[str, Any] = {}  # The entries that the last model was read with.
+        self._cleared_lines: list[str] = []
+        self._cleared, self._outcome = Notes(), Notes()
         lines = []
         for group, members in _FILES.items():
             for name, (label, placeholder) in members.items():
-                field = self.fields[name] = form_field(
-                    label, ipywidgets.Text, placeholder=placeholder
-                )
-                fill = partial(setattr, field, "value")
-                self.uploads[name] = Upload(self, label, fill, self._problems[group])
-                lines.append(row(field, self.uploads[name]))
-            lines.append(self._problems[group])
+                self.fields[name] = form_field(label, ipywidgets.Text, placeholder=placeholder)
+                lines.append(self._file_row(name, self._problems[group]))
+            lines += [self._problems[group], *[self._cleared] * (group == "model")]
         for name, (label, placeholder) in _OPTIONS.items():
             self.fields[name] = form_field(label, ipywidgets.Text, placeholder=placeholder)
         self.open_button = self.button("Open", self._open_files, button_style="primary")
@@ -80,24 +87,74 @@ class Opener(Panel):
             column(*lines),
             row(self.open_button, hint("Your runs and sweeps are kept.")),
             self._message,
+            self._outcome,
             hint("Only where the files need them:"),
             column(*(self.fields[name] for name in _OPTIONS)),
         )
+        self.fields["model"].observe(lambda _change: self._clear_leftovers(), "value")
+
+    def _file_row(self, name: str, place: Notes) -> ipywidgets.Widget:
+        field = self.fields[name]
+        upload = Upload(self, field.description, partial(setattr, field, "value"), place)
+        cancel = self.button("Cancel upload", upload.cancel, place)
+        self.uploads[name], self.cancel_buttons[name] = upload, cancel
+
+        def follow_upload(_change: object = None) -> None:
+            show(cancel, upload.unfinished)
+            self.error = ""  # A refusal to open was about this upload.
+            self._message.say()
+
+        def typed(change: Any) -> None:
+            if change.new:
+                upload.cancel()
+
+        follow_upload()
+        upload.observe(follow_upload, "unfinished")
+        field.observe(typed, "value")
+        return row(field, upload, cancel)
 
     def _given(self, name: str) -> Any:
-        return self.fields[name].value.strip(" \"'") or None  # A copied path often comes in quotes.
+        return unquoted(self.fields[name].value) or None
+
+    def _clear_leftovers(self) -> None:
+        """What was entered for the last model would silently change the next."""
+        if self._given("model") == self._used.get("model"):
+            return
+        used, self._used = self._used, {}
+        for name in _FOR_ONE_MODEL:
+            if used.get(name) and used[name] == self._given(name):
+                self.fields[name].value = ""
+                label = self.fields[name].description
+                self._cleared_lines.append(
+                    f"'{label}' was emptied: {used[name]} was for the last model."
+                )
+        self._cleared.say(*self._cleared_lines)
+
+    def _require_whole_uploads(self) -> None:
+        for upload in self.uploads.values():
+            if upload.unfinished:
+                raise ToolkitError(
+                    f"nothing was opened, since the upload of {upload.unfinished} has not "
+                    "finished; press Open once it has, or press 'Cancel upload'"
+                )
 
     def _open_files(self) -> None:
-        self.error = ""
-        for place in self._problems.values():
+        self._outcome.say()
+        self._require_whole_uploads()
+        self.error, self.notes, self._cleared_lines = "", [], []
+        for place in (*self._problems.values(), self._cleared):
             place.say()
         opened: list[Any] = []
         for group, place in self._problems.items():
-            with self.errors_shown(place):
+            with self.errors_shown(place), self.warnings_noted() as notes:
                 opened.append(self._data(group, *opened[:2]) if opened else self._model())
             if self.error:
                 return
+            place.say(*notes)
+            self.notes += notes
         self._on_open(*opened)
+        if self.notes:
+            self._outcome.say(f"{opened[0].name} is open. Read the notes above before you go on.")
 
     def _model(self) -> Model:
         if self._given("model") is None:
@@ -105,7 +162,15 @@ class Opener(Panel):
         model, count = load(self._given("model"), self._given("wof")), self._given("class_count")
         if count and not count.isdecimal():
             raise ToolkitError(f"'number of classes' must be a whole number, not {count!r}")
-        return with_classes(model, int(count)) if count else model
+        self._used = {name: self._given(name) for name in ("model", *_FOR_ONE_MODEL)}
+        if not count:
+            return model
+        resized = with_classes(model, int(count))
+        known = model.tensors[model.outputs[0]].shape[-1]
+        if int(count) < known:
+            cut = f"'number of classes' cuts the last layer from {known} outputs to {int(count)}"
+            warnings.warn(f"{cut}; empty that field to keep them all", stacklevel=1)
+        return resized
 
     def _data(self, group: str, model: Model, like: Dataset | None = None) -> Dataset | None:
         x, y = self._given(f"{group}_x"), self._given(f"{group}_y")

@@ -20,9 +20,11 @@ class Upload(View):
     """The script sends a piece, and waits for the answer before it sends the next.
 
     `on_path` gets "" when an upload starts, so that no older file passes for it, and then its path.
+    `unfinished` is the name of a file that is still on its way, or that failed to arrive.
     """
 
     kind = traitlets.Unicode("upload").tag(sync=True)
+    unfinished = traitlets.Unicode()
 
     def __init__(
         self, panel: Panel, label: str, on_path: Callable[[str], None], place: Notes
@@ -35,16 +37,24 @@ class Upload(View):
     def receive(self, piece: dict[str, Any], buffers: Sequence[Any]) -> None:
         """`piece` has the file's `name` and `size`, and this piece's `offset`."""
         received = None
+        if piece["offset"] and not self.unfinished:  # It was cancelled.
+            self.send({"received": None})
+            return
         with self._panel.errors_shown(self._place):
             if not piece["offset"]:
                 self._on_path("")
+                self.unfinished = piece["name"]
                 self._begin(piece["name"], piece["size"])
             with files.opened(self._path) as file, file.open("ab") as stream:
                 stream.writelines(buffers)
                 received = stream.tell()
             if received >= piece["size"]:
                 self._on_path(str(self._path))
+                self.unfinished = ""
         self.send({"received": received})
+
+    def cancel(self) -> None:
+        self.unfinished = ""
 
     def _begin(self, name: str, size_bytes: int) -> None:
         if size_bytes > MOST_BYTES:

@@ -146,7 +146,8 @@ function drawUpload(model, el) {
     if (!input.files.length) return;
     [file, button.disabled] = [input.files[0], true];
     input.value = ""; // So that the same file can be chosen again.
-    goOn(0);
+    // At once and without bytes, so that a click on Open cannot overtake the news.
+    model.send({ name: file.name, size: file.size, offset: 0 });
   });
   model.on("msg:custom", ({ received }) => {
     if (!file) return;
