@@ -164,7 +164,7 @@ def write_files(contents: Mapping[str, str], folder: files.PathLike) -> list[Pat
         paths = [place / file_name for file_name in contents]
         for path in paths:
             path.parent.mkdir(parents=True, exist_ok=True)
-        stale = [path for path in _earlier_files(place, contents) if path not in paths]
+        stale = [path for path in earlier_files(place, contents) if path not in paths]
     for path in paths:
         files.require_writable(path)
     for path, content in zip(paths, contents.values(), strict=True):
@@ -175,7 +175,7 @@ def write_files(contents: Mapping[str, str], folder: files.PathLike) -> list[Pat
     return paths
 
 
-def _earlier_files(folder: Path, contents: Mapping[str, str]) -> set[Path]:
+def earlier_files(folder: Path, contents: Mapping[str, str]) -> set[Path]:
     """Those that only the README that is about to be replaced lists."""
     replaced, others = set[str](), set[str]()
     for readme in folder.glob("README_*.md"):

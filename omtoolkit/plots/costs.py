@@ -23,6 +23,7 @@ from omtoolkit.runtime.support.errors import ToolkitError, require_choice
 from omtoolkit.targets import target_named
 
 _MOST_NAMED_KERNELS = 20
+_LABEL_SHARE = 0.16  # How wide a bar's total is printed, as a share of the longest bar.
 
 
 def memory(
@@ -95,6 +96,7 @@ def footprint(
     require_choice("figure", figure, ("RAM", "flash"))
     costs, colours = [costs] if isinstance(costs, Footprint) else costs, dict[str, str]()
     ax = labelled(ax, f"{figure} (bytes, {' and '.join(sorted({c.basis for c in costs}))})", "")
+    widest = max(cost.ram_bytes if figure == "RAM" else cost.flash_bytes for cost in costs)
     for row, cost in enumerate(costs):
         parts, left = cost.table.query("figure == @figure and part != 'total'"), 0
         for name, size_bytes in zip(parts["part"], parts["value"], strict=True):
@@ -102,7 +104,11 @@ def footprint(
             colour = colours.setdefault(name, (*SERIES, GREY)[len(colours) % (len(SERIES) + 1)])
             ax.barh(row, size_bytes, 0.6, left, color=colour, label=label)
             left += size_bytes
-        ax.annotate(f" {left:,.0f}", (left, row), va="center", size=8)
+        limit = (cost.board.ram_bytes if figure == "RAM" else cost.board.flash_bytes) or 0
+        end = limit if left < limit < left + _LABEL_SHARE * widest else left  # Past the line.
+        ax.annotate(
+            f"{left:,.0f}", (end, row), (3, 0), textcoords="offset points", va="center", size=8
+        )
     limits = {cost.board.ram_bytes if figure == "RAM" else cost.board.flash_bytes for cost in costs}
     for limit in filter(None, limits):
         ax.axvline(limit, color="black", linestyle="--", linewidth=1.2, label="the board")

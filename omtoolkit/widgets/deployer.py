@@ -1,8 +1,12 @@
 """What the firmware takes of the board, on both targets, and the firmware itself."""
 
 import base64
+import hashlib
 import io
+import re
+import warnings
 import zipfile
+from contextlib import suppress
 from dataclasses import replace
 from html import escape
 from typing import Any
@@ -13,9 +17,10 @@ import traitlets
 from omtoolkit import plots
 from omtoolkit.emulating import Emulating, Emulation
 from omtoolkit.exporting import firmware_files, write_files
+from omtoolkit.footprints import footprint
 from omtoolkit.reports import memory
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.support.markup import counted, duration_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -23,14 +28,16 @@ from omtoolkit.tables.costs import targets_with_footprints
 from omtoolkit.targets import DEFAULT_TARGET, DEVICES, target_named
 from omtoolkit.targets.boards import Board
 from omtoolkit.widgets.figures import PlotView
+from omtoolkit.widgets.firmware_folder import FirmwareFolder
 from omtoolkit.widgets.panel import WorkingPanel
 from omtoolkit.widgets.parts import Notes, checkbox, column, control, heading, hint, row, show
-from omtoolkit.widgets.results import Outcome, SaveBar
+from omtoolkit.widgets.results import Outcome
 from omtoolkit.widgets.settings import ConfigForm, PlanField, TargetForm
 from omtoolkit.widgets.views import TableView
 from omtoolkit.widgets.workspace import Fact, Facts, Workspace, new_setup
 
 _EMULATED_SAMPLES = 8
+_LONGEST_MODEL_NAME = 32  # In the name of a download.
 
 
 class Deployer(WorkingPanel):
@@ -56,6 +63,7 @@ class Deployer(WorkingPanel):
         self.trains = bool(plan if self.is_alone else shared.trains and self.setup.plan)
         self.observe(lambda change: setattr(shared, "trains", change.new), "trains")
         self.files: dict[str, str] = {}  # The firmware that was last built.
+        self._link = ""
         self.emulation: Emulation | None = None
         self._emulating: Emulating | None = None
         self._made: dict[Outcome, tuple[str, Facts]] = {}
@@ -66,22 +74,29 @@ class Deployer(WorkingPanel):
         self.ram, self.flash = (PlotView(520, 190, (84, 42, 12, 52)) for _ in range(2))
         self.arena, self._verdict = PlotView(520, 230, (86, 42, 8, 22)), Notes()
         self.buttons: dict[str, Any] = {}
+        self._estimates = column(
+            self.targets,
+            self._verdict,
+            row(self.ram, self.flash, top=True),
+            row(self.arena, column(self.parts, flex="1 1 420px"), top=True),
+        )
         self._lay_out(
             *([TargetForm(self)] if self.is_alone else []),
             row(trains, self._plan_field),
             self.form,
             self._message,
-            self.targets,
-            self._verdict,
-            row(self.ram, self.flash, top=True),
-            row(self.arena, column(self.parts, flex="1 1 420px"), top=True),
+            self._estimates,
             *self._firmware_section(),
             *self._emulator_section(),
         )
         self.targets.observe(self._pick_target, "selected")
         self.observe(lambda _change: self._refresh(), "trains")
+        for form in (self._plan_field, self.form):
+            form.apply_while_typing()  # Or a download would miss what was typed without Enter.
+            form.observe(lambda _change: self._mark(), "refused")
         for field in (self.name, self.samples):
             field.observe(lambda _change: self._mark(), "value")
+        self.name.observe(lambda _change: self._build_problem.say(), "value")
         self.follow(self._refresh)
 
     def _firmware_section(self) -> list[ipywidgets.Widget]:
@@ -92,12 +107,15 @@ class Deployer(WorkingPanel):
             "Build firmware", self.build, self._build_problem, button_style="primary"
         )
         self.buttons["Build firmware"] = build
-        self._save_bar = SaveBar(self, "firmware", {"Save to a folder": ("", self._save)})
-        self.save_as, self.save_buttons = self._save_bar.name, self._save_bar.buttons
-        self._saving = row(self.download, self._save_bar, top=True)
+        self.folder = FirmwareFolder(self, self._built, self._save)
+        self._save_bar = bar = self.folder.bar
+        self.save_as, self.save_buttons, self.overwrite = bar.name, bar.buttons, bar.overwrite
+        self._saving = row(self.download, self.folder, top=True)
         self.firmware = Outcome(self._build_notes, self._saving, self.header)
+        self._misfit, self._weights = Notes(), Notes()
         title = ipywidgets.HTML(heading("Firmware"))
-        return [row(title, self.name, build), self._build_problem, self.firmware]
+        controls = row(title, self.name, build, self._misfit)
+        return [controls, self._weights, self._build_problem, self.firmware]
 
     def _emulator_section(self) -> list[ipywidgets.Widget]:
         most = len(self.setup.train or self.setup.test or [None])
@@ -116,14 +134,21 @@ class Deployer(WorkingPanel):
         return [row(title, *controls, note), self._emulator_problem, self.emulated]
 
     def _job(self) -> tuple[Model, TrainPlan | None, TrainConfig]:
+        if not self.trains:
+            return self.model, None, self.setup.config
         self._plan_field.entered()
-        config = self.form.read()
-        return self.model, self.setup.chosen_plan() if self.trains else None, config
+        return self.model, self.setup.chosen_plan(), self.form.read()
+
+    def _refused(self) -> list[str]:
+        """The entries that count for the firmware and were refused, as its facts name them."""
+        names = (*self._plan_field.refused, *self.form.refused) if self.trains else ()
+        return [name.replace("_", " ") for name in names]
 
     def _facts(self, outcome: Outcome) -> Facts:
         facts = self.setup.facts("model", "target" if outcome is self.firmware else "board")
         facts["training"] = Fact(self.trains, "" if self.trains else "inference only")
         facts |= self.setup.facts("plan", "config") if self.trains else {}
+        facts |= dict.fromkeys(self._refused(), Fact("refused", ""))
         if outcome is self.firmware:
             return facts | {"name": Fact(self.name.value, f"named {self.name.value}")}
         return facts | {"samples": Fact(self.samples.value, counted(self.samples.value, "sample"))}
@@ -133,6 +158,8 @@ class Deployer(WorkingPanel):
         for outcome, (title, facts) in self._made.items():
             outcome.mark(title, facts, self._facts(outcome))
         show(self._saving, not self.firmware.is_stale)  # Old firmware must not pass for new.
+        self.download.value = "" if self.firmware.is_stale else self._link
+        (self._estimates.add_class if self._refused() else self._estimates.remove_class)("om-stale")
 
     def _refresh(self) -> None:
         for part in (self._plan_field, self.form):
@@ -146,8 +173,10 @@ class Deployer(WorkingPanel):
         for view in (self.targets, self.parts, self.ram, self.flash, self.arena):
             view.clear()
         self._verdict.say()
+        self._caution()
         with self.errors_shown():
-            setup, job = self.setup, self._job()
+            setup = self.setup
+            job = (self.model, setup.chosen_plan() if self.trains else None, setup.config)
             table, costs = targets_with_footprints(*job, setup.board)
             text = table[["reason"]].map(self.words)
             text["seconds"] = table["seconds"].map(duration_text, na_action="ignore").fillna("")
@@ -167,6 +196,30 @@ class Deployer(WorkingPanel):
                 plot = plots.arena if device.keeps_model_in_flash else plots.memory
                 self.arena.draw(plot, memory(*job, target=device.name))
 
+    def _excess(self) -> str:
+        """A warning, if the firmware does not fit the board."""
+        setup = self.setup
+        with suppress(ToolkitError):  # What has no footprint cannot be built, and Build says why.
+            if setup.board.is_bounded:
+                cost = footprint(*self._job(), target=setup.target, board=setup.board)
+                if excess := setup.board.excess(cost.ram_bytes, cost.flash_bytes):
+                    return f"This firmware does not fit: it is about {excess}."
+        return ""
+
+    def _caution(self) -> None:
+        """Beside the button: whether the firmware fits, and which weights it starts from."""
+        self._misfit.say(self._excess(), style="om-note om-error")
+        if run := self.setup.trained_by:
+            text = f"The firmware starts from the weights that {run} trained."
+        elif self.is_alone:
+            text = "The firmware starts from the model's own weights, untrained on your data."
+        else:
+            text = (
+                "The firmware starts from the weights as they were opened, untrained by any run "
+                "or sweep here. For a run's weights, press 'Go on with its trained model' in Train."
+            )
+        self._weights.say(text, style="om-hint")
+
     def _pick_target(self, change: Any) -> None:
         if DEVICES[change.new] != target_named(self.setup.target).device.name:
             self.workspace.change(target=DEVICES[change.new])
@@ -174,14 +227,22 @@ class Deployer(WorkingPanel):
     def build(self) -> None:
         """Generate the firmware, show its header, and offer it as a download."""
         self._forget(self.firmware)
-        self.files = {}
+        self.files, self._link, self.download.value = {}, "", ""
+        self._caution()
         with self.errors_shown(self._build_problem):
             setup, name = self.setup, self.name.value.strip()
+            opened = [part for part in (setup.train, setup.test, setup.keep) if part]
+            data, names = opened[0] if opened else None, None
+            if data and not data.classes:
+                names = next((part.classes for part in opened if part.classes), None)
             with self.warnings_noted() as notes:
-                self.files = firmware_files(*self._job(), setup.target, name, setup.train)
+                self.files = firmware_files(
+                    *self._job(), setup.target, name, data, class_names=names
+                )
             self._build_notes.say(*notes)
             self.header.value = f'<pre class="om-code">{escape(self.files[f"{name}.h"])}</pre>'
-            self.download.value = _download_link(f"{name}-{setup.target}", self.files)
+            work = "training" if self.trains else "inference"
+            self._link = _download_link([name, setup.target, self.model.name, work], self.files)
             self._made[self.firmware] = ("Built for", self._facts(self.firmware))
             self._mark()
 
@@ -189,16 +250,21 @@ class Deployer(WorkingPanel):
         self._made.pop(outcome, None)
         outcome.hide()
 
-    def _save(self, folder: str) -> None:
+    def _built(self) -> tuple[str, dict[str, str]]:
         if not self.files or self.firmware.is_stale:
             raise ToolkitError("build the firmware first")
+        return self.name.value.strip(), self.files
+
+    def _save(self, folder: str) -> None:
         write_files(self.files, folder)
+        if excess := self._excess():
+            warnings.warn(excess, DeviceWarning, stacklevel=1)
 
     def emulate(self) -> None:
         """Run the generated C on the first samples, or train it on them for one epoch."""
         with self.errors_shown(self._emulator_problem):
             if self._emulating:
-                raise ToolkitError("an emulation is in progress; stop it first")
+                raise self.workspace.busy("an emulation is in progress; stop it first")
             self._forget(self.emulated)
             (model, plan, config), self.emulation = self._job(), None
             data = self.setup.train or self.setup.test
@@ -241,7 +307,11 @@ class Deployer(WorkingPanel):
             self._mark()
 
 
-def _download_link(stem: str, contents: dict[str, str]) -> str:
+def _download_link(words: list[str], contents: dict[str, str]) -> str:
+    """The archive's name ends in a digest, so two builds share a name only if they are the same."""
+    digest = hashlib.sha256(repr(contents).encode()).hexdigest()[:6]
+    plain = (re.sub(r"\.(tflite|circle)\b\W*|[^\w-]+", "_", word, flags=re.ASCII) for word in words)
+    stem = "-".join([*(word[:_LONGEST_MODEL_NAME].strip("_") for word in plain), digest])
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
         for name, text in contents.items():

@@ -43,6 +43,7 @@ class _Canvas:
             for old in figure.axes:
                 old.remove()
             axes = plot(*args, ax=figure.add_axes(self._box), **options)
+            self._make_room_for_legend(axes)
             figure.savefig(svg, format="svg", transparent=True)
             outermost = [part for ax in figure.axes for part in _outermost(ax)]
             frame = Bbox.union([figure.bbox, *(part.get_window_extent() for part in outermost)])
@@ -51,6 +52,14 @@ class _Canvas:
         text = re.sub(r"<(style|metadata)\b.*?</\1>", "", svg.getvalue(), flags=re.DOTALL)
         text = re.sub(r'width="[^>]*?viewBox="[^"]*"', f'{size} viewBox="{box}"', text, count=1)
         return axes, text[text.index("<svg") :].replace("#000000", "currentColor")
+
+    def _make_room_for_legend(self, axes: Axes) -> None:
+        """Lines above the figure are not drawn, so a legend's upper rows would lose theirs."""
+        if legend := axes.get_legend():
+            left, bottom, width, height = self._box
+            excess = legend.get_window_extent().y1 / self._figure.bbox.y1 - 1
+            for ax in self._figure.axes if excess > 0 else ():
+                ax.set_position((left, bottom, width, max(height - excess, height / 2)))
 
     def in_picture(self, axes: Axes, x: float, y: float) -> list[float]:
         """A place in the data, in the SVG's own units."""

@@ -133,18 +133,18 @@ class SaveBar(ipywidgets.VBox):
     def __init__(
         self, panel: Panel, stem: str, savers: Mapping[str, tuple[str, Callable[[str], object]]]
     ) -> None:
-        self._panel, self._outcome = panel, Notes()
+        self._panel, self.outcome = panel, Notes()
         self.name = control(ipywidgets.Text, "Save as", 260, value=stem)
         self.overwrite = checkbox("overwrite")
         self.buttons = {label: self._button(label, *saver) for label, saver in savers.items()}
-        super().__init__([row(self.name, *self.buttons.values(), self.overwrite), self._outcome])
+        super().__init__([row(self.name, *self.buttons.values(), self.overwrite), self.outcome])
         self.add_class("om-column")
         for field in (self.name, self.overwrite):
             field.observe(lambda _change: self.forget(), "value")
 
     def forget(self) -> None:
         """Take down the line about the last file, since what would be saved has changed."""
-        self._outcome.say()
+        self.outcome.say()
 
     def _button(self, label: str, suffix: str, write: Callable[[str], object]) -> Any:
         def save() -> None:
@@ -157,7 +157,7 @@ class SaveBar(ipywidgets.VBox):
             with self._panel.warnings_noted() as notes:
                 write(path)
             style = "om-note" if notes else "om-note om-good"
-            self._outcome.say(f"wrote {file.resolve()}", *notes, style=style)
+            self.outcome.say(f"wrote {file.resolve()}", *notes, style=style)
 
         tooltip = f"Write {f'a {suffix} file' if suffix else 'a folder'} where the kernel runs"
-        return self._panel.button(label, save, self._outcome, tooltip=tooltip)
+        return self._panel.button(label, save, self.outcome, tooltip=tooltip)

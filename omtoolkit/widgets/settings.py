@@ -56,6 +56,11 @@ class _Form(ipywidgets.VBox):
         except ToolkitError as refusal:
             raise PassingError(str(refusal), self._problem, "value") from refusal
 
+    def apply_while_typing(self) -> None:
+        for field in self.fields.values():
+            if field.has_trait("continuous_update"):
+                field.continuous_update = True
+
     def _with_all_entries(self) -> Setup:
         entries = {name: field.value for name, field in self.fields.items()}
         return self._applied(self._panel.setup, entries)

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from numbers import Real
 from typing import Any
 
 import ipywidgets
@@ -24,7 +25,7 @@ from omtoolkit.targets import TARGETS
 from omtoolkit.widgets.panel import WorkingPanel
 from omtoolkit.widgets.parts import Notes, checkbox, control, paragraph, row, show
 from omtoolkit.widgets.results import Outcome, SaveBar, Shelf
-from omtoolkit.widgets.settings import BudgetField, ConfigForm, TargetForm
+from omtoolkit.widgets.settings import BudgetField, ConfigForm, HoldoutField, TargetForm
 from omtoolkit.widgets.sweep_views import BudgetSlider, SweepViews
 from omtoolkit.widgets.workspace import SUBJECT, Fact, Facts, Record, Workspace, new_setup
 
@@ -67,6 +68,10 @@ class Sweeper(WorkingPanel):
         # While the shared plan is this one, nobody has chosen another, and it follows the best row.
         self._followed: list[TrainPlan | None] = []
         self._share("budget", "target")
+        if isinstance(terms.get("holdout"), Real):
+            self.workspace.change(holdout=terms.pop("holdout"))
+        self.holdout_field = HoldoutField(self)
+        show(self.holdout_field, self.setup.test and terms.get("holdout") is None)
         self.form, self._notes, self.summary = ConfigForm(self), Notes(), Notes()
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "220px"})
         self.status, self.views = ipywidgets.HTML(), SweepViews(self._pick)
@@ -93,7 +98,7 @@ class Sweeper(WorkingPanel):
         self._lay_out(
             *([TargetForm(self)] if self.is_alone else []),
             *self._controls(),
-            self.form,
+            row(self.form, self.holdout_field, top=True),
             row(*self.buttons.values(), self.progress, self.status),
             self._message,
             self._notes,
@@ -142,7 +147,7 @@ class Sweeper(WorkingPanel):
 
     def _facts(self) -> Facts:
         setup = self.setup
-        facts = setup.facts(*SUBJECT, "target", "board", "config")
+        facts = setup.facts(*SUBJECT, "target", "board", "config", "holdout")
         if not setup.board.is_bounded:
             facts["board"] = Fact(None, "")
         for name in SETTINGS if self.tune else ():
@@ -161,6 +166,8 @@ class Sweeper(WorkingPanel):
         with self.errors_shown():
             if self.state == "sweeping":
                 raise ToolkitError("a sweep is in progress; stop it first")
+            self.budget_field.entered()
+            self.holdout_field.entered()
             setup = self.form.entered()
             if setup.train is None or setup.test is None:
                 raise ToolkitError("a sweep needs training and test data; open or pass both")
@@ -168,6 +175,7 @@ class Sweeper(WorkingPanel):
             names = ("metric", "acceptable_diff", "search", "target", "tune", "max_drop")
             terms = {name: getattr(self, name) for name in names} | self._terms
             terms |= {"budget": self.budget or None, "keep": setup.keep}
+            terms.setdefault("holdout", setup.holdout or None)
             terms["board"] = setup.board if setup.board.is_bounded else None
             with self.warnings_noted() as notes:
                 self._sweep = sweep = Sweep(

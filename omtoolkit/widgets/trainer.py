@@ -242,7 +242,8 @@ class Trainer(WorkingPanel):
         shown = [name for name in (*_LISTED, *scores) if name in table]
         drawn = self._drawn()
         curves = ["shown" if record in drawn else "hidden" for record in self.shelf.records]
-        self.shelf.show(table[shown].assign(curves=curves), text)
+        listed = table[shown].assign(curves=curves) if "hidden" in curves else table[shown]
+        self.shelf.show(listed, text)
 
     def _toggle_curves(self) -> None:
         record: Any = self.shelf.selected

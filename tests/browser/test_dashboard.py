@@ -86,10 +86,10 @@ def to_firmware(page, name):
     expect(deployer).to_contain_text("its trained weights equal the toolkit's")
     button(deployer, "Build firmware").click()
     with page.expect_download() as download:
-        deployer.get_by_role("link", name="Download net-c.zip").click()
+        deployer.get_by_role("link", name=re.compile("Download net-c-har_int8-training-")).click()
     photograph(page, f"{name}-deploy")
     with zipfile.ZipFile(download.value.path()) as archive:
-        header = archive.read("net-c/net.h").decode()
+        header = archive.read(download.value.suggested_filename.replace(".zip", "/net.h")).decode()
     job = (
         om.load(MOTION / "har_int8.tflite"),
         om.TrainPlan.parse(plan),
@@ -97,8 +97,12 @@ def to_firmware(page, name):
     )
     assert f"NET_RAM_BYTES {om.memory(*job, target='c').peak_bytes} " in header
     assert deployer.locator("pre").inner_text() == header
-    enter(deployer, "batch", 1)
-    expect(deployer.get_by_role("link")).to_be_hidden()
+    for label, key in (("plan", "x"), ("batch", "1")):  # Typed without Enter, and taken back.
+        field(deployer, label).press("End")
+        field(deployer, label).press(key)
+        expect(deployer.get_by_role("link")).to_be_hidden()
+        field(deployer, label).press("Backspace")
+        expect(deployer.get_by_role("link")).to_be_visible()
 
     comparer = tab(page, "Compare")
     enter(comparer, "compare with", MOTION / "har_f32.tflite")

@@ -106,6 +106,19 @@ def test_a_run_holds_out_the_samples_that_a_sweep_does(mlp, mlp_data):
     assert "Changed since: holdout." in shown(trainer)
 
 
+def test_the_holdout_is_shared_with_the_sweep(mlp, mlp_data):
+    dashboard = om.explore(mlp, mlp_data, mlp_data, QUICK)
+    sweeper, dashboard.sweeper.search = dashboard.sweeper, "last"
+    sweeper.holdout_field.fields["holdout"].value = 0.25
+    finish(sweeper)
+    assert "on the holdout" in shown(sweeper)
+    dashboard.trainer.holdout_field.fields["holdout"].value = 0.5
+    assert "Changed since: holdout." in shown(sweeper)
+    assert (
+        Sweeper(mlp, mlp_data, mlp_data, holdout=0.2).holdout_field.fields["holdout"].value == 0.2
+    )
+
+
 def test_a_holdout_may_be_data_of_its_own(mlp, mlp_data):
     x, y = (part[:9] for part in mlp_data)
     run = om.train(mlp, mlp_data, LAST, QUICK, holdout=(x, y))
@@ -222,6 +235,7 @@ def test_legends_tell_runs_apart_and_cover_nothing(mlp, mlp_data):
             assert legend.get_texts()[0].get_text() == first
             assert not overlap([legend, view.axes.patch])
             assert legend.get_window_extent().x1 <= view.axes.figure.bbox.x1
+            assert legend.get_window_extent().y1 <= view.axes.figure.bbox.y1 + 0.5
 
 
 def test_long_class_names_stay_apart_and_inside_the_picture(mlp, mlp_data):
