@@ -13,6 +13,7 @@ from omtoolkit.runtime.host import input_doubts, samples as sample_arrays
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_choice, require_int
+from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.one_hot import Targets
@@ -176,8 +177,9 @@ def _inputs(block: Block, program: Program, position: int, quantize: Any, dtype:
         if block.columns is not None and (count := len(block.columns)) != tensor.size:
             advice = "; name the label's column with label=, and leave out others with ignore="
             raise ToolkitError(
-                f"the model takes {tensor.size} values, but besides any label and index there are "
-                f"{count} columns: {some(block.columns)}{advice * (count > tensor.size)}"
+                f"the model takes {counted(tensor.size, 'value')}, but besides any label and index "
+                f"there {'is' if count == 1 else 'are'} {counted(count, 'column')}: "
+                f"{some(block.columns)}{advice * (count > tensor.size)}"
             )
         values = sample_arrays.as_numbers(block.values)
         if block.is_raw:

@@ -1,13 +1,11 @@
 """Opening files loses nothing, and carries nothing over that belongs to another model."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import omtoolkit as om
-from omtoolkit.widgets import opener as opener_module
 from omtoolkit.widgets.uploads import MOST_BYTES
 from tests.support import RECORDINGS
 from tests.widgets.test_shared_state import finish
@@ -79,16 +77,22 @@ def test_a_number_of_classes_is_for_one_model():
     assert classes_of(opened(dashboard, class_count=9, model=MLP).model) == 9
 
 
-def test_the_loaders_warnings_stay_in_view(data_file, monkeypatch):
-    def doubting(*sources, **options):
-        warnings.warn("the order is a guess; give it with classes=", stacklevel=1)
-        return om.load_data(*sources, **options)
-
-    assert opened(om.explore(), model=MLP, train_x=data_file).tabs.selected_index == 0
-    monkeypatch.setattr(opener_module, "load_data", doubting)
+def test_a_guessed_order_of_classes_stays_in_view_until_it_is_given(data_file, mlp_data):
+    np.savez(data_file, x=mlp_data[0], y=np.resize(list("edcba"), 12))
     dashboard = opened(om.explore(), model=MLP, train_x=data_file)
-    assert "the order is a guess; give it with the field 'class names'" in shown(dashboard.opener)
+    assert "is a guess" in shown(dashboard.opener)
+    assert "give the order with the field 'class names'" in shown(dashboard.opener)
     assert dashboard.tabs.children[dashboard.tabs.selected_index] is dashboard.opener
+    opened(dashboard, classes="e, d, c, b, a")
+    assert "is a guess" not in shown(dashboard.opener) and dashboard.tabs.selected_index == 0
+
+
+def test_the_advice_for_labels_that_count_from_one_works(data_file, mlp_data):
+    np.savez(data_file, x=mlp_data[0], y=np.resize([1, 2, 3, 4, 5], 12))
+    dashboard = opened(om.explore(), model=MLP, train_x=data_file)
+    assert "the field 'class names' (1, 2, 3, 4, 5)" in shown(dashboard.opener)
+    opened(dashboard, classes="1, 2, 3, 4, 5")
+    assert dashboard.setup.train.targets[0].argmax(axis=1)[:5].tolist() == [0, 1, 2, 3, 4]
 
 
 def test_reopening_keeps_prepare_and_undo_keeps_the_new_data():
