@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import ipywidgets
 
@@ -16,8 +17,11 @@ from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import row, show
 from omtoolkit.widgets.results import SaveBar
 
-_NAMED_FILES = ("{}.h", "{}.c", "{}.cpp", "README_{}.md")
-_NAMED_FILES += tuple(f"{{}}_{part}.{end}" for part in ("selftest", "main") for end in ("c", "cpp"))
+_NAMED_FILES = (
+    "{}.h",
+    "README_{}.md",
+    *(f"{{}}{part}.{end}" for part in ("", "_selftest", "_main") for end in ("c", "cpp")),
+)
 _RUNTIME_FILES = ("KernelsToBuild.lst", "KernelsToTrain.lst", "for_the_runtime/iostream")
 _MOVE, _KEEP = "Move them aside", "Keep both"
 
@@ -81,7 +85,12 @@ class FirmwareFolder(ipywidgets.VBox):
         self._choice = row(*self.answers.values())
         super().__init__([self.bar, self._choice])
         show(self._choice, False)
-        self.bar.outcome.observe(lambda change: change.new or show(self._choice, False), "value")
+        self.bar.outcome.observe(self._withdraw_choice, "value")
+
+    def _withdraw_choice(self, change: Any) -> None:
+        """The answers go with their question."""
+        if not change.new:
+            show(self._choice, False)
 
     def _save_with(self, answer: str) -> None:
         self._answer = answer
