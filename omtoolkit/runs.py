@@ -203,7 +203,6 @@ class Training:
         max_drop: float | None = None,
         holdout: Any = None,
     ) -> None:
-        self._max_drop = checked_drop(max_drop, keep is not None)
         self._target = target_named(target)
         self._data, config = prepared(self._target, model, data, config)
         self.config = config
@@ -235,6 +234,7 @@ class Training:
         }
         self._scorer = self._loop.scorer(self._scored.get("", self._loop.cached))
         self._metrics = tuple(self._scorer.usual_metrics)
+        self._max_drop = checked_drop(max_drop, keep is not None, self._metrics)
         found = preconditions.idle_warnings(program, self._loop.selection)
         self._warnings = tuple(filter(None, (*found, order_warning(program, self._data, config))))
         for warning in self._warnings:

@@ -10,6 +10,7 @@ from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.forgetting import refuse_percent
 
 
 def split_holdout(
@@ -26,6 +27,7 @@ def split_holdout(
     if test is None:
         raise ToolkitError(f"a holdout of {holdout} is a share of the test data, and there is none")
     test, share = load_labelled(model, test, like=train), float(holdout)
+    refuse_percent("holdout", share)
     held = round(share * len(test)) if 0 < share < 1 else 0
     if not 0 < held < len(test):
         raise ToolkitError(

@@ -13,7 +13,13 @@ from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
 from omtoolkit.runtime.support.markup import captioned, counted, duration_text
 from omtoolkit.runtime.training.config import settings_text
-from omtoolkit.runtime.training.forgetting import checked_drop, drop_from, drop_text, kept_metric
+from omtoolkit.runtime.training.forgetting import (
+    checked_drop,
+    drop_from,
+    drop_text,
+    kept_metric,
+    refuse_percent,
+)
 from omtoolkit.runtime.training.metrics import higher_is_better, score_text, scores_text
 from omtoolkit.runtime.training.selection import COMPUTED_WEIGHTS
 from omtoolkit.search.candidates import Space
@@ -38,9 +44,11 @@ def checked_budget(budget: Any) -> int | None:
     return None if budget is None else require_count("budget, in bytes,", budget)
 
 
-def checked_diff(acceptable_diff: Any) -> float:
+def checked_diff(acceptable_diff: Any, metric: str) -> float:
     if not isinstance(acceptable_diff, Real) or not float(acceptable_diff) >= 0:
         raise ToolkitError(f"acceptable_diff must be 0 or more, not {acceptable_diff!r}")
+    if higher_is_better(metric):
+        refuse_percent("acceptable_diff", float(acceptable_diff))
     return float(acceptable_diff)
 
 
@@ -179,7 +187,7 @@ class SweepResult:
         """`repick` without its warning."""
         metric, max_drop = terms.get("metric", self.metric), terms.get("max_drop", self.max_drop)
         require_choice("metric", metric, self.metrics)
-        max_drop, trials = checked_drop(max_drop, self.has_keep), self.trials
+        max_drop, trials = checked_drop(max_drop, self.has_keep, self.metrics), self.trials
         if (metric, max_drop) != (self.metric, self.max_drop):
             trials = tuple(
                 replace(
@@ -196,7 +204,9 @@ class SweepResult:
             metric=metric,
             max_drop=max_drop,
             budget=checked_budget(terms.get("budget", self.budget)),
-            acceptable_diff=checked_diff(terms.get("acceptable_diff", self.acceptable_diff)),
+            acceptable_diff=checked_diff(
+                terms.get("acceptable_diff", self.acceptable_diff), metric
+            ),
         )
 
     @property

@@ -100,7 +100,8 @@ class Sweep:
         if search == "exhaustive":
             space.require_few_plans(require_int("max_plans", max_plans, 1), len(self._configs))
         self._search = search
-        terms = (checked_diff(acceptable_diff), n_jobs, repeats, checked_drop(max_drop, bool(keep)))
+        max_drop = checked_drop(max_drop, bool(keep), self._metrics)
+        terms = (checked_diff(acceptable_diff, metric), n_jobs, repeats, max_drop)
         log = None if journal is None else Journal(journal, self._bench)
         self._table = TrialTable(space, self._bench, log, self._metrics, *terms)
         self._is_complete = False
@@ -233,7 +234,8 @@ def sweep(
     tune: also search the optimizer, the learning rate and the batch size.
     budget: the most bytes of `om.memory`'s peak, or None. A board needs more RAM than that.
     board: an `om.Board`, which bounds all RAM and flash.
-    keep, max_drop: old data to score too, and how much accuracy the best plan may lose on it.
+    keep, max_drop: old data to score too, and how much accuracy the best plan may lose on it,
+        as 0.1 for ten points.
     search: "guided", "last" or "exhaustive" (refused past `max_plans`).
     metric: what the plans are compared by, on `test`; by default the loss's own.
     acceptable_diff: how much of the metric a smaller plan may give up.

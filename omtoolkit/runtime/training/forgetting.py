@@ -29,11 +29,21 @@ def drop_text(before: Mapping[str, float], after: Mapping[str, float], metric: s
     return f"on the data to keep, {name} goes from {old} to {new}"
 
 
-def checked_drop(max_drop: Any, has_keep: bool) -> float | None:
+def checked_drop(max_drop: Any, has_keep: bool, metrics: Collection[str]) -> float | None:
+    """`metrics` are those that are scored. With an accuracy among them, a drop is a share."""
     if max_drop is None:
         return None
     if not has_keep:
         raise ToolkitError("max_drop needs the data to keep; give that as keep=")
     if not isinstance(max_drop, Real) or not float(max_drop) >= 0:
         raise ToolkitError(f"max_drop must be 0 or more, as 0.05 for five points, not {max_drop!r}")
+    if any(map(higher_is_better, metrics)):
+        refuse_percent("max_drop", float(max_drop))
     return float(max_drop)
+
+
+def refuse_percent(name: str, share: float) -> None:
+    """Infinity passes, since nobody means a percentage by it."""
+    if 1 < share < math.inf:
+        advice = f"; for {share:g}%, give {share / 100:g}" if share <= 100 else ""
+        raise ToolkitError(f"{name} is a share from 0 to 1, not {share:g}{advice}")
