@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -29,7 +30,7 @@ from omtoolkit.runtime.support.errors import ToolkitError, require_choice
 from omtoolkit.runtime.training.forgetting import kept_metric
 from omtoolkit.runtime.training.metrics import higher_is_better, score_text
 from omtoolkit.search.results import SweepResult
-from omtoolkit.search.trials import Trial, by_size
+from omtoolkit.search.trials import Trial, by_size, pareto_front
 from omtoolkit.targets import target_named
 
 _MOST_LABELS = 7
@@ -56,8 +57,7 @@ def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = N
     """
     metric = _shown_metric(result, metric)
     label, factor = metric_axis(metric)
-    shown = result.under(metric=metric)
-    trained = [trial for trial in shown.trials if trial.state == "trained"]
+    trained = [trial for trial in result.trials if trial.state == "trained"]
     ax = labelled(ax, _size_label(result), label)
 
     def draw(trials: Sequence[Trial], name: str, **look: Any) -> None:
@@ -68,11 +68,13 @@ def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = N
     for forgets, name, marker in ((False, "plan", "o"), (True, "forgets", "x")):
         trials = [trial for trial in trained if trial.forgets_too_much == forgets]
         draw(trials, name, linestyle="", marker=marker, markersize=3.5, color=GREY)
-    draw(shown.front, "Pareto front", drawstyle="steps-post", marker=".", color=BLUE)
+    kept = (replace(trial, metric=metric) for trial in trained if not trial.forgets_too_much)
+    draw(pareto_front(kept), "Pareto front", drawstyle="steps-post", marker=".", color=BLUE)
     last_n = by_size(trial for trial in trained if trial.last_n)
     draw(last_n, "last n", linestyle="--", linewidth=1, marker="s", markersize=4, color=ORANGE)
     if result.has_best:
-        draw([result.best], "best", linestyle="", marker="*", markersize=14, color=GREEN)
+        name = "best" if metric == result.metric else f"best by {result.metric}"
+        draw([result.best], name, linestyle="", marker="*", markersize=14, color=GREEN)
     if metric in result.untrained:
         ax.axhline(result.untrained[metric] * factor, color=GREY, linestyle=":", label="untrained")
     limit, name = (result.board.ram_bytes, "board") if result.board else (result.budget, "budget")
@@ -94,8 +96,12 @@ def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = N
 
 
 def by_layers(result: SweepResult, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """Score and RAM against the number of trained layers. Each point names its kernels."""
-    table, metric = tables.by_layers(result), _shown_metric(result, metric)
+    """Score and RAM against the number of trained layers. Each point names its kernels.
+
+    By default it shows accuracy where there is one. Each plan is the best by the metric shown.
+    """
+    metric = _shown_metric(result, metric)
+    table = tables.by_layers(result, metric)
     label, factor = metric_axis(metric)
     ax, counts = labelled(ax, "trained layers", label), table["trained_layers"]
     sizes = table["ram_bytes" if result.board else "peak_bytes"]
@@ -165,8 +171,11 @@ def forgetting(source: SweepResult | Runs, *, ax: Axes | None = None) -> Axes:
 
 
 def places(result: SweepResult, plot: Callable[..., Axes]) -> pd.DataFrame:
-    """Where one of the three plots above puts each row of `result.table`, as `x` and `y`."""
-    table, metric = result.table.query("state == 'trained'"), _shown_metric(result, None)
+    """Where one of the three plots above puts each row of `result.table`, as `x` and `y`.
+
+    The first two are taken to show the sweep's own metric.
+    """
+    table, metric = result.table.query("state == 'trained'"), result.metric
     if plot is forgetting:
         metric = kept_metric(result.untrained, result.metric)
     factor = metric_axis(metric)[1]

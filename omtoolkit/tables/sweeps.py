@@ -1,12 +1,14 @@
 """Tables of runs, and other views of a sweep's table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
 from omtoolkit.runs import Run
+from omtoolkit.runtime.support.errors import require_choice
 from omtoolkit.search.results import SETTINGS, SweepResult
-from omtoolkit.search.trials import Trial
+from omtoolkit.search.trials import Trial, by_score
 
 
 def runs(runs: Sequence[Run]) -> pd.DataFrame:
@@ -42,14 +44,17 @@ def trials(result: SweepResult, selected: Trial | None = None) -> pd.DataFrame:
     )
 
 
-def by_layers(result: SweepResult) -> pd.DataFrame:
+def by_layers(result: SweepResult, metric: str | None = None) -> pd.DataFrame:
     """For each number of trained layers, the best-scoring plan that meets the sweep's terms.
 
-    `plans` says how many were compared. Of two that score the same, the smaller wins. The index
-    is that of `result.table`.
+    Plans are compared by `metric`, which is the sweep's by default. `plans` says how many were
+    compared. Of two that score the same, the smaller wins. The index is that of `result.table`.
     """
-    table, allowed = result.table, {id(trial) for trial in result.allowed}
-    table = table[[id(trial) in allowed for trial in result.rows]]  # The best score comes first.
+    metric = result.metric if metric is None else metric
+    require_choice("metric", metric, result.metrics)
+    positions = {trial.key: position for position, trial in enumerate(result.rows)}
+    ranked = by_score(replace(trial, metric=metric) for trial in result.allowed)
+    table = result.table.iloc[[positions[trial.key] for trial in ranked]]
     groups = table.groupby("trained_layers")
     best = groups.head(1).sort_values("trained_layers")
     scores = table.columns[table.columns.get_loc("state") + 1 : table.columns.get_loc("epochs")]

@@ -75,6 +75,7 @@ class Shelf(ipywidgets.VBox):
         self.add_class("om-column")
         show(self._confirm, False)
         self.table.observe(lambda _change: on_change(), "selected")
+        panel.follow(self._select_restored, "restored")
 
     @property
     def selected(self) -> Record[Any] | None:
@@ -105,8 +106,15 @@ class Shelf(ipywidgets.VBox):
 
     def restore(self) -> None:
         if record := self.selected:
-            setup = replace(record.setup, budget=self._panel.setup.budget)
-            self._panel.workspace.switch_to(setup)
+            workspace = self._panel.workspace
+            workspace.switch_to(replace(record.setup, budget=self._panel.setup.budget))
+            # Another model or other data gets new tabs, so this shelf may be closed by now.
+            workspace.restored = record
+            workspace.restored = None
+
+    def _select_restored(self) -> None:
+        if (record := self._panel.workspace.restored) in self.records:
+            self.table.selected = record.number
 
     def _ask(self, records: list[Record[Any]]) -> None:
         if any(record.is_in_progress for record in records):
@@ -128,7 +136,10 @@ class Shelf(ipywidgets.VBox):
 
 
 class SaveBar(ipywidgets.VBox):
-    """A name field and, for each label, a button that saves under that name and a suffix."""
+    """A name field and, for each label, a button that saves under that name and a suffix.
+
+    A suffix such as "-selected.bin" tells two files of one type apart.
+    """
 
     def __init__(
         self, panel: Panel, stem: str, savers: Mapping[str, tuple[str, Callable[[str], object]]]
@@ -147,10 +158,12 @@ class SaveBar(ipywidgets.VBox):
         self.outcome.say()
 
     def _button(self, label: str, suffix: str, write: Callable[[str], object]) -> Any:
+        extension = suffix[suffix.find(".") :]
+
         def save() -> None:
             if not self.name.value.strip():
                 raise ToolkitError("give a name under 'Save as'")
-            path = self.name.value.strip().removesuffix(suffix) + suffix
+            path = self.name.value.strip().removesuffix(suffix).removesuffix(extension) + suffix
             with files.opened(path) as file:
                 if file.exists() and not self.overwrite.value:
                     raise ToolkitError("this file exists; choose another name or tick overwrite")
@@ -159,5 +172,5 @@ class SaveBar(ipywidgets.VBox):
             style = "om-note" if notes else "om-note om-good"
             self.outcome.say(f"wrote {file.resolve()}", *notes, style=style)
 
-        tooltip = f"Write {f'a {suffix} file' if suffix else 'a folder'} where the kernel runs"
+        tooltip = f"Write {f'a {extension} file' if suffix else 'a folder'} where the kernel runs"
         return self._panel.button(label, save, self.outcome, tooltip=tooltip)

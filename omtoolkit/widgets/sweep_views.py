@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ipywidgets
@@ -72,12 +73,16 @@ class SweepViews(ipywidgets.VBox):
         titles = {
             key: "\n".join(f"{k}: {v}" for k, v in line.items()) for key, line in lines.items()
         }
-        self.plot.draw(plot, result, places, titles)
+        # The axis shows what the table's front and its best plan were chosen by.
+        drawn = plot if plot is sweep_plots.forgetting else partial(plot, metric=result.metric)
+        self.plot.draw(drawn, result, places, titles)
 
     def select(self, plan: TrainPlan | None, config: TrainConfig) -> None:
-        """Mark the row that has this plan and config, if there is one."""
-        rows = enumerate(self._result.rows if self._result else ())
-        self._mark(next((n for n, trial in rows if trial.key == (plan, config)), None))
+        """Mark a row with this plan: that of this config, else the marked one, else the best."""
+        rows = self._result.rows if self._result else []
+        keys = [key for key, trial in enumerate(rows) if trial.plan == plan]
+        marked = self.table.selected
+        self._mark(min(keys, key=lambda n: (rows[n].config != config, n != marked), default=None))
 
     def _mark(self, key: Any) -> None:
         self._is_showing = True

@@ -3,6 +3,8 @@
 import math
 import threading
 import time
+import warnings
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -15,10 +17,11 @@ from omtoolkit.runs import metrics_for
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.forgetting import checked_drop
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.metrics import METRICS, scores_text
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.search.results import SETTINGS, SweepResult
+from omtoolkit.search.results import SETTINGS, SweepResult, checked_diff
 from omtoolkit.search.sweeping import SEARCHES, Sweep
 from omtoolkit.search.trials import Trial
 from omtoolkit.targets import TARGETS
@@ -27,7 +30,15 @@ from omtoolkit.widgets.parts import Notes, checkbox, control, paragraph, row, sh
 from omtoolkit.widgets.results import Outcome, SaveBar, Shelf
 from omtoolkit.widgets.settings import BudgetField, ConfigForm, HoldoutField, TargetForm
 from omtoolkit.widgets.sweep_views import BudgetSlider, SweepViews
-from omtoolkit.widgets.workspace import SUBJECT, Fact, Facts, Record, Workspace, new_setup
+from omtoolkit.widgets.workspace import (
+    SUBJECT,
+    Fact,
+    Facts,
+    Record,
+    Workspace,
+    has_other_subject,
+    new_setup,
+)
 
 _REDRAW_SECONDS = 0.7
 
@@ -65,8 +76,9 @@ class Sweeper(WorkingPanel):
         self.metric = traits.get("metric", LOSSES[self.setup.config.loss].metric)
         self._sweep: Sweep | None = None
         self.result: SweepResult | None = None  # Under the terms that the controls now show.
-        # While the shared plan is this one, nobody has chosen another, and it follows the best row.
-        self._followed: list[TrainPlan | None] = []
+        # While the shared plan and config are these, nobody has chosen others, and the plan
+        # follows the best row.
+        self._followed: tuple[TrainPlan | None, TrainConfig] | None = None
         self._share("budget", "target")
         if isinstance(terms.get("holdout"), Real):
             self.workspace.change(holdout=terms.pop("holdout"))
@@ -82,7 +94,6 @@ class Sweeper(WorkingPanel):
         )
         self.shelf = Shelf(self, self.workspace.sweeps, "sweep", self._show_another)
         self.outcome = Outcome(self.summary, self.views, restore=self.shelf.restore_button)
-        self.shelf.restore_button.on_click(lambda _button: self._restore_own_terms())
         self.buttons = {
             "Sweep": self.button("Sweep", self.start, button_style="primary"),
             "Stop": self.button("Stop", self.stop, disabled=True),
@@ -90,8 +101,8 @@ class Sweeper(WorkingPanel):
         savers = {
             "CSV": (".csv", self._save_table),
             "Best plan": (".bin", lambda path: self._finished().best.plan.save(path)),
-            "Selected plan": (".bin", lambda path: self._chosen().plan.save(path)),
-            "C header": (".h", lambda path: self._chosen().plan.save(path)),
+            "Selected plan": ("-selected.bin", self._save_selected),
+            "C header": (".h", self._save_selected),
         }
         self._save_bar = bar = SaveBar(self, "sweep", savers)
         self.save_as, self.save_buttons, self.overwrite = bar.name, bar.buttons, bar.overwrite
@@ -111,6 +122,7 @@ class Sweeper(WorkingPanel):
         self.observe(self._adopt_plan, "plan")
         self.follow(self._offer_metrics)
         self.follow(self._mark)
+        self.follow(self._restore_own_terms, "restored")
         self._repick()
 
     def _controls(self) -> list[ipywidgets.Widget]:
@@ -159,8 +171,13 @@ class Sweeper(WorkingPanel):
         return facts | own
 
     def _restore_own_terms(self) -> None:
-        if record := self.shelf.selected:
+        if (record := self.workspace.restored) in self.shelf.records:
+            swept, self._followed = record.result, None
             self.search, self.tune = (record.facts[name].value for name in ("search", "tuning"))
+            if swept.metric not in self._metrics.options:
+                self._metrics.options = (*self._metrics.options, swept.metric)
+            self.metric, self.acceptable_diff = swept.metric, swept.acceptable_diff
+            self.budget, self.max_drop = swept.budget or 0, swept.max_drop
 
     def start(self) -> None:
         with self.errors_shown():
@@ -186,7 +203,7 @@ class Sweeper(WorkingPanel):
             self.status.value, self.state = paragraph("listing plans…"), "sweeping"
             record = Record(self.shelf.next_number, setup, self._facts(), sweep.result, "sweeping")
             self.shelf.add(record)
-            self._in_background(lambda: self._work(sweep, record), self._render)
+            self._in_background(lambda: self._work(sweep, record), self._finish)
 
     def stop(self) -> None:
         if self._sweep:
@@ -209,12 +226,17 @@ class Sweeper(WorkingPanel):
             record.result, record.state = sweep.result, outcome
             if outcome != "done" and not any(trial.epochs for trial in record.result.trials):
                 self.shelf.remove([record])  # It has nothing to show, so the one before comes back.
-            self._followed = [record.setup.plan] * (outcome == "done")
+            self._followed = (record.setup.plan, record.setup.config) if outcome == "done" else None
             self.progress.value = sweep.fraction_done
             self.status.value = paragraph(f"{outcome} after {time.monotonic() - started:.0f} s")
             self.state = outcome
 
-    def _under_terms(self, swept: SweepResult) -> SweepResult:
+    def _finished(self) -> SweepResult:
+        if (record := self.shelf.selected) is None:
+            raise ToolkitError("nothing has been swept yet")
+        swept = record.result
+        if has_other_subject(record.setup, self.setup):  # The controls are not about this sweep.
+            return swept
         return swept.under(
             budget=self.budget or None,
             acceptable_diff=self.acceptable_diff,
@@ -222,13 +244,16 @@ class Sweeper(WorkingPanel):
             max_drop=self.max_drop if swept.has_keep else None,
         )
 
-    def _finished(self) -> SweepResult:
-        if self.shelf.selected is None:
-            raise ToolkitError("nothing has been swept yet")
-        return self._under_terms(self.shelf.selected.result)
-
-    def _chosen(self) -> Trial:
-        return self.views.selected_trial or self._finished().best
+    def _save_selected(self, path: str) -> None:
+        result, trial = self._finished(), self.views.selected_trial
+        if trial is None:
+            raise ToolkitError("no plan is selected; click a point or a row")
+        trial.plan.save(path)
+        if trial.key not in {item.key for item in result.allowed}:
+            warnings.warn(
+                f"'{trial.plan}' is outside the sweep's bounds, or was not trained to the end",
+                stacklevel=1,
+            )
 
     def _save_table(self, path: str) -> None:
         tables.save_csv(tables.trials(self._finished(), self.views.selected_trial), path)
@@ -237,13 +262,31 @@ class Sweeper(WorkingPanel):
         self._list_sweeps()
 
     def _show_another(self) -> None:
-        self._followed = []
+        self._followed = None
         with self.errors_shown(clear=False):
             self._render()
 
     def _repick(self) -> None:
         with self.errors_shown():
             self._render()
+            self._follow_best(may_change_config=False)
+            # So that they are refused as they are typed, also before the first sweep.
+            checked_diff(self.acceptable_diff, self.metric)
+            checked_drop(self.max_drop, bool(self.setup.keep), self._metrics.options)
+
+    def _finish(self) -> None:
+        self._render()
+        self._follow_best(may_change_config=True)
+
+    def _follow_best(self, *, may_change_config: bool) -> None:
+        with self._drawing:
+            result, setup = self.result, self.setup
+            is_followed = (setup.plan, setup.config) == self._followed and not self.outcome.is_stale
+            if not (is_followed and result and result.has_best):
+                return
+            if may_change_config or result.best.config == setup.config:
+                self._followed = result.best.key
+                self._choose(result.best)
 
     def _render(self) -> None:
         with self._drawing:
@@ -258,13 +301,6 @@ class Sweeper(WorkingPanel):
                 self.summary.say(*map(self.words, result.summary().splitlines()), style="")
                 self.views.show(result)
                 self._mark()
-                if (
-                    self.setup.plan in self._followed
-                    and result.has_best
-                    and not self.outcome.is_stale
-                ):
-                    self._followed = [result.best.plan]
-                    self._choose(result.best)
 
     def _list_sweeps(self) -> None:
         rows = []
@@ -297,7 +333,7 @@ class Sweeper(WorkingPanel):
                 self.views.select(self.setup.plan, self.setup.config)
 
     def _pick(self, trial: Trial) -> None:
-        self._followed = []
+        self._followed = None
         self._save_bar.forget()
         if self.shelf.selected and self.shelf.selected.setup.model is self.model:
             self._choose(trial)
@@ -307,6 +343,8 @@ class Sweeper(WorkingPanel):
         assert self.result
         self.workspace.change(plan=trial.plan, config=trial.config, target=self.result.target)
         self.plan = trial.plan
+        if (record := self.shelf.selected) and trial.config == record.setup.config:
+            record.setup = replace(record.setup, plan=trial.plan)  # To be restored with it.
 
     def _adopt_plan(self, _change: object) -> None:
         if self.plan is not None:

@@ -12,6 +12,7 @@ _CONTROLS = {
     r"\bfrom_logits\b": "'from logits'",
     r"\btune=True": "'tune the settings'",
     r"\bmax_drop(=[\d.e-]+)?": "'most accuracy to lose'",
+    r"\bacceptable_diff\b": "'for less RAM, give up'",
     r"(?<![\w(])(loss|search|target)='([\w-]+)'": r"the \1 '\2'",
     r"\bbatch_size must": "the batch must",
     r"\blearning_rate must": "the rate must",

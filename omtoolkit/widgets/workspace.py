@@ -175,6 +175,8 @@ class Workspace(traitlets.HasTraits):
     kernel_index = traitlets.Int(0)
     trains = traitlets.Bool(True)  # Whether the device is to learn, or only to run the model.
     works_ended = traitlets.Int(0)  # How many runs, sweeps and emulations have ended.
+    # Set for a moment, to tell the tabs which record's setup has just come back.
+    restored: Any = traitlets.Instance(Record, allow_none=True)
 
     def __init__(self, setup: Setup | None = None) -> None:
         super().__init__(setup=setup)
