@@ -1,9 +1,11 @@
 """How much the guided search gives up, and how it copes with real networks."""
 
 import math
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from benchmarks.measuring import (
 )
 from omtoolkit.examples import Example
 from omtoolkit.runtime.model import Model
+from omtoolkit.search.trials import Trial
 from scripts.networks import Network
 
 
@@ -72,7 +75,7 @@ def _wider_motion() -> Example:
 
 
 _SHORT = om.TrainConfig(learning_rate=0.003, batch_size=16, epochs=12)
-# The last three played no part in tuning the search.
+# The last two played no part in tuning the search.
 TASKS: dict[str, tuple[Callable[[], Any], om.TrainConfig, str]] = {
     "watch": (om.examples.watch, om.TrainConfig(), "onert-micro"),
     "rotated sensor": (_rotated_sensor, om.TrainConfig(), "onert-micro"),
@@ -80,6 +83,16 @@ TASKS: dict[str, tuple[Callable[[], Any], om.TrainConfig, str]] = {
     "motion under SGD": (
         lambda: converted("har_f16", "motion"),
         replace(_SHORT, optimizer="sgd", learning_rate=0.02, epochs=8),
+        "c",
+    ),
+    "watch under SGD": (
+        om.examples.watch,
+        replace(_SHORT, optimizer="sgd", learning_rate=0.03, epochs=9),
+        "onert-micro",
+    ),
+    "motion, int8": (
+        lambda: om.examples.motion(int8=True)[:3],
+        om.TrainConfig(learning_rate=0.01, batch_size=8, epochs=3),
         "c",
     ),
     "tumours": (_tumours, om.TrainConfig(), "c"),
@@ -96,34 +109,75 @@ TASKS: dict[str, tuple[Callable[[], Any], om.TrainConfig, str]] = {
 }
 
 
+def _best(trials: Iterable[Trial], metric: str) -> float:
+    """Turned so that less is better."""
+    return min((replace(trial, metric=metric).cost for trial in trials), default=math.inf)
+
+
+def _regret(found: list[Trial], fitting: list[Trial], metric: str) -> float:
+    return _best(found, metric) - _best(fitting, metric)
+
+
+def _worst_count(found: list[Trial], fitting: list[Trial], metric: str) -> float:
+    def having(trials: list[Trial], count: int) -> list[Trial]:
+        return [trial for trial in trials if trial.trained_layers == count]
+
+    counts = {trial.trained_layers for trial in fitting}
+    return max(_regret(having(found, n), having(fitting, n), metric) for n in counts)
+
+
+def _epochs(trials: Iterable[Trial]) -> int:
+    return sum(trial.epochs for trial in trials)
+
+
 def _against_exhaustive(name: str) -> Measured:
     make, config, target = TASKS[name]
-    search = partial(om.sweep, *make(), config, target=target, acceptable_diff=0)
-    whole, guided = fastest(partial(search, search="exhaustive"), 1), fastest(search, 1)
-
-    def best(result: Any, budget: int) -> float:
-        return min((t.score for t in result.front if t.peak_bytes <= budget), default=math.inf)
-
+    with tempfile.TemporaryDirectory() as folder:
+        # With one journal, no trial is trained twice.
+        terms = {"target": target, "acceptable_diff": 0, "journal": Path(folder, "journal.jsonl")}
+        search = partial(om.sweep, *make(), config, **terms)
+        whole, guided = search(search="exhaustive"), search()
+        sizes = sorted(trial.peak_bytes for trial in whole.allowed)
+        budgets = (sizes[len(sizes) // 3], sizes[2 * len(sizes) // 3], sizes[-1])
+        metrics = [metric for metric in (whole.metric, "accuracy") if metric in whole.metrics]
+        bounded = {
+            metric: [(search(budget=b, metric=metric), whole.under(budget=b)) for b in budgets]
+            for metric in metrics
+        }
     slack = min(
-        0.03 + 1.05 * trial.score - best(guided.result, trial.peak_bytes)
-        for trial in whole.result.front
+        0.03 + 1.05 * t.score - _best(guided.under(budget=t.peak_bytes).allowed, whole.metric)
+        for t in whole.front
     )
-    sizes = sorted(trial.peak_bytes for trial in whole.result.allowed)
-    budgets = (sizes[len(sizes) // 3], sizes[2 * len(sizes) // 3], sizes[-1])
-    regrets = (search(budget=size).best.score - best(whole.result, size) for size in budgets)
-    cells = (
+    shares = [_epochs(a.trials) / _epochs(b.allowed) for row in bounded.values() for a, b in row]
+    cells = [
         f"{slack:.3f}, {'met' if slack >= 0 else 'MISSED'}",
-        f"{len(guided.result.allowed)} of {len(sizes)}",
-        f"{duration(guided.seconds)}, {guided.seconds / whole.seconds:.0%}",
-        ", ".join(f"{regret:.3f}" for regret in regrets),
-    )
-    return Measured(0, cells)
+        f"{len(guided.allowed)} of {len(sizes)}",
+        f"{_epochs(guided.trials) / _epochs(whole.trials):.0%}, {max(shares):.0%}",
+    ]
+    for metric, pairs in bounded.items():
+        worst = (
+            max(measure(a.allowed, b.allowed, metric) for a, b in pairs)
+            for measure in (_regret, _worst_count)
+        )
+        cells.append(", ".join(f"{regret:.3f}" for regret in worst))
+    return Measured(0, (*cells, "no classes")[:5])
+
+
+def _times(name: str) -> Measured:
+    make, config, target = TASKS[name]
+    search = partial(om.sweep, *make(), config, target=target)
+    whole, guided = fastest(partial(search, search="exhaustive"), 1), fastest(search, 1)
+    return Measured(0, (duration(guided.seconds), f"{guided.seconds / whole.seconds:.0%}"))
 
 
 def run() -> None:
-    heading("Task", "Least slack", "Trained to the end", "Time, of exhaustive", "Regrets")
+    regrets = ("Regrets in loss", "Regrets in accuracy")
+    heading("Task", "Least slack", "Trained to the end", "Epochs, of exhaustive", *regrets)
     for name in TASKS:
         report(name, *isolated(_against_exhaustive, name).result)
+    heading("Without a budget", "Time", "Of exhaustive")
+    for name in ("watch", "tumours"):
+        report(name, *isolated(_times, name).result)
 
 
 def _chain(kernels: int) -> Measured:

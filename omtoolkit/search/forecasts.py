@@ -1,6 +1,7 @@
 """Forecasting how plans will score, from the scores of similar plans and from shorter runs."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,15 @@ class Forecast(NamedTuple):
     spread: Array
 
 
+class _Likeness(NamedTuple):
+    """One guess at how alike plans score, over those that were measured."""
+
+    reach: float
+    noise: float
+    inverse: Array
+    log_determinant: float
+
+
 class Forecaster:
     """A Gaussian process over the plans, on top of a straight line through an earlier forecast."""
 
@@ -43,6 +53,8 @@ class Forecaster:
             ]
             rows.append([*np.ravel(weighted), *(config == other for other in configs)])
         self._places = np.array(rows, float)
+        # Each metric is measured on the same plans, so they share this costly part.
+        self._likenesses = lru_cache(maxsize=1)(self._fit_likenesses)
 
     def forecast(self, measured: Mapping[int, float], earlier: Forecast) -> Forecast:
         """`measured` has values by position among the keys."""
@@ -60,19 +72,29 @@ class Forecaster:
         centred = values - values.mean()
         slope = max(hint[known] @ centred / (hint[known] @ hint[known] + 1e-12), 0)
         residuals = centred - slope * hint[known]
-        squares = np.square(self._places).sum(axis=1)
-        distances = squares[:, None] + squares[known] - 2 * self._places @ self._places[known].T
+        distances, likenesses = self._likenesses(tuple(known))
 
-        def fit(reach: float, noise: float) -> tuple[float, float, float, float, Array]:
-            matrix = np.exp(-distances[known] / reach) + noise * np.eye(len(known))
-            inverse = np.linalg.inv(matrix)
-            variance = residuals @ inverse @ residuals / len(known) + 1e-12
-            surprise = len(known) * np.log(variance) + np.linalg.slogdet(matrix)[1]
-            return surprise, reach, noise, variance, inverse
+        def variance_under(guess: _Likeness) -> float:
+            return float(residuals @ guess.inverse @ residuals) / len(known) + 1e-12
 
-        fits = (fit(reach, noise) for reach in _REACHES for noise in _NOISES)
-        _, reach, noise, variance, inverse = min(fits, key=lambda item: item[0])
+        likeliest = min(
+            likenesses, key=lambda g: len(known) * np.log(variance_under(g)) + g.log_determinant
+        )
+        (reach, noise, inverse, _), variance = likeliest, variance_under(likeliest)
         likeness = np.exp(-distances / reach)
         unexplained = np.maximum(1 + noise - ((likeness @ inverse) * likeness).sum(axis=1), 0)
         mean = values.mean() + slope * hint + likeness @ (inverse @ residuals)
         return mean, np.sqrt(variance * unexplained + np.square(slope * earlier.spread))
+
+    def _fit_likenesses(self, known: tuple[int, ...]) -> tuple[Array, list[_Likeness]]:
+        """With the squared distances from every plan to the known ones."""
+        rows, squares = list(known), np.square(self._places).sum(axis=1)
+        distances = squares[:, None] + squares[rows] - 2 * self._places @ self._places[rows].T
+        found = []
+        for reach in _REACHES:
+            alike = np.exp(-distances[rows] / reach)
+            for noise in _NOISES:
+                matrix = alike + noise * np.eye(len(rows))
+                inverse, log_determinant = np.linalg.inv(matrix), np.linalg.slogdet(matrix)[1]
+                found.append(_Likeness(reach, noise, inverse, log_determinant))
+        return distances, found

@@ -1,7 +1,8 @@
-"""The guided search: successive halving of proposed plans, towards the whole Pareto front.
+"""The guided search: successive halving of proposed plans, towards the whole Pareto front
+and the best plan for each number of layers.
 
 Each round trains for more of the epochs than the one before, in a few waves. Before each wave, all
-proposals' scores are forecast, and those are picked that would fill the deepest holes in the front.
+proposals' scores are forecast, and those are picked that would improve on the results the most.
 """
 
 import math
@@ -11,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.runtime.training.config import TrainConfig
-from omtoolkit.runtime.training.metrics import higher_is_better
+from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.search.candidates import Space
-from omtoolkit.search.forecasts import Forecast, Forecaster
+from omtoolkit.search.outlook import Outlook
 from omtoolkit.search.proposals import Proposal, interleave
 from omtoolkit.search.trial_table import TrialTable, epochs_of
 from omtoolkit.search.trials import Key, Trial
@@ -24,6 +24,7 @@ from omtoolkit.search.trials import Key, Trial
 class _Round(NamedTuple):
     share: float  # Of the epochs.
     plans_per_finalist: float
+    plans_per_count: int  # More plans, for each number of layers.
     waves: tuple[float, ...]  # Their shares of the round's plans.
 
 
@@ -31,50 +32,58 @@ class _Effort(NamedTuple):
     rounds: tuple[_Round, ...]
     least_hope: float  # A hole that cannot be hoped to be deeper than this is left open.
     doubt: float  # Added to the spread of every forecast, for what the earlier rounds cannot show.
+    most_per_finalist: float  # How far plans that may still lead can raise the finalists' number.
 
 
+_LAST_ROUND = _Round(1, 1, 0, (0.6, 0.2, 0.2))
 _QUICK = _Effort(
-    (_Round(1 / 8, 2, (0.5, 0.5)), _Round(1 / 3, 1.3, (0.6, 0.4)), _Round(1, 1, (0.7, 0.3))),
-    0.03,
-    0,
+    (_Round(1 / 8, 2, 1, (0.5, 0.5)), _Round(1 / 3, 1.3, 1, (0.6, 0.4)), _LAST_ROUND), 0.03, 0, 1
 )
-# For a whole front, where trials are cheap. The extra round catches plans that overtake late.
+# Where trials are cheap. The extra round catches plans that overtake late.
 _THOROUGH = _Effort(
     (
-        _Round(1 / 8, 3, (0.5, 0.5)),
-        _Round(1 / 3, 2, (0.6, 0.4)),
-        _Round(2 / 3, 1.4, (0.7, 0.3)),
-        _Round(1, 1, (0.6, 0.2, 0.2)),
+        _Round(1 / 8, 3, 3, (0.5, 0.5)),
+        _Round(1 / 3, 2, 2, (0.6, 0.4)),
+        _Round(2 / 3, 1.4, 1, (0.7, 0.3)),
+        _LAST_ROUND,
     ),
     -math.inf,
     0.04,
+    2.5,
 )
 _FEWEST_FINALISTS = 8
+_BOUNDED_ONE_IN, _AT_MOST_ONE_IN = 10, 4  # Of the plans that fit, those trained to the end.
 _USUAL_FINALISTS = 24  # Beside the last-n plans.
 # For a whole front it trains more, as far as these allow for all finalists together.
 _MOST_FINALISTS, _MOST_KERNELS, _MOST_UPDATES, _MOST_MACS = 160, 3_000, 240_000, 6e11
 _OPTIMISM = 1.5  # In standard deviations of a forecast.
-_MOMENTUM = 0.5  # The share of its last gain that a plan is expected to make again.
-# Scores are compared as the logarithm of cost + this, so that 0.05 is 5% of a loss, plus 0.03.
-_COST_OFFSET = 0.6
 _SHALLOW = 0.01  # An expected hole that is not worth filling.
+# After the last round, a plan is still trained if it may lead its number of layers by this much.
+_CLEAR_LEAD = 0.03
+_LAST_OPTIMISM = 2.5  # High, since no later round can catch what is passed over then.
 
 
 def _quota(
-    space: Space, fitting: int, last_n: int, configs: list[TrainConfig]
+    space: Space, fitting: int, last_n: int, counts: int, configs: list[TrainConfig]
 ) -> tuple[int, _Effort]:
-    """How many plans to train to the end, and how to choose them."""
+    """How many plans to train to the end, and how to choose them.
+
+    The plans that fit have `counts` different numbers of layers.
+    """
     usual = last_n + _USUAL_FINALISTS
-    if space.is_bounded:
-        return max(min(fitting // 10, usual), _FEWEST_FINALISTS), _QUICK
     samples = space.samples * space.config.epochs
     updates = np.mean([samples / config.batch_size for config in configs])
     kernels = len(space.program.kernels)
     affordable = int(
         min(_MOST_KERNELS / kernels, _MOST_UPDATES / updates, _MOST_MACS / space.run_macs)
     )
-    quota = min(fitting // 4, max(min(affordable, _MOST_FINALISTS), usual))
-    return max(quota, _FEWEST_FINALISTS), _THOROUGH if affordable > 2 * usual else _QUICK
+    if space.is_bounded:
+        quota = min(fitting // _BOUNDED_ONE_IN, usual)
+    else:
+        quota = min(fitting // _AT_MOST_ONE_IN, max(min(affordable, _MOST_FINALISTS), usual))
+    fewest = max(_FEWEST_FINALISTS, last_n * (len(configs) == 1) + counts + 2)
+    is_thorough = affordable > 2 * usual and (len(configs) == 1 or not space.is_bounded)
+    return max(quota, fewest), _THOROUGH if is_thorough else _QUICK
 
 
 class Halving:
@@ -89,8 +98,12 @@ class Halving:
             for trial in table.trials.values()
             if trial.last_n and trial.config in proposals and trial.state in ("pending", "pruned")
         ]
-        self._quota, self._effort = _quota(space, len(found), len(last_n), list(proposals))
         self._keys: list[Key] = list(dict.fromkeys((*last_n, *found)))
+        self._layers = np.array([len(plan.ranks) for plan, _ in self._keys])
+        self._counts = len(set(self._layers))
+        self._quota, self._effort = _quota(
+            space, len(found), len(last_n), self._counts, list(proposals)
+        )
         # Unless configs multiply them, the last-n plans are trained to the end whatever they score.
         self._certain = list(range(len(last_n) if len(proposals) == 1 else 0))
         self._sizes = np.array(
@@ -103,93 +116,134 @@ class Halving:
             callers = {config: space.caller_bytes(config) for config in proposals}
             self._sizes += [callers[config] for _, config in self._keys]
         gains = np.array([found[key].gain if key in found else 0 for key in self._keys])
-        self._hint = -np.log(gains / (gains.max(initial=0) or 1) + 0.05)
-        self._offset = _COST_OFFSET + higher_is_better(space.metric)
         self._is_open = np.ones(len(self._keys), bool)
-        self._forecaster = Forecaster(self._keys)
+        self._loss = LOSSES[space.config.loss].metric
+        # Plots show accuracy whatever the sweep compares by.
+        metrics = (self._loss, space.metric, *table.untrained.keys() & {"accuracy"})
+        self._outlook = Outlook(self._keys, gains, metrics, table.max_drop)
 
     def __iter__(self) -> Iterator[Trial]:
-        table, epochs = self._table, self._table.space.config.epochs
+        table = self._table
         if len(self._keys) <= self._quota:
             yield from table.train(
                 t for t in table.listed(self._keys) if t.state in ("pending", "pruned")
             )
             return
         rounds = {epochs_of(table.space.config, item.share): item for item in self._effort.rounds}
-        table.expect_epochs(round(1.4 * self._quota * epochs))
-        nothing = np.zeros(len(self._keys))
-        costs, drops = Forecast(self._hint, nothing), Forecast(nothing, nothing)
-        for share, plans_per_finalist, waves in rounds.values():
-            seen: dict[int, Trial] = {}
-            total = round(self._quota * plans_per_finalist)
-            for count in np.ceil(np.cumsum(waves) * total - 1e-9).astype(int):
-                now = self._forecasts(seen, costs, drops)
-                # A round opens with the front of the one before, which rests on no forecast.
-                trusted = costs.spread == 0 if costs.mean is not self._hint and not seen else None
-                picked = self._picked(*now, set(seen), count - len(seen), trusted)
-                yield from table.train(table.listed(self._keys[n] for n in picked), share)
-                seen |= {n: table.trials[self._keys[n]] for n in picked}
-            before, (costs, drops) = costs, self._forecasts(seen, costs, drops)
-            if before.mean is not self._hint:  # A plan that is still gaining will gain more.
-                costs = costs._replace(mean=costs.mean + _MOMENTUM * (costs.mean - before.mean))
-
-    def _forecasts(
-        self, seen: dict[int, Trial], costs: Forecast, drops: Forecast
-    ) -> tuple[Forecast, Forecast]:
-        """This round's, from its trials so far and from the round before."""
-        scored = {n: trial for n, trial in seen.items() if trial.scores}
-        self._is_open[list(seen.keys() - scored.keys())] = False
-        with single_blas_thread():
-            logs = {
-                n: math.log(max(trial.cost + self._offset, 1e-3)) for n, trial in scored.items()
-            }
-            costs = self._forecaster.forecast(logs, costs)
-            if self._table.max_drop is not None:
-                measured = {n: t.drop for n, t in scored.items() if math.isfinite(t.drop)}
-                drops = self._forecaster.forecast(measured, drops)
-        return costs, drops
-
-    def _picked(
-        self, costs: Forecast, drops: Forecast, done: set[int], count: int, trusted: Array | None
-    ) -> list[int]:
-        """Up to `count` more plans for this round, and only `trusted` ones if that is given."""
-        expected = costs.mean.copy()
-        if (max_drop := self._table.max_drop) is not None:
-            # Behind all that keep the bound, in the order of how far they miss it.
-            excess = np.maximum(drops.mean - max_drop, 0)
-            expected += (excess > 0) * (1 + np.ptp(expected)) * (1 + excess / (excess.max() or 1))
-        hoped = expected - _OPTIMISM * np.hypot(
-            costs.spread, self._effort.doubt * (costs.spread > 0)
+        totals = {
+            item: round(self._quota * item.plans_per_finalist) + self._counts * item.plans_per_count
+            for item in rounds.values()
+        }
+        steps = np.diff([0, *rounds])
+        table.expect_epochs(int(steps @ list(totals.values())))
+        for item, total in totals.items():
+            # Early on, the loss foretells any metric better than that metric does itself.
+            metric = table.space.metric if item is _LAST_ROUND else self._loss
+            self._outlook.open_round()
+            for count in np.ceil(np.cumsum(item.waves) * total - 1e-9).astype(int):
+                yield from self._train(self._picked(metric, count - len(self._seen)), item.share)
+        is_steady = table.space.is_bounded and not self._outlook.is_erratic
+        most = min(
+            len(self._keys) // (_BOUNDED_ONE_IN if is_steady else _AT_MOST_ONE_IN),
+            int(self._quota * self._effort.most_per_finalist),
         )
-        front = np.full(len(expected), expected.max() + 1)  # The best within each size.
-        is_left = self._is_open.copy() if trusted is None else self._is_open & trusted
+        while picked := self._challengers(_LAST_OPTIMISM, most - len(self._seen)):
+            yield from self._train(picked, 1)
+        yield from self._train(self._challengers(0, self._counts), 1)
+
+    @property
+    def _seen(self) -> dict[int, Trial]:
+        return self._outlook.seen
+
+    def _train(self, picked: list[int], share: float) -> Iterator[Trial]:
+        table = self._table
+        yield from table.train(table.listed(self._keys[n] for n in picked), share)
+        for position in picked:
+            self._seen[position] = trial = table.trials[self._keys[position]]
+            self._is_open[position] = bool(trial.scores)
+
+    def _fits(self, position: int) -> bool:
+        """Only now is a plan's exact size worked out, and it may not fit after all."""
+        trial = self._table.space.assess(*self._keys[position])
+        self._table.stop.check()
+        self._is_open[position] = trial.state == "pending"
+        if self._is_open[position] and not self._table.space.board:
+            self._sizes[position] = trial.peak_bytes
+        return bool(self._is_open[position])
+
+    def _challengers(self, optimism: float, count: int) -> list[int]:
+        """Up to `count` plans that may clearly beat the best with as many layers; one for each."""
+        if count <= 0:
+            return []
+        expected, spread = self._outlook.costs()
+        is_seen = np.isin(np.arange(len(self._keys)), list(self._seen))
+        peers = np.full(expected.shape, np.inf)
+        for position in np.flatnonzero(is_seen & self._is_open):
+            self._enter_among_peers(peers, expected, position)
+        leads = (peers - expected + optimism * spread).max(axis=0)
+        picked: dict[int, int] = {}
+        for position in np.argsort(-leads, kind="stable").tolist():
+            if leads[position] <= _CLEAR_LEAD or len(picked) == count:
+                break
+            is_new = not is_seen[position] and self._layers[position] not in picked
+            if is_new and self._is_open[position] and self._fits(position):
+                picked[self._layers[position]] = position
+        return list(picked.values())
+
+    def _enter_among_peers(self, peers: Array, expected: Array, position: int) -> None:
+        """`peers` has, for each plan, the least cost so far among those with as many layers."""
+        is_peer = self._layers == self._layers[position]
+        peers[:, is_peer] = np.minimum(peers[:, is_peer], expected[:, [position]])
+
+    def _picked(self, metric: str, count: int) -> list[int]:
+        """About `count` more plans for this round, whose front is that of `metric`."""
+        seen, (expected, spread) = self._seen, self._outlook.costs()
+        hoped = expected - _OPTIMISM * np.hypot(spread, self._effort.doubt * (spread > 0))
+        main = self._outlook.metrics.index(metric)
+        front = np.full(len(self._keys), expected[main].max() + 1)  # The best within each size.
+        peers = np.full(expected.shape, np.inf)
+        # A round opens with the leaders of the one before, which rest on no forecast.
+        is_opening = not seen and self._outlook.has_rounds
+        is_left = self._is_open & (spread[main] == 0) if is_opening else self._is_open.copy()
 
         def enter(position: int) -> None:
             is_larger = self._sizes >= self._sizes[position]
-            front[is_larger] = np.minimum(front[is_larger], expected[position])
+            front[is_larger] = np.minimum(front[is_larger], expected[main, position])
+            self._enter_among_peers(peers, expected, position)
             is_left[position] = False
 
-        picked = [] if done else list(self._certain)
-        for position in (*filter(self._is_open.__getitem__, done), *picked):
+        def wishes() -> Iterator[tuple[Array, float]]:
+            """In order of urgency: each plan's worth, and the worth that it must exceed."""
+            # Every number of layers has a plan in every round.
+            yield np.where(np.isinf(peers[main]), -expected[main], -np.inf), -np.inf
+            if len(picked) >= count:
+                return
+            # With a bound it is mostly the best plans that matter, and else the whole front.
+            turn = len(picked) % (4 if self._table.space.is_bounded else 8)
+            if turn == 0:
+                yield -hoped[main], -np.inf  # A would-be leader.
+            yield (peers - expected).max(axis=0), _SHALLOW
+            if turn in (1, 3) and not is_opening:
+                yield (peers - hoped).max(axis=0), 0
+            yield front - expected[main], 0 if is_opening else _SHALLOW
+            if not is_opening:
+                yield front - hoped[main], self._effort.least_hope if seen else -np.inf
+
+        picked = [] if seen else list(self._certain)
+        for position in (*filter(self._is_open.__getitem__, seen), *picked):
             enter(position)
-        leader_one_in = 3 if self._table.space.is_bounded else 8
-        while len(picked) < count and is_left.any():
-            depths, hopes = (np.where(is_left, front - item, -np.inf) for item in (expected, hoped))
-            if len(picked) % leader_one_in == 0:
-                position = int(np.where(is_left, hoped, np.inf).argmin())  # A would-be leader.
-            elif depths.max() > (_SHALLOW if trusted is None else 0):
-                position = int(depths.argmax())
-            elif trusted is None and (hopes.max() > self._effort.least_hope or not done):
-                position = int(hopes.argmax())
-            else:
-                break
-            # Only now is its exact size worked out, and it may not fit after all.
-            trial = self._table.space.assess(*self._keys[position])
-            self._is_open[position] = is_left[position] = trial.state == "pending"
-            self._table.stop.check()
-            if self._is_open[position]:
-                if not self._table.space.board:
-                    self._sizes[position] = trial.peak_bytes
-                picked.append(position)
-                enter(position)
+        while (wanted := _first_granted(wishes(), is_left)) is not None:
+            is_left[wanted] = False
+            if self._fits(wanted):
+                picked.append(wanted)
+                enter(wanted)
         return picked
+
+
+def _first_granted(wishes: Iterator[tuple[Array, float]], is_left: Array) -> int | None:
+    """The worthiest plan that is left, by the first wish that any of them meets."""
+    for worths, least in wishes:
+        left = np.where(is_left, worths, -np.inf)
+        if left.max() > least:
+            return int(left.argmax())
+    return None

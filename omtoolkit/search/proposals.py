@@ -80,7 +80,38 @@ def propose(
                     grown.append(Proposal(plan, live_bytes, gain + extra**0.5))
         seen += grown
         beam = _varied([*beam, *grown])[:beam_width]
-    return _varied(seen)
+    found = {item.plan: item for item in seen}
+
+    def fits(ranks: dict[int, Rank]) -> bool:
+        check()
+        plan = TrainPlan(ranks)
+        if plan not in found and (live_bytes := space.least_bytes(plan, config)):
+            found[plan] = Proposal(plan, live_bytes, sum(gains[c] ** 0.5 for c in ranks.items()))
+        return plan in found
+
+    if seen:
+        _try_every_count(seen, gains, fits)
+    return _varied([*found.values()])
+
+
+def _try_every_count(
+    seen: list[Proposal], gains: Mapping[Choice, float], fits: Callable[[dict[int, Rank]], bool]
+) -> None:
+    """A narrow beam skips some numbers of layers, so trim and pad its leaders, layer by layer."""
+    by_gain = sorted(seen, key=lambda item: item.gain)
+    ranks = dict(by_gain[-1].plan.ranks)
+    for index, _ in sorted(ranks.items(), key=gains.__getitem__)[:-1]:
+        del ranks[index]
+        fits(ranks)
+    leaders = {len(item.plan.ranks): item for item in by_gain}
+    smallest = min(seen, key=lambda item: item.live_bytes)
+    # A layer's rank of least gain is the one that trains least, which is usually its bias.
+    slightest = dict(sorted(gains, key=gains.__getitem__, reverse=True))
+    for core in filter(None, (smallest, *map(leaders.get, (1, 2, 3)), by_gain[-1])):
+        ranks = dict(core.plan.ranks)
+        for index in sorted(slightest.keys() - ranks.keys(), reverse=True):
+            if fits(ranks | {index: slightest[index]}):
+                ranks[index] = slightest[index]
 
 
 def _varied(proposals: list[Proposal]) -> list[Proposal]:
