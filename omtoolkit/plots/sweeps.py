@@ -1,5 +1,6 @@
 """Plots of sweeps."""
 
+import math
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from omtoolkit import tables
@@ -50,6 +52,36 @@ def _size_label(result: SweepResult) -> str:
     return f"peak of buffers (bytes{modelled})"
 
 
+def _spans_widely(values: Sequence[float]) -> bool:
+    return bool(values) and 0 < 6 * min(values) < max(values)
+
+
+def _plain_log_ticks(axis: Axis, values: Sequence[float], style: str) -> None:
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(values) < 60 * min(values) else (1,)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: style.format(value)))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def _scale_scores(ax: Axes, metric: str, scores: list[float], result: SweepResult) -> None:
+    """An untrained model's loss can be many times the plans', and would squash them into a line."""
+    scores = [*scores, *filter(None, [result.untrained.get(metric)])]
+    if not higher_is_better(metric) and _spans_widely(scores):
+        ax.set_yscale("log")
+        _plain_log_ticks(ax.yaxis, scores, "{:g}")
+
+
+def _lift_scores(ax: Axes, most: float) -> None:
+    """Leave room below the scores for bars, and above them for labels, with no ticks in it."""
+    ax.margins(y=0.1)
+    low, high = ax.get_ylim()
+    ax.set_yticks([tick for tick in ax.get_yticks() if max(low, 0) <= tick <= min(high, most)])
+    ax.minorticks_off()
+    scale = ax.yaxis.get_transform()
+    bottom, top = scale.transform([low, high])
+    span = top - bottom
+    ax.set_ylim(*scale.inverted().transform([bottom - 0.7 * span, top + 0.45 * span]))
+
+
 def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Score against the peak or, with a board, all RAM. It marks the front and the last-n plans.
 
@@ -81,15 +113,12 @@ def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = N
     if limit:
         ax.axvline(limit, color=RED, linestyle="--", linewidth=1.2, label=name)
     sizes = [*(trial.size_bytes for trial in trained), *filter(None, [limit])] or [1]
-    if max(sizes) > 6 * min(sizes):
+    if _spans_widely(sizes):
         ax.set_xscale("log")
-        ax.xaxis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if max(sizes) < 60 * min(sizes) else (1,))
-        )
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
-        ax.xaxis.set_minor_formatter(NullFormatter())
+        _plain_log_ticks(ax.xaxis, sizes, "{:,.0f}")
     else:
         whole_numbers(ax.xaxis)
+    _scale_scores(ax, metric, [trial.scores[metric] for trial in trained], result)
     if ax.lines:
         legend_above(ax, 7)
     return ax
@@ -107,7 +136,7 @@ def by_layers(result: SweepResult, metric: str | None = None, *, ax: Axes | None
     sizes = table["ram_bytes" if result.board else "peak_bytes"]
     ram: Any = ax.twinx()
     bars = ram.bar(counts, sizes, 0.5, color=SKY, alpha=0.45, label="RAM")
-    ram.set(ylabel=_size_label(result), ylim=(0, 2.2 * max(sizes, default=1)))
+    ram.set(ylabel=_size_label(result), ylim=(0, 4 * max(sizes, default=1)))
     ram.spines[["top", "left"]].set_visible(False)
     whole_numbers(ram.yaxis, 4)
     # The scores lie over the bars.
@@ -116,6 +145,10 @@ def by_layers(result: SweepResult, metric: str | None = None, *, ax: Axes | None
     if metric in result.untrained:
         before = result.untrained[metric] * factor
         lines.append(ax.axhline(before, color=GREY, linestyle=":", label="untrained"))
+    if len(unsure := table[table["too_few_trials"].astype(bool)]):
+        look: dict[str, Any] = {"linestyle": "", "marker": "X", "markersize": 9, "color": RED}
+        place = (unsure["trained_layers"], unsure[metric] * factor)
+        lines += ax.plot(*place, label="too few trials; sweep again", **look)
     every = -(-len(table) // _MOST_LABELS) or 1
     ram.bar_label(bars, [f"{n:,.0f}" * (i % every == 0) for i, n in enumerate(sizes)], size=8)
     for _, row in table.iloc[::every].iterrows():
@@ -124,9 +157,10 @@ def by_layers(result: SweepResult, metric: str | None = None, *, ax: Axes | None
         place = (row["trained_layers"], row[metric] * factor)
         text = f"{score_text(metric, row[metric])}\n{plan}"
         ax.annotate(text, place, (0, 6), textcoords="offset points", ha="center", size=8)
-    ax.margins(y=0.35)
+    _scale_scores(ax, metric, table[metric].tolist(), result)
+    _lift_scores(ax, factor if higher_is_better(metric) else math.inf)
     whole_numbers(ax.xaxis, 12)
-    legend_above(ax, 3, handles=[*lines, bars])
+    legend_above(ax, 4, handles=[*lines, bars])
     return ax
 
 

@@ -146,6 +146,7 @@ class Halving:
         most = min(
             len(self._keys) // (_BOUNDED_ONE_IN if is_steady else _AT_MOST_ONE_IN),
             int(self._quota * self._effort.most_per_finalist),
+            _MOST_FINALISTS,
         )
         while picked := self._challengers(_LAST_OPTIMISM, most - len(self._seen)):
             yield from self._train(picked, 1)
@@ -178,7 +179,7 @@ class Halving:
         expected, spread = self._outlook.costs()
         is_seen = np.isin(np.arange(len(self._keys)), list(self._seen))
         peers = np.full(expected.shape, np.inf)
-        for position in np.flatnonzero(is_seen & self._is_open):
+        for position in np.flatnonzero(is_seen & self._is_open).tolist():
             self._enter_among_peers(peers, expected, position)
         leads = (peers - expected + optimism * spread).max(axis=0)
         picked: dict[int, int] = {}

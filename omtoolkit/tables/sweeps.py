@@ -1,5 +1,6 @@
 """Tables of runs, and other views of a sweep's table."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -49,15 +50,29 @@ def by_layers(result: SweepResult, metric: str | None = None) -> pd.DataFrame:
 
     Plans are compared by `metric`, which is the sweep's by default. `plans` says how many were
     compared. Of two that score the same, the smaller wins. The index is that of `result.table`.
+    `too_few_trials` marks a number whose best plan the search has not sought: it was stopped,
+    or `repick` has set other bounds that change the choice.
     """
     metric = result.metric if metric is None else metric
     require_choice("metric", metric, result.metrics)
+    leaders = _leaders(result, metric)
+    swept = result.under(budget=result.swept_budget, max_drop=result.swept_max_drop)
+    sought = {trial.key for trial in _leaders(swept, metric)} if result.is_complete else set()
+    has_untried = any(trial.state in ("pruned", "pending") for trial in result.trials)
     positions = {trial.key: position for position, trial in enumerate(result.rows)}
-    ranked = by_score(replace(trial, metric=metric) for trial in result.allowed)
-    table = result.table.iloc[[positions[trial.key] for trial in ranked]]
-    groups = table.groupby("trained_layers")
-    best = groups.head(1).sort_values("trained_layers")
+    table = result.table.iloc[[positions[trial.key] for trial in leaders]]
     scores = table.columns[table.columns.get_loc("state") + 1 : table.columns.get_loc("epochs")]
     sizes = ["peak_bytes", *("ram_bytes", "flash_bytes", "epoch_seconds") * bool(result.board)]
     columns = ["trained_layers", "plan", "trained_weights", *sizes, *scores, *SETTINGS, "last_n"]
-    return best[columns].assign(plans=groups.size().to_numpy())
+    compared = Counter(trial.trained_layers for trial in result.allowed)
+    return table[columns].assign(
+        plans=[compared[trial.trained_layers] for trial in leaders],
+        too_few_trials=[has_untried and trial.key not in sought for trial in leaders],
+    )
+
+
+def _leaders(result: SweepResult, metric: str) -> list[Trial]:
+    """The best for each number of layers, the fewest layers first."""
+    ranked = by_score(replace(trial, metric=metric) for trial in result.allowed)
+    best = {trial.trained_layers: trial for trial in reversed(ranked)}
+    return [best[count] for count in sorted(best)]

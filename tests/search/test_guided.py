@@ -42,6 +42,20 @@ def test_the_plot_picks_by_the_metric_that_it_shows(mlp, mlp_data):
     assert "best by cross_entropy" in labels
 
 
+@pytest.mark.parametrize("search", ["guided", "exhaustive"])
+def test_a_count_whose_best_was_not_sought_is_marked(mlp, mlp_data, search):
+    result = om.sweep(mlp, mlp_data, mlp_data, om.TrainConfig(epochs=3), search=search)
+    table = om.tables.by_layers(result)
+    assert not table["too_few_trials"].any()
+    narrower = result.under(budget=int(table["peak_bytes"].max()) - 1)
+    after = om.tables.by_layers(narrower)
+    is_new = ~after["plan"].isin(list(table["plan"]))
+    assert is_new.any() and not is_new.all()
+    assert after["too_few_trials"].tolist() == (is_new & (search == "guided")).tolist()
+    legend = om.plots.by_layers(narrower, result.metric, ax=new_axes()).get_legend()
+    assert any("too few" in text.get_text() for text in legend.texts) == (search == "guided")
+
+
 def test_a_deep_model_under_a_budget_has_a_plan_for_every_count():
     network = Network(8)
     for _ in range(23):

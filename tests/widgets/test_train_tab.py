@@ -95,9 +95,9 @@ def test_a_run_holds_out_the_samples_that_a_sweep_does(mlp, mlp_data):
     field = trainer.holdout_field.fields["holdout"]
     field.value = 25
     trainer.start()
-    assert "give a share" in trainer.error and not trainer.runs
+    assert "give 0.25" in trainer.error and not trainer.runs
     field.value = 0.25
-    assert "give a share" not in shown(trainer)
+    assert "give 0.25" not in shown(trainer)
     finish(trainer)
     for name in ("cross_entropy", "holdout_cross_entropy"):
         assert trainer.runs[0].scores[name] == pytest.approx(best.scores[name], rel=1e-5)
