@@ -36,10 +36,10 @@ def dead_ranges(schedule):
 class Firmware:
     """Commands are queued, and `results()` runs them all in one process."""
 
-    def __init__(self, folder, model, plan=None, config=None, optimization="-O0"):
+    def __init__(self, folder, model, plan=None, config=None, optimization="-O0", **options):
         self.folder, self.task = Path(folder), (model, plan, config)
         compiler = program_named("cc")
-        om.export(model, folder, plan, config, target="c")
+        om.export(model, folder, plan, config, target="c", **options)
         report = om.memory(model, plan, config, target="c")
         schedule, self.header = report._schedule, (self.folder / "net.h").read_text()
         assert self.defined("RAM_BYTES") == report.peak_bytes
