@@ -108,7 +108,10 @@ def test_a_rate_that_diverges_on_the_data_is_refused_unless_forced(tmp_path, tar
 
 
 def test_firmware_starts_from_what_a_board_saved_or_a_run_learned(tmp_path, watch, int8_model):
-    plan, config = om.TrainPlan({3: "up_half", 8: "all"}), om.TrainConfig(batch_size=4, epochs=1)
+    plan, config = (
+        om.TrainPlan({3: "up_half", 8: "all"}),
+        om.TrainConfig(batch_size=4, epochs=1, learning_rate=0.02),
+    )
     x, y = om.quantize_input(int8_model, watch.train[0][:8]), watch.train[1][:8]
     board = Firmware(tmp_path / "board", int8_model, plan, config)
     *_, saved, learned = board.train(x, y).save().predict(x[:1]).results()
@@ -126,7 +129,13 @@ def test_firmware_starts_from_what_a_board_saved_or_a_run_learned(tmp_path, watc
     with pytest.raises(om.ToolkitError, match="start_from needs target='c' and the plan"):
         om.export(int8_model, tmp_path, target="c", start_from=run_)
     words = ["export", om.examples.WATCH_FOLDER / "residual_int8.circle", tmp_path / "cli"]
-    words += ["--target=c", "--plan=3:up_half,8:all", "--batch-size=4", "--epochs=1"]
+    words += [
+        "--target=c",
+        "--plan=3:up_half,8:all",
+        "--batch-size=4",
+        "--epochs=1",
+        "--learning-rate=0.02",
+    ]
     assert main([*map(str, words), f"--start-from={tmp_path / 'saved.bin'}"]) == 0
     assert (tmp_path / "cli/net.c").read_text() == (tmp_path / "1/net.c").read_text()
 

@@ -27,7 +27,8 @@ _LINKER_SCRIPT = f"""SECTIONS {{
   .text {_FLASH:#x} : {{ *(.text*) }}
   .rodata : {{ *(.rodata*) }}
   .ARM.exidx : {{ *(.ARM.exidx*) }}
-  .data {_RAM:#x} : {{ *(.data*) }}
+  . = {_RAM:#x};
+  .data : {{ *(.data*) }}
   .bss : {{ *(.bss*) *(COMMON) }}
 }}"""
 
