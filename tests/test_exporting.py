@@ -114,16 +114,16 @@ def test_firmware_starts_from_what_a_board_saved_or_a_run_learned(tmp_path, watc
     )
     x, y = om.quantize_input(int8_model, watch.train[0][:8]), watch.train[1][:8]
     board = Firmware(tmp_path / "board", int8_model, plan, config)
-    *_, saved, learned = board.train(x, y).save().predict(x[:1]).results()
+    saved, *learned = board.train(x, y).save().predict(x).results()[len(x) :]
     (tmp_path / "saved.bin").write_bytes(saved.tobytes())
     run_ = om.train(int8_model, (watch.train[0][:8], y), plan, config, target="c")
     for number, start in enumerate((saved.tobytes(), tmp_path / "saved.bin", run_)):
         again = Firmware(tmp_path / str(number), int8_model, plan, config, start_from=start)
         assert again.header == board.header
-        first, error = again.predict(x[:1]).load(saved).results()
+        *first, error = again.predict(x).load(saved).results()
         assert_agrees(first, learned)
         assert error == 0 and "passed" in self_test(again.folder)
-    assert not np.allclose(board.predict(x[:1]).results()[0], learned, atol=1e-3)
+    assert not np.allclose(board.predict(x).results(), learned, atol=1e-3)
     with pytest.raises(om.ToolkitError, match="start_from: this is no run of the same model and"):
         om.export(int8_model, tmp_path, om.TrainPlan({8: "all"}), target="c", start_from=run_)
     with pytest.raises(om.ToolkitError, match="start_from needs target='c' and the plan"):
