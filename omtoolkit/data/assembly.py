@@ -93,7 +93,7 @@ def load_data(
             encoded, order = read_targets(block, count, head, order, other_labels)
         targets.append(encoded)
     target_columns = target_blocks[0].columns if has_several_columns else None
-    if samples is not None and require_int("samples", samples, 1) > count:
+    if samples is not None and (samples := require_int("samples", samples, 1)) > count:
         raise ToolkitError(f"{blocks[0].origin}: {samples:,} samples were asked for, of {count:,}")
     data = Dataset(tuple(inputs), Targets(targets), order, blocks[0].columns, target_columns)
     return data if samples is None else data.take(np.arange(samples))

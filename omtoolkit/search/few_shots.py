@@ -51,7 +51,7 @@ def few_shot(
     given = shots if isinstance(shots, Iterable) else [shots]
     counts = sorted({require_count("each of shots", count) for count in given})
     members = _members(sample_classes(job.program, train), train, counts)
-    require_count("repeats", repeats)
+    repeats = require_count("repeats", repeats)
 
     def cached(data: Dataset) -> CachedData:
         return CachedData(job.program, data, source=job.source)

@@ -13,6 +13,7 @@ from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.support.progress import progress_bar
+from omtoolkit.runtime.support.scalars import plain
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.forgetting import checked_drop
 from omtoolkit.runtime.training.metrics import METRICS
@@ -66,6 +67,7 @@ class Sweep:
         chosen = target_named(target)
         source = chosen.program(model)
         require_choice("search", search, SEARCHES)
+        n_jobs, repeats, tune, holdout = map(plain, (n_jobs, repeats, tune, holdout))
         if require_int("n_jobs", n_jobs, -1) == 0:
             raise ToolkitError("n_jobs must be at least 1, or -1 for all cores")
         given = _given_configs(config, tune)

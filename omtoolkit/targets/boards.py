@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
 from omtoolkit.runtime.support.markup import counted
+from omtoolkit.runtime.support.scalars import make_fields_plain
 
 
 class Core(NamedTuple):
@@ -35,6 +36,7 @@ class Board:
     cycles_per_instruction: float | None = None  # By default 1.5, which is an assumption.
 
     def __post_init__(self) -> None:
+        make_fields_plain(self)
         require_choice("core", self.core, CORES)
         for name in ("ram_bytes", "flash_bytes"):
             if getattr(self, name) is not None:

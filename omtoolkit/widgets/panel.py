@@ -9,6 +9,7 @@ from typing import Any
 import ipywidgets
 
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.scalars import plain
 from omtoolkit.widgets.parts import Notes, close_all, show
 from omtoolkit.widgets.views import STATIC
 from omtoolkit.widgets.wording import on_screen
@@ -35,6 +36,10 @@ class Panel(ipywidgets.VBox):
         name = type(self).__name__.lower()
         for style in ("om-panel", f"om-{name}", "tex2jax_ignore", "mathjax_ignore"):
             self.add_class(style)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """traitlets refuses some of NumPy's scalars."""
+        super().__setattr__(name, plain(value) if self.has_trait(name) else value)
 
     @property
     def setup(self) -> Setup:

@@ -22,7 +22,7 @@ def dequantize(model: Model, start: int = 0) -> Model:
     """
     program = compile_model(model)
     twin = _twin(program)
-    if require_int("start", start, 0, len(model.operators)):
+    if start := require_int("start", start, 0, len(model.operators)):
         twin = float_from(model, twin, start)
     last = program.kernels[-1:]
     if start < len(model.operators) - 1 and last[0].only_requantizes:

@@ -34,7 +34,7 @@ def with_classes(model: Model, classes: int) -> Model:
     program = compile_model(model)
     layer, *behind = _head_kernels(program)
     ending = heads(program)[0].ending
-    require_int("classes", classes, 2 if ending == SOFTMAX else 1, _MOST_CLASSES)
+    classes = require_int("classes", classes, 2 if ending == SOFTMAX else 1, _MOST_CLASSES)
     head = _Head(program, layer.node.output.shape[-1], classes)
     if head.known == classes:
         return model

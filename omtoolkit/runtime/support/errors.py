@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral
 
+from omtoolkit.runtime.support.scalars import plain
+
 
 class ToolkitError(Exception):
     """Something that the user can put right. The message says what."""
@@ -43,6 +45,7 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 
 def require_int(name: str, value: object, low: int, high: int | None = None) -> int:
+    value = plain(value)
     if isinstance(value, Integral) and low <= int(value) and (high is None or int(value) <= high):
         return int(value)
     span = f"of at least {low}" if high is None else f"from {low} to {high}"
@@ -51,6 +54,7 @@ def require_int(name: str, value: object, low: int, high: int | None = None) -> 
 
 def require_count(name: str, value: object) -> int:
     """At least 1. People write large ones as floats, such as 64e3."""
+    value = plain(value)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return require_int(name, value, 1)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 
 from omtoolkit.runtime.support.errors import ToolkitError, require_int
+from omtoolkit.runtime.support.scalars import make_fields_plain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class Limits:
     while_iterations: int = 10_000
 
     def __post_init__(self) -> None:
+        make_fields_plain(self)
         for field in fields(self):
             require_int(field.name, getattr(self, field.name), 1)
 

@@ -3,14 +3,19 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
+
+import numpy as np
 
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import Batching
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.support.scalars import make_fields_plain
 from omtoolkit.runtime.training.heads import LOGISTIC, heads
 from omtoolkit.runtime.training.losses import LOSSES
 
 OPTIMIZERS = ("sgd", "adam")
+_INT32_MAX = 2**31 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,24 +35,50 @@ class TrainConfig:
     from_logits: bool = False
 
     def __post_init__(self) -> None:
+        make_fields_plain(self)
         require_choice("optimizer", self.optimizer, OPTIMIZERS)
         require_choice("loss", self.loss, LOSSES)
-        # Plain Python numbers from here on: a NumPy float64 would promote every array it meets.
-        for name, least in (("batch_size", 1), ("epochs", 1), ("seed", 0)):
-            object.__setattr__(self, name, require_int(name, getattr(self, name), least))
+        for name in ("batch_size", "epochs"):
+            object.__setattr__(self, name, _checked_count(name, getattr(self, name)))
+        object.__setattr__(self, "seed", require_int("seed", self.seed, 0))
         for name in ("learning_rate", "epsilon", "beta_1", "beta_2"):
-            value, is_beta = getattr(self, name), name.startswith("beta")
-            number = float(value) if isinstance(value, Real) else math.nan
-            if not (0 <= number < 1 if is_beta else 0 < number < math.inf):
-                span = "from 0 to below 1" if is_beta else "above 0"
-                raise ToolkitError(f"{name} must be a number {span}, not {value!r}")
-            object.__setattr__(self, name, number)
+            object.__setattr__(self, name, _checked_float(name, getattr(self, name)))
         for name in ("shuffle", "from_logits"):
             if getattr(self, name) not in (True, False):
                 raise ToolkitError(f"{name} must be True or False")
             object.__setattr__(self, name, bool(getattr(self, name)))
         if self.from_logits and LOSSES[self.loss].link is None:
             raise ToolkitError(f"from_logits is for the cross-entropies, not for {self.loss}")
+
+
+def _checked_count(name: str, value: object) -> int:
+    count = require_int(name, value, 1)
+    if count > _INT32_MAX:
+        raise ToolkitError(f"{name} must fit the device's int32, which ends at {_INT32_MAX:,}")
+    return count
+
+
+def _checked_float(name: str, value: Any) -> float:
+    """It must be in its range as given, and also once the device has rounded it."""
+    is_beta = name.startswith("beta")
+    span = "from 0 to below 1" if is_beta else "above 0"
+
+    def is_in_range(number: Any) -> bool:
+        return bool(0 <= number < 1 if is_beta else 0 < number < math.inf)
+
+    if not (isinstance(value, Real) and is_in_range(value)):
+        raise ToolkitError(f"{name} must be a number {span}, not {value!r}")
+    try:
+        with np.errstate(over="ignore"):
+            on_device = np.float32(float(value))
+    except OverflowError:  # A whole number too large even for a double.
+        on_device = np.float32(math.inf)
+    if not is_in_range(on_device):
+        raise ToolkitError(
+            f"{name} must be a number {span} in the device's float32, where {value!r} becomes "
+            f"{on_device:g}"
+        )
+    return float(value)
 
 
 def settings_text(config: TrainConfig) -> str:

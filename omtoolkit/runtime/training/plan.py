@@ -40,7 +40,7 @@ class TrainPlan:
         for key, rank in ranks.items():
             require_choice(f"the rank of kernel {key}", rank, _RANKS)
             if isinstance(key, str) and key and not _NUMBER.fullmatch(key):
-                named[key] = Rank(rank)
+                named[str(key)] = Rank(rank)
             else:
                 checked[require_int("a kernel index", key, 0, _LARGEST_KERNEL_INDEX)] = Rank(rank)
         self._ranks, self._named = dict(sorted(checked.items())), dict(sorted(named.items()))

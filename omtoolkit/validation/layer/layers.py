@@ -9,6 +9,7 @@ import numpy as np
 from omtoolkit.runtime.ops.base.fused import BOUNDS
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.support.scalars import make_fields_plain, plain
 
 OPCODES = {
     "conv": "CONV_2D",
@@ -58,6 +59,7 @@ class TensorParams:
     range_high: Any = None
 
     def __post_init__(self) -> None:
+        make_fields_plain(self)
         if self.range_low is None:
             object.__setattr__(
                 self, "range_low", 0 if self.range_high is not None else DEFAULT_RANGE[0]
@@ -66,8 +68,8 @@ class TensorParams:
             object.__setattr__(self, "range_high", DEFAULT_RANGE[1])
         for name in ("width", "height", "fm", "batch"):
             require_int(name, getattr(self, name), 1)
-        if not isinstance(self.quant_info, QuantInfo):
-            object.__setattr__(self, "quant_info", QuantInfo(*self.quant_info))
+        if self.quant_info is not UNSET:
+            object.__setattr__(self, "quant_info", QuantInfo(*map(plain, self.quant_info)))
         scales = np.asarray(self.quant_info.scale, float)
         if not (scales.size and (scales > 1e-30).all() and (scales < 1e30).all()):
             raise ToolkitError(f"a scale must be a positive number, not {self.quant_info.scale}")
@@ -107,6 +109,7 @@ class Layer:
     exclude_padding: bool | None = None
 
     def __post_init__(self) -> None:
+        make_fields_plain(self)
         for name, choices in (
             ("kind", tuple(OPCODES)),
             ("type", tuple(TYPES)),
