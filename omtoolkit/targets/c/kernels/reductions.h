@@ -55,9 +55,9 @@ KERNEL void sum_i8(const reduce_params *p, const int8_t *x, const requantization
 KERNEL void reduce_max_f32(const reduce_params *p, const float *x, uint8_t *winners, float *y) {
     for (int out = 0; out < walk_size(&p->kept); out++) {
         const float *values = x + walk_offset(&p->kept, out);
-        float largest = values[0];
+        float largest = -FLT_MAX;
         int winner = 0;
-        for (int i = 1; i < walk_size(&p->reduced); i++) {
+        for (int i = 0; i < walk_size(&p->reduced); i++) {
             const float value = values[walk_offset(&p->reduced, i)];
             if (value > largest) largest = value, winner = i;
         }
