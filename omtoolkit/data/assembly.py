@@ -65,10 +65,14 @@ def load_data(
     options = Options(
         _names(label), _names(columns), _names(ignore), order, decimal, header, dtype, label_dtype
     )
-    found = [
-        _read_inputs(source, options, needs_labels=y is None)
-        for source in _one_each(x, len(program.inputs), "inputs")
-    ]
+    given = _one_each(x, len(program.inputs), "inputs")
+    found = [sources.read(source, options, is_targets=False) for source in given]
+    for block, labels in found:
+        if y is None and options.labels and block.columns and not labels:
+            raise ToolkitError(
+                f"{block.origin}: it has no column {some(options.labels)}; "
+                f"its columns are {some(block.columns)}"
+            )
     blocks = [block.in_order_of(like.columns if like else None) for block, _ in found]
     inputs = [_inputs(block, program, i, quantize, dtype) for i, block in enumerate(blocks)]
     count = len(inputs[0])
@@ -159,16 +163,6 @@ def _one_each(given: Any, count: int, what: str) -> Sequence[Any]:
     if not isinstance(given, tuple | list) or len(given) != count:
         raise ToolkitError(f"the model has {count} {what}; give a tuple with data for each")
     return given
-
-
-def _read_inputs(source: Any, options: Options, needs_labels: bool) -> tuple[Block, Block | None]:
-    block, targets = sources.read(source, options, is_targets=False)
-    if options.labels and needs_labels and not targets and block.columns:
-        raise ToolkitError(
-            f"{block.origin}: it has no column {some(options.labels)}; "
-            f"its columns are {some(block.columns)}"
-        )
-    return block, targets
 
 
 def _inputs(block: Block, program: Program, position: int, quantize: Any, dtype: Any) -> Array:

@@ -21,7 +21,7 @@ from omtoolkit.runtime.support.errors import ToolkitError, concerning
 
 _INDEX_NAMES = ("", "unnamed: 0")  # What pandas calls an index that it wrote, and read back.
 _LINE_ENDINGS = (b"\r\r\n", b"\r\n", b"\n\r", b"\r")  # Serial logs have all of these.
-_LINES_LOOKED_AT = 50
+_MOST_LINES, _FEWEST_LINES, _ENOUGH_BYTES = 50, 8, 2**20  # To find the layout in.
 _ADVICE = " (name a label's column with label=, and leave out others with ignore=)"
 
 
@@ -82,10 +82,11 @@ def _cells(source: Any, origin: str, options: Options) -> tuple[Any, list[str], 
         for place in (place for place in kept[1:] if not names[place]):
             line = first_row + 1 + is_filled[:, place].argmax()
             raise ToolkitError(f"line {line} has a value in column {place + 1}, which has no name")
-    empty = replace(empty, lines=rows + first_row + 1)
-    if len(rows) < len(table):
-        table, empty = table.iloc[rows], replace(empty, offsets=rows)
-    return table.iloc[:, kept], [names[place] for place in kept], mark, empty
+    offsets = rows if len(rows) < len(table) else None
+    empty = replace(empty, lines=rows + first_row + 1, offsets=offsets)
+    if (len(rows), len(kept)) != table.shape:  # Choosing all would copy the table.
+        table = table.iloc[rows, kept]
+    return table, [names[place] for place in kept], mark, empty
 
 
 def _parse(content: bytes, options: Options) -> tuple[Any, Layout]:
@@ -96,7 +97,7 @@ def _parse(content: bytes, options: Options) -> tuple[Any, Layout]:
         content = content.replace(ending, b"\n")
     stream = io.BytesIO(content.removeprefix(codecs.BOM_UTF8))
     try:
-        lines = list(islice(stream, _LINES_LOOKED_AT))
+        lines = [*islice(stream, _FEWEST_LINES), *stream.readlines(_ENOUGH_BYTES)][:_MOST_LINES]
         layout = find_layout([line.decode() for line in lines], options)
         stream.seek(sum(map(len, lines[: layout.first_row])))
         # A column of mixed types gets an error later, which names the cell.
