@@ -5,6 +5,11 @@ import random
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.support.jit import compiled
+
 # The search ends once its waste, as a share of the most bytes live at once, is at most the first
 # number and it has placed at least the second number of blocks.
 _GOOD_ENOUGH = ((0.005, 0), (0.025, 600), (0.05, 3_000), (float("inf"), 120_000))
@@ -46,16 +51,19 @@ class _Search:
 
     def __init__(self, blocks: list[Block]) -> None:
         self._blocks, self._chance = blocks, random.Random(0)
-        self._neighbours: list[list[int]] = [[] for _ in blocks]
-        self._least_bytes = 0
-        live: list[int] = []
-        for index in sorted(range(len(blocks)), key=lambda i: blocks[i].first):
-            live = [other for other in live if blocks[other].last >= blocks[index].first]
-            for other in live:
-                self._neighbours[index].append(other)
-                self._neighbours[other].append(index)
-            live.append(index)
-            self._least_bytes = max(self._least_bytes, sum(blocks[i].size_bytes for i in live))
+        self._table = np.array(blocks, np.int64)
+        sizes_bytes, self._firsts, self._lasts = self._table.T
+        self._by_first = np.argsort(self._firsts, kind="stable")
+        changes = np.zeros(self._lasts.max() + 2, np.int64)
+        np.add.at(changes, self._firsts, sizes_bytes)
+        np.subtract.at(changes, self._lasts + 1, sizes_bytes)
+        self._least_bytes = int(changes.cumsum().max())
+
+    def _neighbours(self, index: int) -> Array:
+        """The blocks that are live together with this one, the oldest first."""
+        block, others = self._blocks[index], self._by_first
+        overlap = (self._firsts[others] <= block.last) & (self._lasts[others] >= block.first)
+        return others[overlap & (others != index)]
 
     def best(self) -> _Layout:
         best = current = self._first(0)
@@ -87,18 +95,29 @@ class _Search:
         for _ in range(1 + self._below(3)):
             place = order.index(moved)
             order.insert(self._below(place + 1), order.pop(place))
-            moved = self._neighbours[moved][self._below(len(self._neighbours[moved]))]
+            neighbours = self._neighbours(moved)
+            moved = int(neighbours[self._below(len(neighbours))])
         return self._placed(order)
 
     def _placed(self, order: list[int]) -> _Layout:
-        offsets, ends = [-1] * len(order), [0] * len(order)
-        for index in order:
-            start, size_bytes = 0, self._blocks[index].size_bytes
-            taken = [(offsets[i], ends[i]) for i in self._neighbours[index] if offsets[i] >= 0]
-            for other_start, other_end in sorted(taken):
-                if other_start - start >= size_bytes:
-                    break
-                if other_end > start:
-                    start = other_end
-            offsets[index], ends[index] = start, start + size_bytes
-        return _Layout(max(ends), order, offsets)
+        offsets = np.zeros(len(order), np.int64)
+        _place(self._table, np.array(order, np.int64), offsets)
+        return _Layout(int((offsets + self._table[:, 0]).max()), order, offsets.tolist())
+
+
+@compiled(outputs=1)
+def _place(blocks: Array, order: Array, out_offsets: Array) -> None:
+    """Compiled, because in training nearly every block is live together with every other."""
+    by_offset = np.zeros(len(order), np.int64)  # The blocks that are placed so far.
+    for count, index in enumerate(order):
+        start, size_bytes, first, last = 0, blocks[index, 0], blocks[index, 1], blocks[index, 2]
+        for other in by_offset[:count]:
+            if out_offsets[other] - start >= size_bytes:
+                break
+            if blocks[other, 1] <= last and blocks[other, 2] >= first:
+                start = max(start, out_offsets[other] + blocks[other, 0])
+        place = count
+        while place and out_offsets[by_offset[place - 1]] > start:
+            by_offset[place] = by_offset[place - 1]
+            place -= 1
+        by_offset[place], out_offsets[index] = index, start

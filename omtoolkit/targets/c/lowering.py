@@ -1,6 +1,7 @@
 """From a program to the steps of its C, with a place for every value."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -138,8 +139,8 @@ class Lowering:
     def updates_in_place(self) -> bool:
         """SGD on single samples can change each weight as soon as its gradient is known."""
         assert self.job and self.saved
-        read = [i for emitter in self.needed.values() for i in emitter.node.operator.inputs]
-        is_shared = any(read.count(index) > 1 for index in self.saved.spans)
+        read = Counter(i for emitter in self.needed.values() for i in emitter.node.operator.inputs)
+        is_shared = any(read[index] > 1 for index in self.saved.spans)
         return (
             self.job.config.optimizer == "sgd" and self.job.config.batch_size == 1 and not is_shared
         )
