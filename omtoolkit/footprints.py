@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from omtoolkit.reports import check, memory
+from omtoolkit.reports import memory, verdict_of
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.markup import captioned, counted, duration_text
@@ -142,7 +142,7 @@ def footprint(
     """What the firmware of `om.export` takes of the board. It needs no compiler."""
     device, board = target_named(target), board_or_default(board)
     config = memory(model, plan, config, target=target).config  # It refuses what has no figure.
-    verdict = check(model, plan, config, target=device.device.name).verdict
+    verdict = verdict_of(model, plan, config, device.device)
     job = device.job(model, plan, config) if plan else None
     costs = device.costs(device.program(model), job, board.core)
     return Footprint(plan, config, target, board, verdict, model, costs)

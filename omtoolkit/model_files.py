@@ -6,6 +6,7 @@ from pathlib import Path
 from omtoolkit.runtime.formats import c_array, schema, wof as weight_files
 from omtoolkit.runtime.formats.circle_reader import is_model, parse_model
 from omtoolkit.runtime.formats.circle_writer import serialize_model
+from omtoolkit.runtime.formats.packed_files import with_archive
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.support import files
@@ -68,6 +69,7 @@ def model_file(model: Model, path: files.PathLike, *, without_weights: bool = Fa
         moved = _weight_tensors(model) if without_weights else []
         emptied = {index: replace(model.tensors[index], buffer=None) for index in moved}
         content = serialize_model(model.with_tensors(emptied), _IDENTIFIERS[suffix])
+    content = with_archive(content, model.packed_files)
     if not is_header:
         return content
     comment = f"The model {model.name}, as a {suffix} file. onert-micro takes it cast to char"

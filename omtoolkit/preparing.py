@@ -22,6 +22,7 @@ from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets.common_rules import hybrid_warnings
 from omtoolkit.targets.preparing import revised, trained_correctly
 from omtoolkit.targets.verdicts import CheckReport
 
@@ -88,6 +89,7 @@ class Prepared:
         if self.trainable_kernels:
             noun = "kernel" if len(self.trainable_kernels) == 1 else "the kernels"
             lines.append(f"it can train {noun} {', '.join(map(str, self.trainable_kernels))}")
+        lines += (f"warning: {text}" for text in hybrid_warnings(compile_model(self._original)))
         return "\n".join((*lines, *(f"not mended: {problem}" for problem in self.problems)))
 
     def _repr_html_(self) -> str:

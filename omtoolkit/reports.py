@@ -1,11 +1,13 @@
 """What a model or a plan costs on a target, and whether the target gets it right."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, get_args
 
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import NO_OWNER, Buffer, Kind, Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import html_table
@@ -13,7 +15,8 @@ from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import describe_step
-from omtoolkit.targets import DEFAULT_TARGET, target_named, with_remedies
+from omtoolkit.targets import DEFAULT_TARGET, common_rules, target_named, with_remedies
+from omtoolkit.targets.protocol import Job, Target
 from omtoolkit.targets.verdicts import CheckReport, Finding, by_severity
 
 if TYPE_CHECKING:
@@ -32,19 +35,35 @@ def check(
     """Whether the target runs the model correctly or, given a plan, trains it correctly."""
     device = target_named(target)
     source = device.program(model)
-    # These messages say what to do themselves.
-    advice = (source.placeholder_problem, plan is None and source.missing_data)
-    first = [Finding(Verdict.UNSUPPORTED, None, text, text) for text in advice if text]
-    if plan is None:
-        found = [*first, *device.inference_findings(source), *device.file_findings(source, None)]
-        found = with_remedies(found, device, source)
-        return CheckReport(by_severity(found), tuple(device.traps(source, None)), device.subject)
-    program, selection, config, _ = job = device.job(model, plan, config)
-    found = [*first, *device.file_findings(program, selection), *device.training_findings(job)]
-    found = with_remedies(found, device, source, job)
-    warnings = [*preconditions.idle_warnings(program, selection), *device.traps(program, job)]
-    warnings += filter(None, [preconditions.loss_misfit(program, config)])
+    job = None if plan is None else device.job(model, plan, config)
+    if job is None:
+        warnings = list(device.traps(source, None))
+    else:
+        program, selection = job.program, job.selection
+        warnings = [*preconditions.idle_warnings(program, selection), *device.traps(program, job)]
+        warnings += filter(None, [preconditions.loss_misfit(program, job.config)])
+        warnings += common_rules.clamp_warnings(job)
+    warnings += common_rules.hybrid_warnings(source)
+    found = with_remedies(_findings(device, source, job), device, source, job)
     return CheckReport(by_severity(found), tuple(warnings), device.subject)
+
+
+def verdict_of(
+    model: Model, plan: TrainPlan | None, config: TrainConfig | None, device: Target
+) -> Verdict:
+    """That of `check`, without the time that it takes to try remedies."""
+    job = None if plan is None else device.job(model, plan, config)
+    return CheckReport(by_severity(_findings(device, device.program(model), job))).verdict
+
+
+def _findings(device: Target, source: Program, job: Job | None) -> Iterator[Finding]:
+    yield from common_rules.findings(device, source, job)
+    if job is None:
+        yield from device.inference_findings(source)
+        yield from device.file_findings(source, None)
+    else:
+        yield from device.file_findings(job.program, job.selection)
+        yield from device.training_findings(job)
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,9 +94,9 @@ class MemoryReport:
     @property
     def is_modelled(self) -> bool:
         """Whether the device cannot run this at all, so that the figures extend its rules."""
-        device = target_named(self.target).device.name
-        verdict = check(self.model, self.plan, self.config, target=device).verdict
-        return verdict == Verdict.UNSUPPORTED or device != self.target
+        device = target_named(self.target).device
+        verdict = verdict_of(self.model, self.plan, self.config, device)
+        return verdict == Verdict.UNSUPPORTED or device.name != self.target
 
     @property
     def _kinds(self) -> list[Kind]:

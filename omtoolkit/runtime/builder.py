@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from omtoolkit.runtime.formats import schema
 from omtoolkit.runtime.formats.circle_reader import parse_model
 from omtoolkit.runtime.formats.circle_writer import serialize_model
+from omtoolkit.runtime.formats.packed_files import with_archive
 from omtoolkit.runtime.model import ABSENT, Graph, Model, Operator, Quantization, Tensor
 
 
@@ -80,4 +81,5 @@ class GraphBuilder:
 
 def as_saved(model: Model) -> Model:
     """The model as it would load from its Circle file: checked, and with its true size."""
-    return parse_model(serialize_model(model), model.name, model.limits)
+    content = with_archive(serialize_model(model), model.packed_files)
+    return parse_model(content, model.name, model.limits)

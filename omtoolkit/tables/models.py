@@ -20,7 +20,7 @@ from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.runtime.training.layer_names import layer_names
-from omtoolkit.targets import DEFAULT_TARGET
+from omtoolkit.targets import DEFAULT_TARGET, target_named
 
 _COUNTS = ("weights", "macs")
 
@@ -28,8 +28,8 @@ _COUNTS = ("weights", "macs")
 def kernels(model: Model, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
     """A row per kernel. `producers` names the kernel behind each input that is not a constant.
 
-    `weights` and `macs` are missing where they are not known. `trainable` says whether a plan can
-    list the kernel, and `layer` by what name.
+    `weights` and `macs` are missing where they are not known. `trainable` says whether a plan for
+    this target can list the kernel, and `layer` by what name.
     """
     program = compile_model(model)
     graph, findings = program.graph, check(model, target=target).findings
@@ -38,6 +38,8 @@ def kernels(model: Model, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
     with suppress(UnsupportedError):  # Generated C has no figures for a model that it cannot run.
         timeline = memory(model, target=target).timeline
         live_bytes = dict(zip(timeline["kernel_index"], timeline["total_bytes"], strict=True))
+    device = target_named(target)
+    trainable = device.training_program(device.program(model)).trainable
     rows = []
     for op, kernel in zip(graph.operators, program.kernels, strict=True):
         sources = [graph.producers.get(i, "input") for i in program.activation_inputs[op.index]]
@@ -51,7 +53,7 @@ def kernels(model: Model, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
                 *cost(program, kernel),
                 live_bytes.get(op.index, 0),
                 verdicts.get(op.index, "ok"),
-                op.index in program.trainable,
+                op.index in trainable,
                 layer_names(program).get(op.index, ""),
             )
         )

@@ -5,19 +5,19 @@ from dataclasses import replace
 from functools import partial
 
 from omtoolkit.runtime.builder import as_saved
-from omtoolkit.runtime.formats.train_info import METADATA_NAME
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.rewrites import tails
+from omtoolkit.runtime.rewrites.clamps import restore_clamps
 from omtoolkit.runtime.rewrites.dequantizing import float_from, float_twin
 from omtoolkit.runtime.rewrites.draft import Change, Revision
+from omtoolkit.runtime.rewrites.metadata import INDEXED_METADATA
 from omtoolkit.runtime.rewrites.tidying import TIDYING, without_unused_tensors
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets.protocol import Target
 
-_INDEXED_METADATA = (METADATA_NAME, "OfflineMemoryAllocation")  # They list kernels and tensors.
 _ANY_LOSS = TrainConfig(loss="mse")  # It fits every output, on every target.
 
 
@@ -28,15 +28,15 @@ def revised(model: Model, target: Target, for_training: bool) -> Revision:
     tidying = TIDYING if target.interprets else ()
     revision.apply(*tidying)
     if for_training:
-        _make_tail(revision, target)
+        _make_tail(revision.apply(restore_clamps), target)
     for mending in target.mendings:
         revision.apply(*tidying, mending)
     if revision.changes:
         revision.model = without_unused_tensors(revision.model, model)
-        for name in sorted(model.metadata.keys() & _INDEXED_METADATA):
+        for name in sorted(model.metadata.keys() & INDEXED_METADATA):
             reason = "the kernels and tensors that it lists have other indexes now"
             revision.changes.append(Change(0, None, f"its metadata {name} is dropped", reason))
-        metadata = {k: v for k, v in model.metadata.items() if k not in _INDEXED_METADATA}
+        metadata = {k: v for k, v in model.metadata.items() if k not in INDEXED_METADATA}
         revision.model = replace(revision.model, metadata=metadata)
     for finding in list(target.file_findings(program, None))[:1]:
         revision.changes.append(Change(0, None, "written again", finding.cause))
@@ -47,15 +47,18 @@ def revised(model: Model, target: Target, for_training: bool) -> Revision:
 
 def trained_correctly(model: Model, target: Target) -> list[int]:
     """The layers that the target trains when each is a plan's first, if all before it runs."""
-    program, found = target.training_program(target.program(model)), []
-    for index in program.trainable:
-        for rank in [rank for rank in program.useful_ranks(index) if not rank.is_half]:
-            job = target.job(model, TrainPlan({index: rank}), _ANY_LOSS)
-            places = [finding.kernel_index for finding in target.training_findings(job)]
-            if all(place is not None and place < index for place in places):
-                found.append(index)
-                break
-    return found
+    layers = target.training_program(target.program(model)).trainable
+    return [index for index in layers if is_trained_correctly(model, target, index)]
+
+
+def is_trained_correctly(model: Model, target: Target, index: int) -> bool:
+    ranks = target.training_program(target.program(model)).useful_ranks(index)
+    for rank in [rank for rank in ranks if not rank.is_half]:
+        job = target.job(model, TrainPlan({index: rank}), _ANY_LOSS)
+        places = [finding.kernel_index for finding in target.training_findings(job)]
+        if all(place is not None and place < index for place in places):
+            return True
+    return False
 
 
 def _make_tail(revision: Revision, target: Target) -> None:

@@ -1,18 +1,19 @@
-"""What a user can do about each finding. A remedy is named only where it was seen to apply."""
+"""What a user can do about each finding. A remedy is named only where it was seen to work."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from omtoolkit.runtime import placeholders, quant
 from omtoolkit.runtime.host.constants import known_values
-from omtoolkit.runtime.kernel import Kernel, Unrunnable
+from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.rewrites.draft import Draft
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.rehearsals import last_trained, works
 from omtoolkit.targets.verdicts import Finding
 
 _FOR_TRAINING = "om.prepare(model, for_training=True)"
@@ -26,6 +27,10 @@ class Remedies:
         self._mended: dict[tuple[str, int], bool] = {}
         self._completed: dict[object, dict[Finding, Finding]] = {}
         self._trainers: dict[tuple[str, int], bool] = {}
+        self._last_trained = cache(partial(last_trained, source.model))
+        self._inference_findings = cache(
+            lambda t: set(t.inference_findings(t.program(source.model)))
+        )
 
     def added(self, found: Iterable[Finding], target: Target, job: Job | None) -> list[Finding]:
         # A remedy depends on the plan only through where it starts, and a sweep meets many plans.
@@ -33,22 +38,34 @@ class Remedies:
         known, completed = self._completed.setdefault((target.name, start), {}), []
         for item in found:
             if (whole := known.get(item)) is None:
-                remedy = item.remedy or self._remedy(item, target, job)
-                whole = known[item] = item if item.remedy else item.with_remedy(remedy)
+                whole = known[item] = self._with_remedy(item, target, job)
             completed.append(whole)
         return completed
+
+    def _with_remedy(self, finding: Finding, target: Target, job: Job | None) -> Finding:
+        is_untried = finding.remedy.startswith(_FOR_TRAINING)
+        if finding.remedy and (not is_untried or self._trains_once_prepared(target)):
+            return finding
+        return finding.with_remedy(self._remedy(finding, target, job))
+
+    def _trains_once_prepared(self, target: Target) -> bool:
+        return works(self._source.model, target, training=True, prepared=True)
 
     def _remedy(self, finding: Finding, target: Target, job: Job | None) -> str:
         index, ways = finding.kernel_index, []
         kernel = None if index is None else self._source.kernels[index]
-        if job and kernel and kernel.node.operator.index >= job.selection.first:
-            ways += _for_training(self._source, kernel) if target.interprets else []
-        if not ways and index is not None and self._is_mended(target, index):
+        is_in_tail = job and index is not None and index >= job.selection.first
+        if kernel and is_in_tail and target.interprets:
+            ways = _for_training(self._source, kernel)
+            ways = ways if ways and self._trains_once_prepared(target) else []
+        # Mending makes a kernel run, but gives it no backward pass.
+        is_mendable = finding in self._inference_findings(target)
+        if not ways and index is not None and is_mendable and self._is_mended(target, index):
             ways.append(f"om.prepare(model, target={target.name!r}) mends this")
         for other in self._devices:
             if other is not target and self._can(other, job):
                 ways.append(f"target={other.name!r} {'trains' if job else 'runs'} it as it is")
-        return ", and ".join(ways) or self._in_keras(kernel, job)
+        return ", and ".join(ways) or self._last_resort(kernel, target, job)
 
     def _is_mended(self, target: Target, index: int) -> bool:
         if (target.name, index) not in self._mended:
@@ -58,8 +75,7 @@ class Remedies:
 
     @cached_property
     def _runners(self) -> list[Target]:
-        model = self._source.model
-        return [d for d in self._devices if not any(d.inference_findings(d.program(model)))]
+        return [device for device in self._devices if not self._inference_findings(device)]
 
     def _can(self, other: Target, job: Job | None) -> bool:
         if job is None or other not in self._runners:
@@ -75,29 +91,56 @@ class Remedies:
             )
         return self._trainers[key]
 
-    def _in_keras(self, kernel: Kernel | None, job: Job | None) -> str:
-        program = self._source
-        types = {t.type_name for t in program.graph.tensors if quant.is_quantized(t)}
-        if program.placeholder_problem:
+    def _last_resort(self, kernel: Kernel | None, target: Target, job: Job | None) -> str:
+        if self._source.placeholder_problem:
             return placeholders.ADVICE
-        if job and not job.selection.ranks:
+        if job and job.program.trainable and not job.selection.ranks:
             return "give the plan a kernel that has weights"
-        if program.uses_variables:
+        if self._source.uses_variables:
             return "convert the model's non-streaming form"
-        if job and kernel and self._runners:
+        return (
+            (job and self._another_plan(kernel, target))
+            or self._as_float(target, training=bool(job))
+            or _in_keras(kernel)
+        )
+
+    def _another_plan(self, kernel: Kernel | None, target: Target) -> str | None:
+        last = None if self._inference_findings(target) else self._last_trained(target)
+        if last is None:
+            trains = self._trains_once_prepared(target)
+            call = f"om.prepare(model, target={target.name!r}, for_training=True)"
+            return f"{call} gives a model with layers that it trains" if trains else None
+        if kernel and kernel.node.operator.index < last:
             return "train only the kernels behind it"
-        if kernel and kernel.node.operator.custom_code:
-            return "convert with supported_ops = [TFLITE_BUILTINS] alone, and replace its layer"
-        if types & {"uint8", "int16"} and not isinstance(kernel, Unrunnable):
-            return (
-                "om.dequantize(model) gives a float32 model; or convert with supported_ops = "
-                "[TFLITE_BUILTINS_INT8] and tf.int8 at both ends"
-            )
-        if kernel and kernel.subprograms:
-            return "give the recurrent layer unroll=True in Keras, and convert again"
-        if kernel is None:
-            return "no rewrite is known, so change the model in Keras and convert again"
-        return "no rewrite is known, so replace its layer in Keras and convert again"
+        return f"choose another plan or loss, since it can train kernel {last}"
+
+    def _as_float(self, target: Target, *, training: bool) -> str | None:
+        types = {t.type_name for t in self._source.graph.tensors if quant.is_quantized(t)}
+        rehearse = partial(works, self._source.model, target, training=training, dequantized=True)
+        if types and rehearse():
+            call = "om.dequantize(model)"
+        elif types and rehearse(prepared=True):
+            option = ", for_training=True" * training
+            call = f"om.prepare(om.dequantize(model), target={target.name!r}{option})"
+        else:
+            return None
+        remedy = f"{call} gives a float32 model"
+        if types.isdisjoint({"uint8", "int16"}) or (training and target.interprets):
+            return remedy
+        return (
+            f"{remedy}; or convert with supported_ops = [TFLITE_BUILTINS_INT8] and tf.int8 at "
+            "both ends"
+        )
+
+
+def _in_keras(kernel: Kernel | None) -> str:
+    if kernel is None:
+        return "no rewrite is known, so change the model in Keras and convert again"
+    if kernel.node.operator.custom_code:
+        return "convert with supported_ops = [TFLITE_BUILTINS] alone, and replace its layer"
+    if kernel.subprograms:
+        return "give the recurrent layer unroll=True in Keras, and convert again"
+    return "no rewrite is known, so replace its layer in Keras and convert again"
 
 
 def _for_training(program: Program, kernel: Kernel) -> list[str]:

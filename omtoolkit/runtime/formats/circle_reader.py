@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from omtoolkit.runtime.formats import framing, schema
+from omtoolkit.runtime.formats import framing, packed_files, schema
 from omtoolkit.runtime.model import Graph, Model, Operator, Quantization, Tensor
 from omtoolkit.runtime.model.integrity import verify
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -39,6 +39,9 @@ def _unpack(content: bytes, name: str, limits: Limits) -> Model:
     root = schema.generated("Model").GetRootAs(content, 0)
     _enforce_counts(root, limits)
     record = schema.generated("Model", "T").InitFromObj(root)
+    # Buffers may overlap in the file, and each is copied.
+    data_bytes = sum(_stored_bytes(buffer, content) for buffer in record.buffers or ())
+    limits.enforce("file_bytes", data_bytes, "bytes in all buffers")
     buffers = [_buffer(buffer, content) for buffer in record.buffers or ()]
     graphs = tuple(_graph(graph, record.operatorCodes, buffers) for graph in record.subgraphs or ())
     if not graphs:
@@ -53,6 +56,7 @@ def _unpack(content: bytes, name: str, limits: Limits) -> Model:
         },
         signatures=tuple(record.signatureDefs or ()),
         limits=limits,
+        packed_files=packed_files.archive_behind(content),
     )
 
 
@@ -73,6 +77,12 @@ def _text(raw: bytes | None) -> str:
 
 def _numbers(vector: Any) -> tuple[Any, ...]:
     return () if vector is None else tuple(vector.tolist())
+
+
+def _stored_bytes(record: Any, content: bytes) -> int:
+    if record.offset > 1 and record.size:
+        return min(record.size, len(content))
+    return 0 if record.data is None else len(record.data)
 
 
 def _buffer(record: Any, content: bytes) -> _Buffer:

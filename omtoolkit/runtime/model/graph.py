@@ -205,6 +205,12 @@ class Model:
     # What a weight-only file supplied, and those of them that the model's own file lacks.
     weight_file_constants: tuple[int, ...] = ()
     external_constants: frozenset[int] = frozenset()
+    packed_files: bytes = b""  # A ZIP archive behind the model, as of its labels.
+
+    @cached_property
+    def total_elements(self) -> int:
+        """In all tensors of all subgraphs."""
+        return sum(tensor.size for graph in self.graphs for tensor in graph.tensors)
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

@@ -24,6 +24,7 @@ def verify(model: Model) -> None:
                 _verify_tensor(tensor, model.limits)
             _verify_indexes(graph)
             _verify_order(graph)
+    model.limits.enforce("total_elements", model.total_elements, "elements in all tensors")
 
 
 def missing_constants(graph: Graph) -> list[int]:

@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.builder import as_saved, quantization
-from omtoolkit.runtime.kernel import Kernel, Unrunnable
-from omtoolkit.runtime.model import ABSENT, Model, Operator, Tensor
-from omtoolkit.runtime.ops.base.linear import Linear
+from omtoolkit.runtime.builder import quantization
+from omtoolkit.runtime.kernel import REGISTRY, Kernel, Unrunnable
+from omtoolkit.runtime.model import ABSENT, Graph, Model, Operator, Tensor
+from omtoolkit.runtime.ops.base.linear import WEIGHTS, Linear
 from omtoolkit.runtime.program import Program, compile_model
+from omtoolkit.runtime.rewrites.clamps import dropped_clamps
+from omtoolkit.runtime.rewrites.metadata import as_rewritten
 from omtoolkit.runtime.support.errors import ToolkitError, require_int
 from omtoolkit.runtime.training.dataset import Dataset
 
@@ -25,7 +27,7 @@ def dequantize(model: Model, start: int = 0) -> Model:
     if start := require_int("start", start, 0, len(model.operators)):
         twin = float_from(model, twin, start)
     last = program.kernels[-1:]
-    if start < len(model.operators) - 1 and last[0].only_requantizes:
+    if start < len(model.operators) - 1 and _only_requantizes(last[0]):
         return _without_last_kernel(twin)
     return twin
 
@@ -41,7 +43,11 @@ def _without_last_kernel(model: Model) -> Model:
         replace(op, outputs=tuple(result if index == source else index for index in op.outputs))
         for op in others
     )
-    return as_saved(replace(model, graphs=(replace(graph, operators=operators), *model.graphs[1:])))
+    return _with_main_graph(model, replace(graph, operators=operators))
+
+
+def _with_main_graph(model: Model, graph: Graph) -> Model:
+    return as_rewritten(replace(model, graphs=(graph, *model.graphs[1:])), model)
 
 
 def float_twin(program: Program) -> Program:
@@ -88,7 +94,7 @@ def float_from(model: Model, twin: Model, start: int) -> Model:
     numbered = tuple(replace(op, index=n) for n, op in enumerate((*operators, *tail)))
     graph = replace(graph, tensors=tuple(tensors), operators=numbered, outputs=outputs)
     signatures = model.signatures if outputs == model.outputs else ()
-    return as_saved(replace(model, graphs=(graph, *model.graphs[1:]), signatures=signatures))
+    return _with_main_graph(replace(model, signatures=signatures), graph)
 
 
 def _twin(program: Program) -> Model:
@@ -102,8 +108,6 @@ def _twin(program: Program) -> Model:
         raise ToolkitError("a streaming model, or one with a quantized loop, has no float twin")
     tensors = list(model.tensors)
     for kernel in program.kernels:
-        if isinstance(kernel, Unrunnable):
-            raise ToolkitError(f"{kernel.node.operator}: {kernel.reason}")
         if bias := scaled_bias(kernel):
             tensors[bias.index] = bias
     tensors = [as_float(tensor) for tensor in tensors]
@@ -111,14 +115,33 @@ def _twin(program: Program) -> Model:
     sources = {
         kernel.node.output.index: kernel.node.input().index
         for kernel in program.kernels
-        if kernel.only_requantizes and kernel.node.input().is_constant
+        if _only_requantizes(kernel) and kernel.node.input().is_constant
     }
+    clamps = dropped_clamps(program)
     operators = tuple(
         replace(op, inputs=tuple(sources.get(index, index) for index in op.inputs))
-        for op in (_float_operator(kernel, tensors) for kernel in program.kernels)
+        for op in (_float_operator(kernel, tensors, clamps) for kernel in program.kernels)
     )
+    for kernel, operator in zip(program.kernels, operators, strict=True):
+        if isinstance(kernel, Unrunnable) and not _runs_as_float(program, operator, tensors):
+            raise ToolkitError(f"{kernel.node.operator}: {kernel.reason}")
     graph = replace(model.graphs[0], tensors=tuple(tensors), operators=operators)
-    return as_saved(replace(model, graphs=(graph, *model.graphs[1:])))
+    return _with_main_graph(model, graph)
+
+
+def _runs_as_float(program: Program, operator: Operator, tensors: list[Tensor]) -> bool:
+    """For a kernel that the toolkit lacks in its own type, such as a uint8 ADD."""
+    if operator.opcode == "CAST":  # It reads the stored integers, not what they stand for.
+        return False
+    return not isinstance(program.kernel_for(operator, tensors), Unrunnable)
+
+
+def _only_requantizes(kernel: Kernel) -> bool:
+    """Also where the toolkit lacks the kernel for its types."""
+    if kernel.node.operator.opcode not in ("QUANTIZE", "DEQUANTIZE"):
+        return kernel.only_requantizes
+    ends = (kernel.node.input(), kernel.node.output)
+    return all(quant.is_quantized(tensor) or tensor.dtype.kind == "f" for tensor in ends)
 
 
 def refitted_data(data: Dataset, model: Model, rewritten: Model) -> Dataset:
@@ -130,11 +153,16 @@ def refitted_data(data: Dataset, model: Model, rewritten: Model) -> Dataset:
 
 def scaled_bias(kernel: Kernel) -> Tensor | None:
     """No runtime reads an integer bias's own scale, so files get it wrong or leave it out."""
-    if not (isinstance(kernel, Linear) and kernel.is_quantized and kernel.bias):
+    node = kernel.node
+    in_float = REGISTRY.get(node.operator.opcode, {}).get("float32")
+    if in_float is None or not issubclass(in_float.kernel, Linear):
         return None
-    scales = np.multiply(kernel.input.scale, kernel.weights.required_quantization().scales)
-    axis = max(len(kernel.bias.shape) - 1, 0)
-    return replace(kernel.bias, quantization=quantization(scales, 0, axis))
+    slots = (in_float.kernel.typed_by, WEIGHTS, in_float.kernel.bias_slot)
+    source, weights, bias = map(node.optional_input, slots)
+    if not (source and weights and bias and all(map(quant.is_quantized, (source, weights)))):
+        return None
+    scales = np.multiply(source.scale, weights.required_quantization().scales)
+    return replace(bias, quantization=quantization(scales, 0, max(len(bias.shape) - 1, 0)))
 
 
 def as_float(tensor: Tensor) -> Tensor:
@@ -146,24 +174,18 @@ def as_float(tensor: Tensor) -> Tensor:
     return replace(tensor, type_name="float32", quantization=None, buffer=buffer)
 
 
-def _float_operator(kernel: Kernel, tensors: list[Tensor]) -> Operator:
-    """May add a constant to `tensors`."""
+def _float_operator(kernel: Kernel, tensors: list[Tensor], clamps: dict[int, str]) -> Operator:
+    """May add a constant to `tensors`. `clamps` has the activations that the converter dropped."""
     operator = kernel.node.operator
     if not operator.outputs:
         return operator
     output = kernel.node.outputs[0]
-    if kernel.only_requantizes:  # It has nothing left to do, but holds its index.
+    if _only_requantizes(kernel):  # It has nothing left to do, but holds its index.
         shape = np.array(output.shape, np.int32)
         tensors.append(Tensor(len(tensors), "shape", shape.shape, "int32", buffer=shape.tobytes()))
         inputs = (operator.inputs[0], tensors[-1].index)
         return Operator(operator.index, "RESHAPE", inputs, operator.outputs)
     options = dict(operator.options)
-    # Converters drop a RELU where the output's range has no negative values anyway.
-    if (
-        options.get("fused_activation_function") == "NONE"
-        and isinstance(kernel, Linear)
-        and quant.is_quantized(output)
-        and output.zero_point == quant.integer_range(output.dtype)[0]
-    ):
-        options["fused_activation_function"] = "RELU"
+    if operator.index in clamps:
+        options["fused_activation_function"] = clamps[operator.index]
     return replace(operator, options=options, version=1)

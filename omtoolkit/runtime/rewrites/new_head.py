@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.builder import as_saved
 from omtoolkit.runtime.kernel import Kernel, Unrunnable
 from omtoolkit.runtime.model import Model, Operator, Quantization, Tensor
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.dequantizing import scaled_bias
 from omtoolkit.runtime.rewrites.draft import Draft
+from omtoolkit.runtime.rewrites.metadata import as_rewritten
 from omtoolkit.runtime.support.errors import ToolkitError, require_int
 from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, heads
 
@@ -48,7 +48,7 @@ def with_classes(model: Model, classes: int) -> Model:
     for kernel in behind:
         head.pass_through(kernel, says_no=says_no and not bias)
     graph = head.graph()
-    return as_saved(replace(model, graphs=(graph, *model.graphs[1:])))
+    return as_rewritten(replace(model, graphs=(graph, *model.graphs[1:])), model)
 
 
 def _head_kernels(program: Program) -> list[Kernel]:

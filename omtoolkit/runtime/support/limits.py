@@ -12,6 +12,7 @@ class Limits:
 
     file_bytes: int = 256 * 2**20
     tensor_elements: int = 2**25
+    total_elements: int = 2**27  # In all tensors together, whether stored or computed.
     unfolded_elements: int = 2**27  # What all the windows of one kernel see together.
     tensors: int = 20_000
     kernels: int = 5_000

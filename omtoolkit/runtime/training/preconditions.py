@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from omtoolkit.runtime.host import finite
 from omtoolkit.runtime.kernel import Rank, Unrunnable
 from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.quant import is_quantized
@@ -32,6 +33,8 @@ def require_trainable(program: Program, config: TrainConfig) -> None:
     if program.uses_variables:
         raise ToolkitError(_STREAMING)
     _require_float_model(program)
+    for cause in finite.non_finite_weights(program).values():
+        raise ToolkitError(f"{cause}; {finite.REMEDY}")
     if problem := loss_misfit(program, config):
         raise ToolkitError(problem)
 
