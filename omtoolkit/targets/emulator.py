@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ COMPILER = "arm-none-eabi-gcc"
 
 _FLASH, _RAM, _STACK, _RETURN = 0x0800_0000, 0x2000_0000, 0x6000_0000, 0x0700_0000
 _PAGE_BYTES, _STACK_BYTES = 4096, 2**16
+_POLL_SECONDS = 0.05  # A wait without an end cannot be interrupted on every system.
 _PAINT = 0xA7  # Stack that still holds this was never used.
 _FIRST_WIDE_HALFWORD = 0xE800  # In Thumb-2, a halfword from here on starts a 32-bit instruction.
 _LINKER_SCRIPT = f"""SECTIONS {{
@@ -166,10 +168,26 @@ class Machine:
         cpu.reg_write(arm.UC_ARM_REG_SP, _STACK + _STACK_BYTES)
         cpu.reg_write(arm.UC_ARM_REG_LR, _RETURN | 1)
         self._function, self._allowed = function, self.instruction_limit - self.counts.total()
-        cpu.emu_start(self._addresses[function], _RETURN)
+        self._run(self._addresses[function])
         self._count()
         require_within(self.counts.total(), self.instruction_limit)
         return cpu.reg_read(arm.UC_ARM_REG_R0)
+
+    def _run(self, address: int) -> None:
+        """In a thread of its own, so that Ctrl-C reaches this one.
+
+        Unicorn loses an interrupt that is raised in a hook, and sees none while it runs without.
+        """
+        with ThreadPoolExecutor(1) as worker:
+            running = worker.submit(self._cpu.emu_start, address, _RETURN)
+            try:
+                while not wait([running], _POLL_SECONDS).done:
+                    pass
+            finally:
+                while not running.done():  # A stop is lost if it comes before the start.
+                    self._cpu.emu_stop()
+                    wait([running], _POLL_SECONDS)
+        running.result()
 
     def float_result(self) -> float:
         """Of the last call."""
