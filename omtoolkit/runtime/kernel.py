@@ -265,8 +265,8 @@ class Kernel:
         """
         raise NotImplementedError
 
-    def logit_gradient(self, dy: Array, saved: Saved) -> Array:
-        """For one that `gives_probabilities`: its input's gradient, from `Loss.logit_seed`."""
+    def backward_at_logits(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        """The same for one that `gives_probabilities`, where `dy` is a `Loss.logit_seed`."""
         raise NotImplementedError
 
     @property

@@ -5,7 +5,7 @@ moments. The schedules built here hold only what the mathematics needs. A target
 to what its device does, and the memory figures, the stepper and the host all follow the result.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import accumulate
@@ -179,13 +179,16 @@ class Scheduler:
         outputs_stay = dict.fromkeys(self._outputs, len(self.forward_steps))
         return Schedule(self.inputs, self.forward_steps, outputs_stay)
 
-    def learning(self, selection: Selection) -> set[int]:
-        """The tensors that depend on trained weights, so that their gradients are of use."""
+    def learning(self, selection: Selection, known: Container[int] = ()) -> set[int]:
+        """The tensors that depend on trained weights, so that their gradients are of use.
+
+        Those that are `known` beforehand, such as zeros in another's shape, do not.
+        """
         found: set[int] = set()
         for op in self._program.graph.operators[selection.first :]:
             is_trained = any(item.rows for item in selection.parameters.get(op.index, ()))
             if is_trained or found.intersection(op.inputs):
-                found.update(op.outputs)
+                found.update(index for index in op.outputs if index not in known)
         return found
 
     def training(self, selection: Selection, batching: Batching) -> Schedule:

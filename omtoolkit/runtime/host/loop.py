@@ -153,12 +153,9 @@ def _backward(kernel: Kernel, step: Step, frame: Frame) -> None:
     dy: Any = gradients[outputs[0]] if len(outputs) == 1 else [*map(gradients.get, outputs)]
     memo = frame.memos.pop(step.kernel_index, None)
     saved = Saved([*map(values.get, indexes)], values.get(outputs[0]), memo)
-    found: Iterable[tuple[int, Array]]
-    if step.kernel_index in frame.at_logits:
-        found = [(0, kernel.logit_gradient(dy, saved))]
-    else:
-        found = kernel.backward(dy, saved, step.wanted)
-    for slot, gradient in found:
+    is_at_logits = step.kernel_index in frame.at_logits
+    backward = kernel.backward_at_logits if is_at_logits else kernel.backward
+    for slot, gradient in backward(dy, saved, step.wanted):
         index, gradient = indexes[slot], gradient.reshape(node.sample_shapes[slot])
         # Another reader of the same tensor may have been here.
         gradients[index] = gradients[index] + gradient if index in gradients else gradient

@@ -1,30 +1,27 @@
 """Activations that are kernels of their own."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import (
     Fault,
-    Gradients,
     Node,
-    Reads,
-    Saved,
     Verdict,
     explained,
     register,
 )
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base.formulas import Activation
 from omtoolkit.runtime.ops.base.unary import (
     Curve,
     CurveParams,
     Rescale,
     RescaleParams,
-    Unary,
     every_value,
 )
 from omtoolkit.runtime.quant import fixed_point
@@ -40,20 +37,20 @@ class ReluParams:
 
 
 @register("RELU_N1_TO_1", host_only=(np.float32,), tflite_micro_lacks=(np.float32,))
-class Clamp(Unary):
+class Clamp(Activation):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.bounds = low, high = fused.BOUNDS[node.operator.opcode]
         self.params = ReluParams(float_activation_min=low, float_activation_max=high)
 
+    def formula(self, x: Any) -> Any:
+        return x
+
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        return dy
+
     def forward(self, x: Array) -> Array:
-        return x.clip(self.params.float_activation_min, self.params.float_activation_max)
-
-    def backward_reads(self, wanted: Set[int]) -> Reads:
-        return Reads(output_clamp=True)
-
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        yield 0, fused.clamp_gradient(dy, saved.output, *self.bounds)
+        return x.clip(*self.bounds)
 
 
 @register("RELU", np.float32)
@@ -118,21 +115,18 @@ class LeakyReluParams:
 
 
 @register("LEAKY_RELU", np.float32)
-class LeakyRelu(Unary):
+class LeakyRelu(Activation):
     onert_in_place = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.params = LeakyReluParams(alpha=node.option("alpha", 0.0))
 
-    def forward(self, x: Array) -> Array:
+    def formula(self, x: Any) -> Any:
         return np.where(x > 0, x, x * self.params.alpha)
 
-    def backward_reads(self, wanted: Set[int]) -> Reads:
-        return Reads(input_signs=(0,))  # With a negative slope, the output does not tell.
-
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        yield 0, np.where(saved.inputs[0] > 0, dy, dy * self.params.alpha)
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        return np.where(x > 0, dy, dy * self.params.alpha)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,17 +174,14 @@ class QuantizedLeakyRelu(Rescale):
 
 
 @register("ELU", np.float32)
-class Elu(Unary):
+class Elu(Activation):
     onert_in_place = True
 
-    def forward(self, x: Array) -> Array:
+    def formula(self, x: Any) -> Any:
         return np.where(x < 0, np.exp(np.minimum(x, 0)) - 1, x)
 
-    def backward_reads(self, wanted: Set[int]) -> Reads:
-        return Reads(output=True)
-
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        yield 0, dy * (np.minimum(saved.output, 0) + 1)
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        return dy * (np.minimum(y, 0) + 1)
 
 
 @register("ELU", host_only=(np.int8,))
@@ -206,36 +197,30 @@ class QuantizedElu(Curve):
 
 
 @register("LOGISTIC", np.float32)
-class Logistic(Unary):
+class Logistic(Activation):
     onert_in_place = True
     gives_probabilities = True
     probabilities_compete = False
 
-    def forward(self, x: Array) -> Array:
+    def formula(self, x: Any) -> Any:
         return 1 / (1 + np.exp(-x))
 
-    def backward_reads(self, wanted: Set[int]) -> Reads:
-        return Reads(output=True)
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        return dy * y * (1 - y)
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        yield 0, dy * saved.output * (1 - saved.output)
-
-    def logit_gradient(self, dy: Array, saved: Saved) -> Array:
+    def gradient_at_logits(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
         return dy
 
 
 @register("TANH", np.float32)
-class Tanh(Unary):
+class Tanh(Activation):
     onert_in_place = True
 
-    def forward(self, x: Array) -> Array:
+    def formula(self, x: Any) -> Any:
         return np.tanh(x)
 
-    def backward_reads(self, wanted: Set[int]) -> Reads:
-        return Reads(output=True)
-
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        yield 0, dy * (1 - np.square(saved.output))
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        return dy * (1 - np.square(y))
 
 
 class Sigmoid(Curve):

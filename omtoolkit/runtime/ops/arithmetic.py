@@ -10,11 +10,9 @@ import numpy as np
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import (
     Fault,
-    Gradients,
     Kernel,
     Node,
     Reads,
-    Saved,
     Verdict,
     explained,
     register,
@@ -27,6 +25,7 @@ from omtoolkit.runtime.ops.base.broadcast import (
     multiplier_fields,
     on_common_scale,
 )
+from omtoolkit.runtime.ops.base.formulas import Pointwise
 from omtoolkit.runtime.ops.base.unary import device_shape, expect_one_scale
 from omtoolkit.runtime.support.errors import ToolkitError
 
@@ -124,24 +123,21 @@ class Clamped(Binary):
 @register("ADD", np.float32, np.int64, tflite_micro_lacks=(np.int64,))
 @register("SUB", np.float32, np.int32, np.int64, tflite_micro_lacks=(np.int64,))
 @register("MUL", np.float32, np.int32, np.int64, tflite_micro_lacks=(np.int64,))
-class Differentiable(Clamped):
+class Differentiable(Clamped, Pointwise):
     onert_in_place = True
 
-    def backward_reads(self, wanted: Set[int]) -> Reads:
-        is_product = self.node.operator.opcode == "MUL"
-        others = tuple(1 - slot for slot in sorted(wanted) if is_product)
-        return Reads(others, output_clamp=fused.is_fused(self.node))
+    def formula(self, a: Any, b: Any) -> Any:
+        return _FUNCTIONS[self.node.operator.opcode](a, b)
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dy = fused.clamp_gradient(dy, saved.output, *self.bounds).reshape(len(dy), *self.shape)
+    def gradient(self, slot: int, dy: Any, y: Any, a: Any, b: Any) -> Any:
         opcode = self.node.operator.opcode
-        for slot in sorted(wanted):
-            if opcode == "MUL":
-                other = saved.inputs[1 - slot]
-                gradient = dy * other.reshape(len(other), *self.aligned_shapes[1 - slot])
-            else:
-                gradient = -dy if opcode == "SUB" and slot == 1 else dy
-            yield slot, self.unstretched(gradient, slot)
+        if opcode == "MUL":
+            return dy * (a if slot else b)
+        return -dy if opcode == "SUB" and slot else dy
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        # The bounds of an integer type are no activation.
+        return super().backward_reads(wanted)._replace(output_clamp=fused.is_fused(self.node))
 
 
 @register("ADD", np.int32)

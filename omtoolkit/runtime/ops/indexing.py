@@ -1,7 +1,7 @@
 """Kernels that pick some of a tensor's elements."""
 
 import math
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +9,9 @@ from numpy.typing import ArrayLike
 
 from omtoolkit.runtime.kernel import (
     Fault,
-    Gradients,
     Kernel,
     Node,
     Role,
-    Saved,
     Verdict,
     expect_type,
     explained,
@@ -21,9 +19,9 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.moving import Viewing
 from omtoolkit.runtime.ops.base.settings import (
     Setting,
-    TakesSettings,
     expect_count,
     five_axes_faults,
     int64_faults,
@@ -54,7 +52,7 @@ def _box(params: SliceParams) -> tuple[slice, ...]:
     host_only=(np.int8, np.int16, bool, np.uint8, np.float16),
     tflite_micro_lacks=(np.int64, np.uint8, np.float16),
 )
-class Slice(TakesSettings):
+class Slice(Viewing):
     params_type = SliceParams
     setting_count = 2
 
@@ -74,11 +72,6 @@ class Slice(TakesSettings):
 
     def apply(self, params: SliceParams, x: Array) -> Array:
         return x[:, *_box(params)]
-
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dx = np.zeros((len(dy), *self.input.shape), dy.dtype)
-        dx[:, *_box(self.params)] = dy.reshape(len(dy), *self.params.size)
-        yield 0, dx
 
     def onert_import_objections(self) -> Iterator[str]:
         yield from super().onert_import_objections()
@@ -114,7 +107,7 @@ def _slices(params: StridedSliceParams) -> tuple[slice, ...]:
 
 
 @register("STRIDED_SLICE", np.float32, np.int8, np.int32, host_only=(np.int16, bool))
-class StridedSlice(TakesSettings):
+class StridedSlice(Viewing):
     params_type = StridedSliceParams
     setting_count = 3
     onert_trains = True
@@ -170,11 +163,6 @@ class StridedSlice(TakesSettings):
 
     def apply(self, params: StridedSliceParams, x: Array) -> Array:
         return x[:, *_slices(params)]
-
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dx = np.zeros((len(dy), *self.input.shape), dy.dtype)
-        dx[:, *_slices(self.params)] = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
-        yield 0, dx
 
     def onert_faults(self) -> Iterator[Fault]:
         yield from super().onert_faults()

@@ -1,7 +1,7 @@
 """Kernels that join tensors along an axis, or cut one apart."""
 
 import math
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -10,10 +10,7 @@ import numpy as np
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import (
     Fault,
-    Gradients,
-    Kernel,
     Node,
-    Saved,
     Verdict,
     expect_type,
     explained,
@@ -22,9 +19,9 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.moving import Move, Moving, Viewing
 from omtoolkit.runtime.ops.base.settings import (
     Setting,
-    TakesSettings,
     declared_shape_faults,
     expect_count,
     resolve_axis,
@@ -45,7 +42,7 @@ class ConcatenationParams:
     num_inputs: int = explained("How many tensors are joined")
 
 
-class Joining(Kernel):
+class Joining(Moving):
     def __init__(self, node: Node, output_axes: int) -> None:
         super().__init__(node)
         self.parts = [node.input(slot) for slot in range(len(node.inputs))]
@@ -53,6 +50,10 @@ class Joining(Kernel):
             expect_type(tensor, self.parts[0].dtype)
         axis = resolve_axis(node.option("axis", 0), output_axes)
         self.params = ConcatenationParams(axis=axis, num_inputs=len(self.parts))
+
+    @property
+    def moved_slots(self) -> Sequence[int]:
+        return range(len(self.parts))
 
     def misfit(self) -> ToolkitError:
         shapes = ", ".join(shape_text(tensor.shape) for tensor in self.parts[:8])
@@ -107,9 +108,10 @@ class Concatenation(Joining):
             arrays[slot] = quant.quantize(real, self.node.output)
         return np.concatenate(same_samples(arrays), self.params.axis + 1)
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        pieces = _pieces(dy.reshape(len(dy), *self.shape), self.params.axis, self.lengths)
-        return ((slot, pieces[slot]) for slot in wanted)
+    def moves(self, inputs: Mapping[int, Array], outputs: Sequence[Array]) -> Iterator[Move]:
+        joined = outputs[0].reshape(len(outputs[0]), *self.shape)
+        for slot, piece in enumerate(_pieces(joined, self.params.axis, self.lengths)):
+            yield Move(slot, inputs[slot].reshape(piece.shape), 0, piece)
 
     def onert_import_objections(self) -> Iterator[str]:
         if self.rescaled:
@@ -164,9 +166,10 @@ class Pack(Joining):
         arrays = [x.reshape(len(x), *self.each) for x in inputs]
         return np.stack(same_samples(arrays), self.params.axis + 1)
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dy = dy.reshape(len(dy), *self.shape)
-        return ((slot, dy.take(slot, self.params.axis + 1)) for slot in wanted)
+    def moves(self, inputs: Mapping[int, Array], outputs: Sequence[Array]) -> Iterator[Move]:
+        stacked = outputs[0].reshape(len(outputs[0]), *self.shape)
+        for slot, piece in enumerate(np.moveaxis(stacked, self.params.axis + 1, 0)):
+            yield Move(slot, inputs[slot].reshape(piece.shape), 0, piece)
 
     def onert_import_objections(self) -> Iterator[str]:
         if self.each and self.node.option("axis", 0) == -len(self.shape):
@@ -187,7 +190,7 @@ class SplitParams:
     size_splits: tuple[int, ...] = explained("How much of it each output takes")
 
 
-class Cutting(TakesSettings):
+class Cutting(Viewing):
     params_type = SplitParams
 
     def axis_of(self, values: Setting) -> int:
@@ -210,15 +213,6 @@ class Cutting(TakesSettings):
 
     def apply(self, params: SplitParams, x: Array) -> list[Array]:
         return _pieces(x, params.axis, params.size_splits)
-
-    def backward(self, dy: Array | list[Array | None], saved: Saved, wanted: Set[int]) -> Gradients:
-        gradients = dy if isinstance(dy, list) else [dy]
-        given = next(gradient for gradient in gradients if gradient is not None)
-        dx = np.zeros((len(given), *self.input.shape), given.dtype)
-        for piece, gradient in zip(self.apply(self.params, dx), gradients, strict=True):
-            if gradient is not None:
-                piece[...] = gradient.reshape(piece.shape)
-        yield self.typed_by, dx
 
 
 @register("UNPACK", np.float32, np.int8, host_only=(np.int16, np.int32))

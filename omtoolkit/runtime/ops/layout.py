@@ -1,7 +1,7 @@
 """Kernels that reorder a tensor's elements, repeat them, or put a border around them."""
 
 import math
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,9 +9,7 @@ import numpy as np
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import (
     Fault,
-    Gradients,
     Node,
-    Saved,
     Verdict,
     expect_type,
     explained,
@@ -19,6 +17,7 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.moving import Move, Moving, Viewing
 from omtoolkit.runtime.ops.base.settings import (
     Setting,
     TakesSettings,
@@ -27,7 +26,6 @@ from omtoolkit.runtime.ops.base.settings import (
     resolve_axis,
     scale_and_zero_point,
     stored_zero,
-    with_length,
 )
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted, shape_text
@@ -41,7 +39,7 @@ class TransposeParams:
 @register(
     "TRANSPOSE", np.float32, np.int8, host_only=(np.int16, np.int32), tflite_micro_lacks=(np.int32,)
 )
-class Transpose(TakesSettings):
+class Transpose(Viewing):
     params_type = TransposeParams
     only_permutes = True
     walks_output_shape = True
@@ -58,10 +56,6 @@ class Transpose(TakesSettings):
 
     def apply(self, params: TransposeParams, x: Array) -> Array:
         return x.transpose(0, *(axis + 1 for axis in params.perm))
-
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dy = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
-        yield 0, dy.transpose(0, *(np.argsort(self.params.perm) + 1))
 
     def onert_faults(self) -> Iterator[Fault]:
         yield from super().onert_faults()
@@ -110,7 +104,7 @@ class PadParams:
     host_only=(np.int16, np.int32, np.uint8, np.float16),
     tflite_micro_lacks=(np.uint8, np.float16),
 )
-class Pad(TakesSettings):
+class Pad(TakesSettings, Moving):
     params_type = PadParams
     fills_with_zero_point = True
     walks_output_shape = True
@@ -150,9 +144,10 @@ class Pad(TakesSettings):
         padded[:, *_interior(params.left_padding, self.input.shape)] = x
         return padded
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dy = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
-        yield 0, dy[:, *_interior(self.params.left_padding, self.input.shape)]
+    def moves(self, inputs: Mapping[int, Array], outputs: Sequence[Array]) -> Iterator[Move]:
+        padded = outputs[0].reshape(len(outputs[0]), *self.output_shapes(self.params)[0])
+        inside = _interior(self.params.left_padding, self.input.shape)
+        yield Move(0, inputs[0], 0, padded[:, *inside])
 
     def onert_faults(self) -> Iterator[Fault]:
         yield from super().onert_faults()
@@ -212,7 +207,7 @@ _TILE_TYPES = (np.float32, np.int8, np.int32)
 
 
 @register("TILE", host_only=_TILE_TYPES, tflite_micro_lacks=_TILE_TYPES)
-class Tile(TakesSettings):
+class Tile(TakesSettings, Moving):
     params_type = TileParams
 
     def derive(self, multiples: Setting) -> TileParams:
@@ -228,12 +223,11 @@ class Tile(TakesSettings):
     def apply(self, params: TileParams, x: Array) -> Array:
         return np.tile(x, (1, *params.multiples)) if x.size else x
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dy = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
-        pairs = zip(self.params.multiples, self.input.shape, strict=True)
-        for axis, (copies, length) in enumerate(pairs, 1):
-            dy = dy.reshape(with_length(dy.shape, axis, copies, length)).sum(axis=axis)
-        yield 0, dy
+    def moves(self, inputs: Mapping[int, Array], outputs: Sequence[Array]) -> Iterator[Move]:
+        shape, samples = self.input.shape, len(inputs[0])
+        source = inputs[0].reshape(samples, *_interleaved([1] * len(shape), shape))
+        copies = outputs[0].reshape(samples, *_interleaved(self.params.multiples, shape))
+        yield Move(0, source, 0, copies)
 
 
 def _block_counts(lengths: Shape, block: Shape) -> Shape:

@@ -1,16 +1,18 @@
 """HARD_SWISH and PRELU, the relatives of RELU that onert-micro lacks."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Gradients, Node, Reads, Saved, explained, register
+from omtoolkit.runtime.kernel import Node, explained, register
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.broadcast import Binary, QuantizedBinary, multiplier_fields
-from omtoolkit.runtime.ops.base.unary import QuantizedUnary, Unary, expect_one_scale
+from omtoolkit.runtime.ops.base.formulas import Activation, Pointwise
+from omtoolkit.runtime.ops.base.unary import QuantizedUnary, expect_one_scale
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 
 _FRACTION_BITS = 15  # Of an int16 that stands for a number from -1 to 1.
@@ -21,18 +23,14 @@ INPUT, ALPHA = 0, 1
 
 
 @register("HARD_SWISH", host_only=(np.float32,))
-class HardSwish(Unary):
+class HardSwish(Activation):
     """x times a gate that rises in a straight line from 0 at x = -3 to 1 at x = 3."""
 
-    def forward(self, x: Array) -> Array:
+    def formula(self, x: Any) -> Any:
         return x * np.clip(x + 3, 0, 6) / 6
 
-    def backward_reads(self, wanted: Set[int]) -> Reads:
-        return Reads(inputs=(INPUT,))  # Two inputs share each negative output.
-
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        x = saved.inputs[INPUT]
-        yield INPUT, dy * np.where(np.abs(x) < 3, x / 3 + 0.5, x > 0)
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        return dy * np.where(np.abs(x) < 3, x / 3 + 0.5, x > 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,28 +101,18 @@ class QuantizedHardSwish(QuantizedUnary):
 
 
 @register("PRELU", host_only=(np.float32,))
-class Prelu(Binary):
+class Prelu(Binary, Pointwise):
     """x from 0 upwards, and alpha * x below. Alpha is the second input, and is never trained."""
 
-    def compute(self, x: Array, alpha: Array) -> Array:
+    def formula(self, x: Any, alpha: Any) -> Any:
         return np.where(x >= 0, x, x * alpha)
 
-    def backward_reads(self, wanted: Set[int]) -> Reads:
-        inputs = (INPUT,) * (ALPHA in wanted) + (ALPHA,) * (INPUT in wanted)
-        return Reads(inputs, input_signs=() if ALPHA in wanted else (INPUT,))
+    def compute(self, a: Array, b: Array) -> Array:
+        y: Array = self.formula(a, b)
+        return y
 
-    def _aligned(self, saved: Saved, slot: int) -> Array:
-        values: Array = saved.inputs[slot]
-        return values.reshape(len(values), *self.aligned_shapes[slot])
-
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dy = dy.reshape(len(dy), *self.shape)
-        x = self._aligned(saved, INPUT)
-        if INPUT in wanted:
-            alpha = self._aligned(saved, ALPHA)
-            yield INPUT, self.unstretched(np.where(x > 0, dy, dy * alpha), INPUT)
-        if ALPHA in wanted:
-            yield ALPHA, self.unstretched(dy * np.minimum(x, 0), ALPHA)
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any, alpha: Any) -> Any:
+        return np.where(x > 0, dy, dy * alpha) if slot == INPUT else dy * np.minimum(x, 0)
 
     def tflite_micro_refusals(self) -> Iterator[str]:
         output = self.node.output

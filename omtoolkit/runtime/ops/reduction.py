@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.formulas import Light, Shapes
 from omtoolkit.runtime.ops.base.settings import (
     Setting,
     TakesSettings,
@@ -182,7 +184,7 @@ class ReduceProd(Reduction):
 
 
 @register("SUM", np.float32, np.int8, host_only=(np.int16,))
-class Sum(Reduction):
+class Sum(Reduction, Light):
     combine = np.add
     runtime_difference = (
         "For int8, TFLite Micro adds integers and rescales once in fixed point. onert-micro adds "
@@ -214,10 +216,13 @@ class Sum(Reduction):
             rows.dtype,
         )
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        dy = dy.reshape(len(dy), *self.output_shapes(self.params)[0])
-        share = dy / self.params.axis_length if self.averages else dy
-        yield 0, np.broadcast_to(share, (len(dy), *self.shape))
+    @cached_property
+    def formula_shapes(self) -> Shapes:
+        (reduced,) = self.output_shapes(self.params) if self.is_static else [self.shape]
+        return Shapes(self.shape, reduced, [self.shape])
+
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        return dy / self.params.axis_length if self.averages else dy
 
 
 @register("MEAN", np.float32, np.int8, host_only=(np.int16,))

@@ -1,20 +1,18 @@
 """SOFTMAX and LOG_SOFTMAX, over the last axis."""
 
 import math
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import (
     Fault,
-    Gradients,
     Node,
-    Reads,
     Role,
-    Saved,
     Verdict,
     expect_type,
     explained,
@@ -22,7 +20,9 @@ from omtoolkit.runtime.kernel import (
 )
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.formulas import Light, Shapes
 from omtoolkit.runtime.ops.base.rows import RowParams, Rowwise
+from omtoolkit.runtime.ops.base.terms import row_sum
 from omtoolkit.runtime.ops.base.unary import device_shape, expect_one_scale
 from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import UnsupportedError
@@ -91,7 +91,7 @@ class SoftmaxRows(Rowwise):
 
 
 @register("SOFTMAX", np.float32)
-class Softmax(SoftmaxRows):
+class Softmax(SoftmaxRows, Light):
     onert_trains = True
 
     def __init__(self, node: Node) -> None:
@@ -101,21 +101,20 @@ class Softmax(SoftmaxRows):
     def forward(self, x: Array) -> Array:
         return softmax(self.rows(x), self.params.beta)
 
-    def backward_reads(self, wanted: Set[int]) -> Reads:
-        return Reads(output=True)
+    @cached_property
+    def formula_shapes(self) -> Shapes:
+        rows = (self.params.num_rows, self.params.row_size)
+        return Shapes(rows, rows, [rows])
 
-    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        y = saved.output.reshape(-1, self.params.row_size)
-        dy = dy.reshape(y.shape)
-        dx = y * (dy - np.vecdot(y, dy)[:, None])
-        yield 0, dx if self.params.beta == 1 else dx * self.params.beta
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        return self._times_beta(y * (dy - row_sum(y, dy)))
 
-    def logit_gradient(self, dy: Array, saved: Saved) -> Array:
-        """`dy` is the gradient of log(y)."""
-        y = saved.output.reshape(-1, self.params.row_size)
-        dy = dy.reshape(y.shape)
-        dx = dy - y * np.add.reduce(dy, axis=1, keepdims=True)
-        return dx if self.params.beta == 1 else dx * self.params.beta
+    def gradient_at_logits(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        """`dy` is the gradient of log(y), which no rounding of y to 0 can lose."""
+        return self._times_beta(dy - y * row_sum(dy))
+
+    def _times_beta(self, values: Any) -> Any:
+        return values if self.params.beta == 1 else values * self.params.beta
 
     def onert_training_faults(self, role: Role) -> Iterator[Fault]:
         if role.is_first:

@@ -23,7 +23,7 @@ class Loss(NamedTuple):
     metric: str  # The one that gives its value.
     gradient: Formula
     link: str | None = None  # If it takes probabilities: the function that makes them of logits.
-    # What it hands to the `logit_gradient` of a model's own kernel for that function.
+    # What it hands to the `backward_at_logits` of a model's own kernel for that function.
     logit_seed: Formula | None = None
 
 

@@ -11,6 +11,7 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base import demands
+from omtoolkit.runtime.ops.base.formulas import Shapes
 from omtoolkit.runtime.ops.base.unary import every_value, expect_one_scale
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import shape_text
@@ -40,13 +41,9 @@ class Broadcasting(Kernel):
         pairs = zip(arrays, self.aligned_shapes, strict=True)
         return [array.reshape(len(array), *shape) for array, shape in pairs]
 
-    def unstretched(self, gradient: Array, slot: int) -> Array:
-        """A gradient of the broadcast shape, summed back to that of an input."""
-        lengths = zip(self.aligned_shapes[slot], self.shape, strict=True)
-        axes = [axis for axis, (own, full) in enumerate(lengths, 1) if own != full]
-        if self.operands[slot].is_constant:
-            axes.append(0)
-        return gradient.sum(axis=tuple(axes), keepdims=True) if axes else gradient
+    @cached_property
+    def formula_shapes(self) -> Shapes:
+        return Shapes(self.shape, self.shape, self.aligned_shapes)
 
     def nested_loop_faults(self, loops: int = 4) -> Iterator[Fault]:
         """Where the device broadcasts with a fixed nest of loops over the declared output."""

@@ -33,6 +33,10 @@ def float_bounds(node: Node) -> tuple[float, float]:
     return max(low, -FLOAT_MAX), min(high, FLOAT_MAX)
 
 
+def clamps(low: float, high: float) -> bool:
+    return low > -FLOAT_MAX or high < FLOAT_MAX
+
+
 def is_fused(node: Node) -> bool:
     return activation_name(node) != "NONE"
 

@@ -1,0 +1,115 @@
+"""Light kernels, whose gradient is a formula in NumPy that every target follows."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence, Set
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from omtoolkit.runtime.kernel import Gradients, Kernel, Reads, Saved
+from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops.base import fused
+from omtoolkit.runtime.ops.base.terms import LEAF, Term
+from omtoolkit.runtime.ops.base.unary import Unary
+
+DY, Y = "dy", "y"  # The names of leaves. An input's leaf is named by its slot.
+
+
+class Shapes(NamedTuple):
+    """How a formula sees a kernel's tensors. The others broadcast to `whole`."""
+
+    whole: Shape
+    output: Shape
+    inputs: Sequence[Shape]  # By slot.
+
+
+class Light(Kernel):
+    """Its formulas may use NumPy's elementwise functions, and what `terms.py` offers.
+
+    A target applies `bounds` itself, both to the result and to `dy`.
+    """
+
+    @cached_property
+    def formula_shapes(self) -> Shapes:
+        shape = self.node.input().shape
+        return Shapes(shape, shape, [shape])
+
+    def gradient(self, slot: int, dy: Any, y: Any, *inputs: Any) -> Any:
+        """Of one input. Where that input was stretched, the target sums the result."""
+        raise NotImplementedError
+
+    def gradient_at_logits(self, slot: int, dy: Any, y: Any, *inputs: Any) -> Any:
+        """The same for one that `gives_probabilities`, where `dy` is a `Loss.logit_seed`."""
+        raise NotImplementedError
+
+    def leaves(self) -> list[Term]:
+        """One for each input of its formulas."""
+        return [Term(LEAF, slot) for slot in range(len(self.formula_shapes.inputs))]
+
+    def gradient_term(self, slot: int, *, at_logits: bool = False) -> Term:
+        formula = self.gradient_at_logits if at_logits else self.gradient
+        term: Term = formula(slot, Term(LEAF, DY), Term(LEAF, Y), *self.leaves())
+        return term
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        parts = [part for slot in sorted(wanted) for part in self.gradient_term(slot).parts()]
+        leaves = Counter(part.operands[0] for part in parts if part.function == LEAF)
+        signs = Counter(part.signed_leaf for part in parts)
+        slots = [name for name in leaves if isinstance(name, int)]
+        return Reads(
+            inputs=tuple(slot for slot in slots if leaves[slot] > signs[slot]),
+            input_signs=tuple(slot for slot in slots if leaves[slot] == signs[slot]),
+            output=Y in leaves,
+            output_clamp=fused.clamps(*self.bounds),
+        )
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        return self._follow(self.gradient, dy, saved, wanted)
+
+    def backward_at_logits(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        return self._follow(self.gradient_at_logits, dy, saved, wanted)
+
+    def _follow(
+        self, formula: Callable[..., Array], dy: Array, saved: Saved, wanted: Set[int]
+    ) -> Gradients:
+        whole, output, inputs = self.formula_shapes
+        dy = fused.clamp_gradient(dy, saved.output, *self.bounds)
+        arrays = [*map(_seen_as, (dy, saved.output, *saved.inputs), (output, output, *inputs))]
+        for slot in sorted(wanted):
+            gradient = formula(slot, *arrays)
+            if output != whole:
+                gradient = np.broadcast_to(gradient, (len(dy), *whole))
+            yield slot, self._unstretched(gradient, slot)
+
+    def _unstretched(self, gradient: Array, slot: int) -> Array:
+        whole, _, inputs = self.formula_shapes
+        axes = [0] if self.node.input(slot).is_constant else []
+        if inputs[slot] != whole:
+            axes += [n + 1 for n, length in enumerate(whole) if inputs[slot][n] != length]
+        return gradient.sum(axis=tuple(axes), keepdims=True) if axes else gradient
+
+
+class Pointwise(Light):
+    """Its result is a formula too, so it needs no code of its own on any target."""
+
+    def formula(self, *inputs: Any, **unused: Any) -> Any:
+        raise NotImplementedError
+
+    @classmethod
+    def follows_formula(cls) -> bool:
+        """False for a subclass that computes its result in some other way."""
+        ways = {"formula", "forward", "compute"}
+        return "formula" in next(vars(base) for base in cls.__mro__ if ways & vars(base).keys())
+
+
+class Activation(Unary, Pointwise):
+    """A float32 function of one value. Give it a `formula` and a `gradient`."""
+
+    def forward(self, x: Array) -> Array:
+        y: Array = self.formula(x)
+        return y
+
+
+def _seen_as(array: Array | None, shape: Shape) -> Array | None:
+    return None if array is None else array.reshape(len(array), *shape)
