@@ -11,7 +11,8 @@ import omtoolkit as om
 from omtoolkit.cli import main
 from scripts.networks import Network
 from tests.support import assert_agrees, program_named
-from tests.targets.c.firmware import STRICT, Firmware, run
+from tests.targets.c.firmware import Firmware
+from tests.targets.c.sanitized import STRICT, run
 
 MODEL, PLAN = Network(8).dense(6).classify(4), om.TrainPlan.last(0)
 DATA = np.random.default_rng(0).normal(size=(32, 8)).astype("f"), np.arange(32) % 4

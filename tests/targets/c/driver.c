@@ -1,16 +1,13 @@
 /* Runs one exported library, named net, as commands on the standard input say.
- * Before each step, all of the arena that the schedule calls dead is spoiled and poisoned. */
+ * Before each step, all of the arena that the schedule calls dead is spoiled and poisoned.
+ *
+ * sanitized.py includes this after net.c, and after dead_ranges.h, which has ARENA_BYTES and `dead`:
+ * rows of step, start and end. It defines DRIVE as another name for each library. */
 
 #include <sanitizer/asan_interface.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-static void before_step(void *state, int step);
-#define NET_BEFORE_STEP(state, step) before_step(state, step)
-
-#include "net.c"
-
-#include "dead_ranges.h" /* ARENA_BYTES, and `dead`: rows of step, start and end. */
+#include <string.h>
 
 static void before_step(void *state, int step) {
     char *arena = (char *)state + NET_RAM_BYTES - ARENA_BYTES;
@@ -31,7 +28,7 @@ static void *received(size_t bytes) {
     return block;
 }
 
-int main(void) {
+int DRIVE(void) {
     net_state *state = malloc(sizeof *state);
     memset(state, 0xa5, sizeof *state);
     net_init(state);

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +9,8 @@ import numpy as np
 import omtoolkit as om
 from omtoolkit.data import load_labelled
 from omtoolkit.targets import GENERATED_C
-from tests.support import assert_agrees, program_named
-
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wdouble-promotion", "-Wshadow"]
-SANITIZED = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
-
-
-def run(*words, **options):
-    done = subprocess.run([*map(str, words)], capture_output=True, check=False, **options)
-    assert done.returncode == 0, (done.stdout[-2000:], done.stderr.decode()[:4000])
-    return done.stdout
+from tests.support import assert_agrees
+from tests.targets.c.sanitized import build, run
 
 
 def dead_ranges(schedule):
@@ -34,11 +25,14 @@ def dead_ranges(schedule):
 
 
 class Firmware:
-    """Commands are queued, and `results()` runs them all in one process."""
+    """Commands are queued, and `results()` runs them all in one process.
+
+    It is compiled then, unless `build_together` has done so.
+    """
 
     def __init__(self, folder, model, plan=None, config=None, optimization="-O0", **options):
         self.folder, self.task = Path(folder), (model, plan, config)
-        compiler = program_named("cc")
+        self.optimization, self.command = optimization, None
         om.export(model, folder, plan, config, target="c", **options)
         report = om.memory(model, plan, config, target="c")
         schedule, self.header = report._schedule, (self.folder / "net.h").read_text()
@@ -48,9 +42,6 @@ class Firmware:
             f"#define ARENA_BYTES {schedule.arena_bytes}\n"
             f"static const int dead[][3] = {{{{-1, 0, 0}}, {rows}}};\n"
         )
-        driver, self._binary = Path(__file__).with_name("driver.c"), self.folder / "driver"
-        flags = (*STRICT, *SANITIZED, optimization, "-Wno-unused-function", f"-I{folder}")
-        run(compiler, *flags, driver, "-lm", "-o", self._binary)
         self._output_type = np.int8 if "int8_t net_output_t" in self.header else np.float32
         self._commands, self._answers = [], []
 
@@ -84,7 +75,8 @@ class Firmware:
     def results(self):
         # Looking for leaks needs ptrace, which containers often forbid, and nothing is allocated.
         environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}
-        content, found = run(self._binary, input=b"".join(self._commands), env=environment), []
+        self.command = self.command or build([self.folder], self.optimization)[0]
+        content, found = run(*self.command, input=b"".join(self._commands), env=environment), []
         start = 0
         for dtype, count in self._answers:
             found.append(np.frombuffer(content, dtype, count, start))
@@ -103,15 +95,23 @@ class Firmware:
         return om.load_state(model, saved.tobytes(), plan, config), np.mean(losses[-len(data) :])
 
 
+def build_together(firmwares):
+    """Optimized ones are left to build alone: they inline their routines, and so share none."""
+    if plain := [firmware for firmware in firmwares if firmware.optimization == "-O0"]:
+        for firmware, command in zip(plain, build([item.folder for item in plain]), strict=True):
+            firmware.command = command
+
+
 def assert_same_weights(model, expected):
     for ours, theirs in zip(model.tensors, expected.tensors, strict=True):
         if ours.is_constant:
             assert_agrees(ours.data, theirs.data)
 
 
-def assert_trains_as_the_toolkit(folder, model, data, plan, config, **options):
+def assert_trains_as_the_toolkit(firmware, data):
+    model, plan, config = firmware.task
     expected = om.train(model, data, plan, config, target="c")
-    trained, loss = Firmware(folder, model, plan, config, **options).trained(data)
+    trained, loss = firmware.trained(data)
     assert_agrees(loss, expected.history["loss"].iloc[-1])
     assert_same_weights(trained, expected.model)
     untrained = GENERATED_C.trained_model(GENERATED_C.job(model, plan, config), {})

@@ -16,7 +16,7 @@ from omtoolkit.runtime.host.samples import random_samples
 from omtoolkit.targets import emulator
 from scripts.networks import Network
 from tests.support import RECORDINGS, needs_emulator, program_named
-from tests.targets.c.firmware import STRICT, run
+from tests.targets.c.sanitized import STRICT, run
 
 LEVELS = ["-O1", "-O2", "-O3", "-Os", "-O2 -flto"]
 SMALL = "-Os -DNET_SMALL_CODE"

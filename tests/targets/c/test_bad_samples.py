@@ -10,7 +10,8 @@ import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder
 from scripts.networks import Network
 from tests.support import assert_agrees, program_named
-from tests.targets.c.firmware import Firmware, run
+from tests.targets.c.firmware import Firmware
+from tests.targets.c.sanitized import run
 
 MODEL, PLAN = Network(4).dense(5).classify(3), om.TrainPlan.last(0)
 GOOD = np.random.default_rng(0).normal(size=(4, 4)).astype("f")

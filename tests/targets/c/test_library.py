@@ -15,7 +15,8 @@ from omtoolkit.runtime.builder import GraphBuilder
 from omtoolkit.targets.boards import CORES
 from scripts.networks import Network
 from tests.support import RECORDINGS, assert_agrees, program_named
-from tests.targets.c.firmware import STRICT, Firmware, assert_same_weights, run
+from tests.targets.c.firmware import Firmware, assert_same_weights
+from tests.targets.c.sanitized import STRICT, run
 
 PLAN, ADAM = om.TrainPlan({2: "all", 7: "all"}), om.TrainConfig(batch_size=4, epochs=1)
 CONVERTED = RECORDINGS / "converted"

@@ -141,19 +141,21 @@ def side_by_side(cases, behind_a_layer=False):
     return graph.build(graph.add("CONCATENATION", results, total, axis=1)), samples
 
 
-@pytest.mark.parametrize(("opcode", "type_name"), SUPPORTED)
-def test_outputs_equal_the_toolkits(tmp_path, opcode, type_name):
+def forward_case(folder, opcode, type_name):
     cases = list(usable_cases(opcode, type_name))
     assert cases
     model, samples = side_by_side(cases)
+    return Firmware(folder, model), model, samples
+
+
+@pytest.mark.parametrize(("opcode", "type_name"), SUPPORTED)
+def test_outputs_equal_the_toolkits(built_together, opcode, type_name):
+    firmware, model, samples = built_together(forward_case)
     (expected,) = infer(compile_model(model, "tflite-micro"), [samples[:, None]])
-    assert_agrees(np.stack(Firmware(tmp_path, model).predict(samples).results()), expected)
+    assert_agrees(np.stack(firmware.predict(samples).results()), expected)
 
 
-@pytest.mark.filterwarnings("ignore:kernel .* learns")
-@pytest.mark.parametrize("opcode", PROMISED)
-def test_gradients_equal_the_toolkits(tmp_path, opcode):
-    assert EMITTERS[REGISTRY[opcode]["float32"].kernel].backward is not Emitter.backward
+def gradient_case(folder, opcode):
     cases = [case for case in usable_cases(opcode, "float32") if is_finite(case)]
     if opcode == "PRELU":  # Its slopes are not trained.
         cases = [with_constant_slopes(case) for case in cases if not stretches_its_input(case)]
@@ -166,7 +168,14 @@ def test_gradients_equal_the_toolkits(tmp_path, opcode):
     config = om.TrainConfig(
         optimizer="sgd", loss="mse", learning_rate=size / 200, batch_size=3, epochs=1
     )
-    assert_trains_as_the_toolkit(tmp_path, model, (x, y), plan, config)
+    return Firmware(folder, model, plan, config), (x, y)
+
+
+@pytest.mark.filterwarnings("ignore:kernel .* learns")
+@pytest.mark.parametrize("opcode", PROMISED)
+def test_gradients_equal_the_toolkits(built_together, opcode):
+    assert EMITTERS[REGISTRY[opcode]["float32"].kernel].backward is not Emitter.backward
+    assert_trains_as_the_toolkit(*built_together(gradient_case))
 
 
 def is_finite(case):

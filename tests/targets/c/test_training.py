@@ -28,11 +28,14 @@ def noise(model, count=3):
     return random_samples(model.tensors[model.inputs[0]], count)
 
 
+def random_case(folder, seed):
+    model, data, plan, config = random_task(seed)
+    return Firmware(folder, model, plan, config, "-O0" if seed % 10 else "-O2"), data
+
+
 @pytest.mark.parametrize("seed", range(60))
-def test_random_graphs_and_plans(tmp_path, seed):
-    assert_trains_as_the_toolkit(
-        tmp_path, *random_task(seed), optimization="-O0" if seed % 10 else "-O2"
-    )
+def test_random_graphs_and_plans(built_together, seed):
+    assert_trains_as_the_toolkit(*built_together(random_case))
 
 
 def arena_waste(report):
@@ -62,13 +65,19 @@ def test_so_is_the_arena_of_any_plan_on_a_real_model(name):
         assert arena_waste(om.memory(model, plan, target="c")) <= 0.05, plan
 
 
+def recorded_case(folder, case):
+    model, data = model_and_data(case["model"])
+    return Firmware(folder, model, *plan_and_config(case)), data
+
+
 @pytest.mark.parametrize("case", rows("cases.jsonl"), ids=lambda case: case["id"])
-def test_recorded_plans_reach_the_correct_weights(tmp_path, case):
-    (model, data), (plan, config) = model_and_data(case["model"]), plan_and_config(case)
+def test_recorded_plans_reach_the_correct_weights(built_together, case):
+    firmware, data = built_together(recorded_case)
+    model, plan, config = firmware.task
     prefix, count = case["id"].split("/")[1] + "/", case["steps"] * case["batch_size"]
     changed = {int(key[len(prefix) :]): data[key] for key in data if key.startswith(prefix)}
     seen = (data["x"][:count], data["y"][:count])
-    trained, _ = Firmware(tmp_path, model, plan, config).trained(seen)
+    trained, _ = firmware.trained(seen)
     if changed:
         assert_same_weights(
             trained, model.with_constants({i: w.astype("f") for i, w in changed.items()})
@@ -85,15 +94,34 @@ def test_the_mlperf_models_equal_tflite_micro(tmp_path, name):
     assert_agrees(np.stack(outputs), tflite_micro_outputs(model, [x])[0])
 
 
-@pytest.mark.parametrize("path", CONVERTED, ids=lambda path: path.stem)
-def test_keras_models_run_and_train_as_they_are(tmp_path, path):
-    model, (x, y) = om.load(path), samples("har", "train", 6)
-    x = om.quantize_input(model, x) if "int8" in path.name else x
-    outputs = Firmware(tmp_path / "inference", model).predict(x).results()
-    assert_agrees(np.stack(outputs), infer(compile_model(model, "tflite-micro"), [x[:, None]])[0])
+def keras_inference(folder, path):
+    model = om.load(path)
+    return Firmware(folder, model), model
+
+
+def keras_training(folder, path):
+    model = om.load(path)
     layers = layer_indexes(model)
     plan = om.TrainPlan(dict.fromkeys(layers[1:] or layers, "all"))
-    assert_trains_as_the_toolkit(tmp_path, model, (x, y), plan, SHORT)
+    return Firmware(folder, model, plan, SHORT), keras_samples(model, path)
+
+
+def keras_samples(model, path):
+    x, y = samples("har", "train", 6)
+    return om.quantize_input(model, x) if "int8" in path.name else x, y
+
+
+@pytest.mark.parametrize("path", CONVERTED, ids=lambda path: path.stem)
+def test_keras_models_run_as_they_are(built_together, path):
+    firmware, model = built_together(keras_inference)
+    x, _ = keras_samples(model, path)
+    outputs = firmware.predict(x).results()
+    assert_agrees(np.stack(outputs), infer(compile_model(model, "tflite-micro"), [x[:, None]])[0])
+
+
+@pytest.mark.parametrize("path", CONVERTED, ids=lambda path: path.stem)
+def test_keras_models_train_as_they_are(built_together, path):
+    assert_trains_as_the_toolkit(*built_together(keras_training))
 
 
 @pytest.mark.parametrize(
@@ -101,13 +129,13 @@ def test_keras_models_run_and_train_as_they_are(tmp_path, path):
 )
 def test_an_int8_model_keeps_its_int8_front(tmp_path, watch, int8_model, ranks):
     plan, (x, y) = om.TrainPlan(ranks), (array[:6] for array in watch.train)
-    run = assert_trains_as_the_toolkit(tmp_path, int8_model, (x, y), plan, SHORT)
+    firmware = Firmware(tmp_path, int8_model, plan, SHORT)
+    run = assert_trains_as_the_toolkit(firmware, (x, y))
     stored, first = om.quantize_input(int8_model, x), min(ranks)
     assert [op.opcode for op in run.model.operators[: first + 1]] == [
         *(op.opcode for op in int8_model.operators[:first]),
         "DEQUANTIZE",
     ]
-    firmware = Firmware(tmp_path, int8_model, plan, SHORT)
     for _ in range(2):
         firmware.train(stored, y).flush()
     outputs = firmware.predict(stored).results()[-6:]
@@ -124,7 +152,7 @@ def test_an_lstm_remembers_between_calls_and_trains_on_single_samples(tmp_path):
         np.stack(Firmware(tmp_path, model).predict(x).results()),
         tflite_micro_outputs(model, [x])[0],
     )
-    assert_trains_as_the_toolkit(tmp_path, model, (x, [1, 2, 3]), plan, SHORT)
+    assert_trains_as_the_toolkit(Firmware(tmp_path, model, plan, SHORT), (x, [1, 2, 3]))
 
 
 def test_weights_that_two_layers_share_get_both_gradients(tmp_path):
@@ -137,7 +165,7 @@ def test_weights_that_two_layers_share_get_both_gradients(tmp_path):
         tip = graph.add("FULLY_CONNECTED", [tip, weights, None], graph.tensor((1, 3)))
     model, data = graph.build(tip), (np.eye(3), np.ones((3, 3)))
     config = om.TrainConfig(optimizer="sgd", loss="mse", learning_rate=0.1, batch_size=1, epochs=1)
-    assert_trains_as_the_toolkit(tmp_path, model, data, om.TrainPlan.last(0), config)
+    assert_trains_as_the_toolkit(Firmware(tmp_path, model, om.TrainPlan.last(0), config), data)
     assert (
         "which kernels [0, 1] share"
         in om.check(model, om.TrainPlan({1: "all"}), target="c").reasons[0]

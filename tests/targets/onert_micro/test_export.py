@@ -11,7 +11,8 @@ from omtoolkit.runtime.formats.c_array import parse_arrays
 from tests.converted import converted, samples
 from tests.runtime.device_runs import parse, recorded
 from tests.support import assert_agrees, program_named
-from tests.targets.c.firmware import STRICT, assert_same_weights, run
+from tests.targets.c.firmware import assert_same_weights
+from tests.targets.c.sanitized import STRICT, run
 
 RECORDED = recorded("exports.npz")
 PLAN = om.TrainPlan({2: "all", 7: "all"})
