@@ -27,6 +27,7 @@ from omtoolkit.search.trials import Trial
 from omtoolkit.targets import TARGETS
 from omtoolkit.widgets.panel import WorkingPanel
 from omtoolkit.widgets.parts import Notes, checkbox, control, paragraph, row, show
+from omtoolkit.widgets.plan_cost import warn_of_plan
 from omtoolkit.widgets.results import Outcome, SaveBar, Shelf
 from omtoolkit.widgets.settings import BudgetField, ConfigForm, HoldoutField, TargetForm
 from omtoolkit.widgets.sweep_views import BudgetSlider, SweepViews
@@ -100,7 +101,7 @@ class Sweeper(WorkingPanel):
         }
         savers = {
             "CSV": (".csv", self._save_table),
-            "Best plan": (".bin", lambda path: self._finished().best.plan.save(path)),
+            "Best plan": (".bin", lambda path: self._save_plan(self._finished().best, path)),
             "Selected plan": ("-selected.bin", self._save_selected),
             "C header": (".h", self._save_selected),
         }
@@ -244,11 +245,17 @@ class Sweeper(WorkingPanel):
             max_drop=self.max_drop if swept.has_keep else None,
         )
 
+    def _save_plan(self, trial: Trial, path: str) -> None:
+        assert self.shelf.selected
+        trial.plan.save(path)
+        swept = replace(self.shelf.selected.setup, plan=trial.plan, config=trial.config)
+        warn_of_plan(replace(swept, budget=self.setup.budget, board=self.setup.board))
+
     def _save_selected(self, path: str) -> None:
         result, trial = self._finished(), self.views.selected_trial
         if trial is None:
             raise ToolkitError("no plan is selected; click a point or a row")
-        trial.plan.save(path)
+        self._save_plan(trial, path)
         if trial.key not in {item.key for item in result.allowed}:
             warnings.warn(
                 f"'{trial.plan}' is outside the sweep's bounds, or was not trained to the end",

@@ -6,6 +6,7 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.widgets import Sweeper
+from tests.converted import samples
 from tests.widgets.test_shared_state import finish
 from tests.widgets.test_widgets import shown
 
@@ -128,3 +129,37 @@ def test_a_percentage_is_refused_as_it_is_typed(mlp, mlp_data):
     assert not sweeper.error
     sweeper.metric, sweeper.acceptable_diff = "accuracy", 2
     assert "for 2%, give 0.02" in shown(sweeper) and "acceptable_diff" not in shown(sweeper)
+
+
+@pytest.mark.parametrize("label", ["Selected plan", "C header"])
+def test_saving_says_by_how_much_a_plan_is_over_the_budget(dashboard, label):
+    sweeper = dashboard.sweeper
+    sweeper.search = "last"
+    finish(sweeper)
+    peak_bytes = select_another_than_the_best(sweeper).peak_bytes
+    sweeper.save_buttons[label].click()
+    assert "wrote " in shown(sweeper) and "over the budget of" not in shown(sweeper)
+    sweeper.budget, sweeper.overwrite.value = peak_bytes - 1, True
+    sweeper.save_buttons[label].click()
+    assert f"budget of {peak_bytes - 1:,} bytes, with a peak of {peak_bytes:,}" in shown(sweeper)
+
+
+def test_saving_the_best_plan_warns_of_a_board_that_has_since_shrunk(dashboard):
+    sweeper = dashboard.sweeper
+    sweeper.search = "last"
+    finish(sweeper)
+    dashboard.workspace.change(board=om.Board(ram_bytes=100))
+    sweeper.save_buttons["Best plan"].click()
+    assert Path("sweep.bin").exists() and "does not fit" in shown(sweeper)
+
+
+def test_saving_a_plan_with_a_bad_verdict_names_the_verdict(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = om.load(om.examples.MOTION_FOLDER / "har_f32.tflite")
+    data = samples("har", "train", 8)
+    sweeper = Sweeper(model, data, data, QUICK, search="last")
+    finish(sweeper)
+    key, trial = next((n, t) for n, t in enumerate(sweeper.result.rows) if t.verdict != "ok")
+    sweeper.table.selected = key
+    sweeper.save_buttons["Selected plan"].click()
+    assert f"has the verdict {trial.verdict} on onert-micro" in shown(sweeper)
