@@ -29,6 +29,7 @@ from omtoolkit.targets import DEFAULT_TARGET, DEVICES, target_named
 from omtoolkit.targets.boards import Board
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.firmware_folder import FirmwareFolder
+from omtoolkit.widgets.first_weights import FirstWeights
 from omtoolkit.widgets.panel import WorkingPanel
 from omtoolkit.widgets.parts import Notes, checkbox, column, control, heading, hint, row, show
 from omtoolkit.widgets.results import Outcome
@@ -98,6 +99,8 @@ class Deployer(WorkingPanel):
             field.observe(lambda _change: self._mark(), "value")
         self.name.observe(lambda _change: self._build_problem.say(), "value")
         self.follow(self._refresh)
+        self.follow(self._follow_run, "selected_run")
+        self.follow(self._follow_run, "works_ended")
 
     def _firmware_section(self) -> list[ipywidgets.Widget]:
         self.name = control(ipywidgets.Text, "name", 170, value="net")
@@ -112,10 +115,10 @@ class Deployer(WorkingPanel):
         self.save_as, self.save_buttons, self.overwrite = bar.name, bar.buttons, bar.overwrite
         self._saving = row(self.download, self.folder, top=True)
         self.firmware = Outcome(self._build_notes, self._saving, self.header)
-        self._misfit, self._weights = Notes(), Notes()
+        self._misfit, self.first_weights = Notes(), FirstWeights(self, self._follow_first_weights)
         title = ipywidgets.HTML(heading("Firmware"))
         controls = row(title, self.name, build, self._misfit)
-        return [controls, self._weights, self._build_problem, self.firmware]
+        return [controls, self.first_weights, self._build_problem, self.firmware]
 
     def _emulator_section(self) -> list[ipywidgets.Widget]:
         most = len(self.setup.train or self.setup.test or [None])
@@ -150,6 +153,7 @@ class Deployer(WorkingPanel):
         facts |= self.setup.facts("plan", "config") if self.trains else {}
         facts |= dict.fromkeys(self._refused(), Fact("refused", ""))
         if outcome is self.firmware:
+            facts["first weights"] = self.first_weights.fact()
             return facts | {"name": Fact(self.name.value, f"named {self.name.value}")}
         return facts | {"samples": Fact(self.samples.value, counted(self.samples.value, "sample"))}
 
@@ -209,16 +213,15 @@ class Deployer(WorkingPanel):
     def _caution(self) -> None:
         """Beside the button: whether the firmware fits, and which weights it starts from."""
         self._misfit.say(self._excess(), style="om-note om-error")
-        if run := self.setup.trained_by:
-            text = f"The firmware starts from the weights that {run} trained."
-        elif self.is_alone:
-            text = "The firmware starts from the model's own weights, untrained on your data."
-        else:
-            text = (
-                "The firmware starts from the weights as they were opened, untrained by any run "
-                "or sweep here. For a run's weights, press 'Go on with its trained model' in Train."
-            )
-        self._weights.say(text, style="om-hint")
+        self.first_weights.refresh()
+
+    def _follow_first_weights(self) -> None:
+        self._build_problem.say()
+        self._follow_run()
+
+    def _follow_run(self) -> None:
+        self.first_weights.refresh()
+        self._mark()
 
     def _pick_target(self, change: Any) -> None:
         if DEVICES[change.new] != target_named(self.setup.target).device.name:
@@ -235,9 +238,10 @@ class Deployer(WorkingPanel):
             data, names = opened[0] if opened else None, None
             if data and not data.classes:
                 names = next((part.classes for part in opened if part.classes), None)
+            start = self.first_weights.chosen()
             with self.warnings_noted() as notes:
                 self.files = firmware_files(
-                    *self._job(), setup.target, name, data, class_names=names
+                    *self._job(), setup.target, name, data, class_names=names, start_from=start
                 )
             self._build_notes.say(*notes)
             self.header.value = f'<pre class="om-code">{escape(self.files[f"{name}.h"])}</pre>'

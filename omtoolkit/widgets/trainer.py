@@ -217,6 +217,7 @@ class Trainer(WorkingPanel):
     def _show_runs(self) -> None:
         with self.errors_shown(clear=False):
             record: Any = self.shelf.selected
+            self.workspace.selected_run = record
             self._mark()
             self._list_runs()
             self._draw_curves()

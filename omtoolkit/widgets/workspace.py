@@ -175,6 +175,7 @@ class Workspace(traitlets.HasTraits):
     kernel_index = traitlets.Int(0)
     trains = traitlets.Bool(True)  # Whether the device is to learn, or only to run the model.
     works_ended = traitlets.Int(0)  # How many runs, sweeps and emulations have ended.
+    selected_run: Any = traitlets.Instance(Record, allow_none=True)  # In the Train tab's table.
     # Set for a moment, to tell the tabs which record's setup has just come back.
     restored: Any = traitlets.Instance(Record, allow_none=True)
 
