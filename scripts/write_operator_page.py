@@ -9,7 +9,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 _TEMPLATE = """\
 # Operators
 
-This page is generated from the registry by `scripts/write_operator_page.py`.
+This page is generated from the registry and the targets' lists by `scripts/write_operator_page.py`.
 
 The types are those of the main input. For what onert-micro lacks, TFLite Micro is the authority.
 *Gradient* says who can train through the operator in float32: the device and the toolkit, or the

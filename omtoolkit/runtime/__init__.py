@@ -1,1 +1,1 @@
-"""Models, kernels and their execution, as onert-micro does it."""
+"""What a model computes: its graph, its kernels, and running and training them."""

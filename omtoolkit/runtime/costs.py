@@ -7,7 +7,7 @@ from omtoolkit.runtime.kernel import Kernel, Unrunnable
 from omtoolkit.runtime.model import Tensor
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.ops.control import While
-from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.program import Program, parts_of
 
 # The constants that a loop hands to its subgraph, by the index of the input that takes each.
 Passed = Mapping[int, Tensor]
@@ -52,7 +52,7 @@ def _weights(program: Program, kernel: Kernel, passed: Passed) -> set[Tensor] | 
     if not isinstance(kernel, While):
         return {tensor for slot in _weight_slots(kernel) if (tensor := constants[slot])}
     body, found = kernel.body.graph, set()
-    for part in kernel.subprograms.values():
+    for part in parts_of(kernel).values():
         unchanged = {
             part.graph.inputs[slot]: tensor
             for slot, tensor in enumerate(constants)

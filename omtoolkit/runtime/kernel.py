@@ -6,48 +6,30 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from omtoolkit.runtime.model import Array, Operator, Tensor
+from omtoolkit.runtime.model import Array, Graph, Operator, Tensor
 from omtoolkit.runtime.model.variables import Variable
 from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.support import former_names
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import counted, shape_text
 
-if TYPE_CHECKING:
-    from omtoolkit.runtime.program import Program
+__getattr__ = former_names.of(__name__)
 
 Gradients = Iterator[tuple[int, Array]]
 
 NO_TYPE = np.dtype(np.void)  # What an operator that handles no values is registered for.
 
 
-class Verdict(StrEnum):
-    """What the device makes of a model or a plan. Of several, the first decides."""
-
-    UNSUPPORTED = "unsupported"
-    UNSAFE = "unsafe"
-    WRONG_RESULT = "wrong_result"
-    WRONG_UPDATE = "wrong_update"
-    UNVERIFIED = "unverified"
-    OK = "ok"
-
-    def __repr__(self) -> str:
-        return repr(self.value)
-
-
-class Fault(NamedTuple):
-    """`cause` completes a sentence that starts with "onert-micro"."""
-
-    verdict: Verdict
-    cause: str
-
-
 class Rank(StrEnum):
-    """In the order of the device's numbers. A half trains the whole bias."""
+    """What a layer trains. A half is half of the weights' rows, and all of the bias.
+
+    Files store a rank by its place in this order.
+    """
 
     ALL = "all"
     ONLY_BIAS = "only_bias"
@@ -69,15 +51,6 @@ class Rank(StrEnum):
         return repr(self.value)
 
 
-class Role(NamedTuple):
-    """A kernel's place in onert-micro's backward pass."""
-
-    rank: Rank | None  # None if it is not trained.
-    is_first: bool  # The pass ends here, so no input gradient is computed.
-    follows_trained: bool  # Its input gradient reaches trained weights.
-    is_output_read_later: bool  # A later backward step or the loss reads this kernel's output.
-
-
 class Reads(NamedTuple):
     """What a backward step needs from the forward pass, besides constants."""
 
@@ -91,7 +64,7 @@ class Reads(NamedTuple):
 
 
 class Trainable(NamedTuple):
-    """Input slots. onert-micro gives an `idle` constant a gradient buffer, but it never learns."""
+    """Input slots. An `idle` constant is listed among the parameters, but never learns."""
 
     weights: tuple[int, ...]
     bias: tuple[int, ...]
@@ -106,6 +79,25 @@ class Saved(NamedTuple):
     memo: Any
 
 
+class Subprogram(Protocol):
+    """What a kernel may know of a subgraph that it calls. `Program` is the class that has it."""
+
+    @property
+    def graph(self) -> Graph: ...
+
+    @property
+    def kernels(self) -> Sequence["Kernel"]: ...
+
+    @property
+    def inputs(self) -> Sequence[Tensor]: ...
+
+    @property
+    def outputs(self) -> Sequence[Tensor]: ...
+
+    @property
+    def uses_variables(self) -> bool: ...
+
+
 @dataclass(frozen=True)
 class Node:
     """An operator with its tensors: all that a kernel's constructor may look at."""
@@ -114,7 +106,7 @@ class Node:
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
     arithmetic: Arithmetic
-    subprogram: Callable[[int], "Program"]
+    subprogram: Callable[[int], Subprogram]
     enforce_limit: Callable[[str, int, str], None]
     variables: Mapping[int, Variable] = field(default_factory=dict)  # By their handles' tensors.
 
@@ -221,18 +213,10 @@ class Kernel:
     bounds: tuple[Any, Any] = (-math.inf, math.inf)  # What it clamps its output to.
     # The subgraphs that it calls, by their part, such as "body". `forward` then gets the keyword
     # `infer`, a function that runs one on a list of inputs.
-    subprograms: Mapping[str, "Program"] = MappingProxyType({})
+    subprograms: Mapping[str, Subprogram] = MappingProxyType({})
     # Whether it, or a subgraph of it, uses resource variables. `forward` then gets one sample at a
     # time, with the keywords `variables`, which is that call's `VariableStore`, and `infer`.
     uses_variables = False
-
-    # How onert-micro treats it. Only that target reads these.
-    onert_in_place: ClassVar[bool] = False  # In inference it may reuse an input's buffer.
-    onert_trains: ClassVar[bool] = False  # It has a backward kernel.
-    onert_keeps_output: ClassVar[bool] = False  # In training, even if no gradient needs it.
-    onert_scratch_bytes: tuple[int, ...] = ()  # Allocated after the outputs, freed on return.
-    onert_memo_bytes = 0  # Allocated in the forward step, and freed in the backward step.
-    onert_backward_scratch_bytes: tuple[int, ...] = ()
 
     def __init__(self, node: Node) -> None:
         self.node = node
@@ -274,30 +258,6 @@ class Kernel:
         is_float = all(tensor.dtype == np.float32 for tensor in self.node.outputs)
         return type(self).backward is not Kernel.backward and is_float
 
-    @property
-    def onert_container_bytes(self) -> tuple[int, ...]:
-        """The C++ containers that its forward step makes and frees, which the peak leaves out."""
-        return ()
-
-    def onert_faults(self) -> Iterator[Fault]:
-        """Where onert-micro has this operator and type, but would not compute what we do."""
-        return iter(())
-
-    def onert_import_objections(self) -> Iterator[str]:
-        """What its import check rejects here, although its kernel could run it."""
-        return iter(())
-
-    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
-        """Where it has a backward kernel, but would not train as we do."""
-        return iter(())
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        """Where TFLite Micro has this operator and type, but refuses, crashes or gives garbage.
-
-        Each completes a sentence that starts with "TFLite Micro".
-        """
-        return iter(())
-
 
 class Unrunnable(Kernel):
     """Holds the place of a kernel that the toolkit lacks, so that its model can be inspected."""
@@ -310,38 +270,17 @@ class Unrunnable(Kernel):
         raise UnsupportedError(self.reason)
 
 
-class Registration(NamedTuple):
-    kernel: type[Kernel]
-    on_device: bool
-    in_tflite_micro: bool = True
-
-
-REGISTRY: dict[str, dict[str, Registration]] = {}  # By opcode, then by type name.
+REGISTRY: dict[str, dict[str, type[Kernel]]] = {}  # By opcode, then by type name.
 _registered: list[type[Kernel]] = []
 
 KernelClass = TypeVar("KernelClass", bound=type[Kernel])
 
 
-def register(
-    opcode: str,
-    *dtypes: DTypeLike,
-    host_only: Sequence[DTypeLike] = (),
-    tflite_micro_lacks: Sequence[DTypeLike] = (),
-) -> Callable[[KernelClass], KernelClass]:
-    """onert-micro runs `dtypes`. Only the toolkit runs `host_only`.
-
-    TFLite Micro runs both kinds, except for those in `tflite_micro_lacks`. A later
-    registration replaces an earlier one, so a user's own kernel takes the place of ours.
-    """
-    lacking = {np.dtype(dtype).name for dtype in tflite_micro_lacks}
+def implements(opcode: str, *dtypes: DTypeLike) -> Callable[[KernelClass], KernelClass]:
+    """The class computes this operator for these types, in place of any class before it."""
 
     def decorate(kernel: KernelClass) -> KernelClass:
-        types = REGISTRY.setdefault(opcode, {})
-        for position, dtype in enumerate((*dtypes, *host_only)):
-            name = np.dtype(dtype).name
-            types[name] = Registration(
-                kernel, on_device=position < len(dtypes), in_tflite_micro=name not in lacking
-            )
+        REGISTRY.setdefault(opcode, {}).update({np.dtype(dtype).name: kernel for dtype in dtypes})
         _registered.append(kernel)
         return kernel
 
@@ -353,11 +292,10 @@ def registry_version() -> int:
     return len(_registered)
 
 
-def registration(node: Node) -> Registration | None:
-    for type_name, entry in REGISTRY.get(node.operator.opcode, {}).items():
-        if entry.kernel.type_name(node) == type_name:
-            return entry
-    return None
+def registered_type(node: Node) -> str | None:
+    """The type name under which the registry has a class for this node, if it has one."""
+    classes = REGISTRY.get(node.operator.opcode, {})
+    return next((name for name, kernel in classes.items() if kernel.type_name(node) == name), None)
 
 
 def same_samples(arrays: Sequence[Array]) -> list[Array]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from omtoolkit.runtime import ops, placeholders  # noqa: F401  (importing ops fills the registry)
 from omtoolkit.runtime.kernel import (
@@ -12,7 +12,7 @@ from omtoolkit.runtime.kernel import (
     Rank,
     Trainable,
     Unrunnable,
-    registration,
+    registered_type,
     registry_version,
 )
 from omtoolkit.runtime.model import ABSENT, Model, Operator, Tensor
@@ -178,7 +178,7 @@ class Program:
         """What to do if the converter left shapes open, which no microcontroller can run."""
         for kernel in self.kernels:
             if isinstance(kernel, placeholders.HasPlaceholders) or any(
-                part.placeholder_problem for part in kernel.subprograms.values()
+                part.placeholder_problem for part in parts_of(kernel).values()
             ):
                 return (
                     f"{placeholders.ADVICE}: it was converted with an open size, which left "
@@ -253,15 +253,20 @@ class Program:
                 yield Parameter(index, slot, tensor, rows)
 
 
+def parts_of(kernel: Kernel) -> Mapping[str, Program]:
+    """Its `subprograms`, as the programs that `Program` made for it."""
+    return cast("Mapping[str, Program]", kernel.subprograms)
+
+
 def _construct(node: Node) -> Kernel:
     operator = node.operator
     if operator.opcode not in REGISTRY:
         raise UnsupportedError("the toolkit does not have this operator")
-    entry = registration(node)
-    if entry is None:
+    type_name = registered_type(node)
+    if type_name is None:
         types = ", ".join(REGISTRY[operator.opcode])
         raise UnsupportedError(f"the toolkit has this operator only for {types}")
     for tensor in (*node.inputs, *node.outputs):
         if tensor and not tensor.has_numpy_type:
             raise UnsupportedError(f"the toolkit cannot read {tensor}, of type {tensor.type_name}")
-    return entry.kernel(node)
+    return REGISTRY[operator.opcode][type_name](node)

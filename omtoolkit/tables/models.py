@@ -20,7 +20,8 @@ from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.runtime.training.layer_names import layer_names
-from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets import DEFAULT_TARGET, target_named, tflite_micro
+from omtoolkit.targets.onert_micro import operators as onert_micro
 
 _COUNTS = ("weights", "macs")
 
@@ -153,19 +154,19 @@ def channels(
 def operators() -> pd.DataFrame:
     """Every operator that the toolkit has, from the registry that runs them."""
     rows = []
-    for opcode, types in sorted(REGISTRY.items()):
-        as_float = types["float32"].kernel if "float32" in types else Kernel
+    for opcode, classes in sorted(REGISTRY.items()):
+        as_float, on_device = classes.get("float32", Kernel), onert_micro.TYPES[opcode]
         gradient = "toolkit" if as_float.backward is not Kernel.backward else ""
-        differences = dict.fromkeys(entry.kernel.runtime_difference for entry in types.values())
+        differences = dict.fromkeys(kernel.runtime_difference for kernel in classes.values())
         rows.append(
             (
                 opcode,
-                ", ".join(name for name, entry in types.items() if entry.on_device),
-                ", ".join(name for name, entry in types.items() if not entry.on_device),
-                "device" if as_float.onert_trains else gradient,
-                any(entry.kernel.onert_in_place for entry in types.values()),
+                ", ".join(name for name in classes if name in on_device),
+                ", ".join(name for name in classes if name not in on_device),
+                "device" if onert_micro.has_backward(as_float) else gradient,
+                any(onert_micro.may_run_in_place(opcode, kernel) for kernel in classes.values()),
                 " ".join(filter(None, differences)),
-                ", ".join(name for name, entry in types.items() if not entry.in_tflite_micro),
+                ", ".join(name for name in classes if name not in tflite_micro.TYPES[opcode]),
             )
         )
     columns = (

@@ -9,7 +9,7 @@ from omtoolkit.runtime import placeholders, quant
 from omtoolkit.runtime.host.constants import known_values
 from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.ops.base.linear import Linear
-from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.program import Program, parts_of
 from omtoolkit.runtime.rewrites.draft import Draft
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets.protocol import Job, Target
@@ -169,7 +169,7 @@ def _is_mended(target: Target, program: Program, kernel: Kernel) -> bool:
 def _only_its_parts_are_wrong(target: Target, program: Program, loop: Kernel) -> bool:
     wrong = [
         (part, kernel)
-        for part in loop.subprograms.values()
+        for part in parts_of(loop).values()
         for kernel in part.kernels
         if any(mending.problem(part, kernel) for mending in target.mendings)
     ]

@@ -2,8 +2,22 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
-from omtoolkit.runtime.kernel import Verdict
+
+class Verdict(StrEnum):
+    """What the device makes of a model or a plan. Of several, the first decides."""
+
+    UNSUPPORTED = "unsupported"
+    UNSAFE = "unsafe"
+    WRONG_RESULT = "wrong_result"
+    WRONG_UPDATE = "wrong_update"
+    UNVERIFIED = "unverified"
+    OK = "ok"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
 
 _ORDER = {verdict: position for position, verdict in enumerate(Verdict)}
 

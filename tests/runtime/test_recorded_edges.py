@@ -6,8 +6,8 @@ import pytest
 import omtoolkit as om
 from omtoolkit.runtime.formats.circle_reader import parse_model
 from omtoolkit.runtime.host.loop import infer
-from omtoolkit.runtime.kernel import REGISTRY
 from omtoolkit.runtime.program import compile_model
+from omtoolkit.targets.onert_micro.operators import TYPES
 from tests.runtime.device_runs import recorded, recorded_inputs
 from tests.support import assert_agrees
 
@@ -16,9 +16,7 @@ CONFIG = om.TrainConfig(optimizer="sgd", loss="mse", learning_rate=0.05, batch_s
 
 
 def test_the_registry_has_the_devices_80_operators():
-    on_device = {
-        name for name, types in REGISTRY.items() if any(e.on_device for e in types.values())
-    }
+    on_device = {name for name, types in TYPES.items() if types}
     assert len(on_device) == 80
     assert on_device <= {name.split("-")[0] for name in OPERATORS}
 

@@ -8,7 +8,7 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.host.constants import known_values
 from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.model import Array, Tensor
-from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.program import Program, parts_of
 
 REMEDY = "go back to weights from before the training diverged, and convert again"
 
@@ -48,7 +48,7 @@ def _causes(program: Program, kernel: Kernel) -> Iterator[str]:
             yield f"{tensor} holds NaN"
         elif takes_weights and not _is_mask(program, kernel, values):
             yield f"{tensor} holds an infinite value"
-    for part, subprogram in kernel.subprograms.items():
+    for part, subprogram in parts_of(kernel).items():
         yield from (f"in its {part}, {cause}" for cause in non_finite_weights(subprogram).values())
 
 

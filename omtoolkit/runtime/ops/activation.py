@@ -1,33 +1,19 @@
 """Activations that are kernels of their own."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Node,
-    Verdict,
-    explained,
-    register,
-)
+from omtoolkit.runtime.kernel import Node, explained, implements
 from omtoolkit.runtime.model import Array, Tensor
-from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base import fused
 from omtoolkit.runtime.ops.base.formulas import Activation
-from omtoolkit.runtime.ops.base.unary import (
-    Curve,
-    CurveParams,
-    Rescale,
-    RescaleParams,
-    every_value,
-)
+from omtoolkit.runtime.ops.base.unary import Curve, CurveParams, Rescale, RescaleParams
 from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import UnsupportedError
-
-_IGNORES_QUANTIZATION = "applies it to the stored integers, ignoring scales and zero points"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +22,7 @@ class ReluParams:
     float_activation_max: float = explained("The highest output")
 
 
-@register("RELU_N1_TO_1", host_only=(np.float32,), tflite_micro_lacks=(np.float32,))
+@implements("RELU_N1_TO_1", np.float32)
 class Clamp(Activation):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -53,10 +39,10 @@ class Clamp(Activation):
         return x.clip(*self.bounds)
 
 
-@register("RELU", np.float32)
-@register("RELU6", np.float32)
+@implements("RELU", np.float32)
+@implements("RELU6", np.float32)
 class Relu(Clamp):
-    onert_in_place = True
+    """A clamp whose lower bound is 0."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +51,7 @@ class QuantizedReluParams(RescaleParams):
     quantized_activation_max: int = explained("The highest stored output")
 
 
-@register("RELU_N1_TO_1", host_only=(np.int8,), tflite_micro_lacks=(np.int8,))
+@implements("RELU_N1_TO_1", np.int8)
 class QuantizedClamp(Rescale):
     def derive_params(self) -> QuantizedReluParams:
         return self.params_for(self.output)
@@ -82,20 +68,12 @@ class QuantizedClamp(Rescale):
         return super().compute(stored).clip(low, high)
 
 
-@register("RELU", np.int8, host_only=(np.int16,))
+@implements("RELU", np.int8, np.int16)
 class QuantizedRelu(QuantizedClamp):
-    onert_in_place = True
-
-    def onert_faults(self) -> Iterator[Fault]:
-        on_device = every_value(self.input).clip(*fused.BOUNDS[self.node.operator.opcode])
-        if (on_device != self.table).any():
-            yield Fault(Verdict.WRONG_RESULT, _IGNORES_QUANTIZATION)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.symmetric_int16(self.input, self.output)
+    """A clamp whose lower bound is the stored 0."""
 
 
-@register("RELU6", np.int8, host_only=(np.int16,))
+@implements("RELU6", np.int8, np.int16)
 class QuantizedRelu6(QuantizedRelu):
     runtime_difference = (
         "TFLite Micro clamps in the input's quantization and never rescales to the output's. The "
@@ -105,19 +83,14 @@ class QuantizedRelu6(QuantizedRelu):
     def derive_params(self) -> QuantizedReluParams:
         return self.params_for(self.input if self.node.arithmetic.is_tflite_micro else self.output)
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return iter(())  # Unlike RELU, it takes any zero point.
-
 
 @dataclass(frozen=True, kw_only=True)
 class LeakyReluParams:
     alpha: float = explained("The slope below 0")
 
 
-@register("LEAKY_RELU", np.float32)
+@implements("LEAKY_RELU", np.float32)
 class LeakyRelu(Activation):
-    onert_in_place = True
-
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.params = LeakyReluParams(alpha=node.option("alpha", 0.0))
@@ -135,9 +108,8 @@ class QuantizedLeakyReluParams(LeakyReluParams, RescaleParams):
     output_shift_alpha: int | None = explained("The power of two that goes with it")
 
 
-@register("LEAKY_RELU", np.int8, host_only=(np.int16,))
+@implements("LEAKY_RELU", np.int8, np.int16)
 class QuantizedLeakyRelu(Rescale):
-    onert_in_place = True
     runtime_difference = (
         "onert-micro cuts alpha * x toward zero, and TFLite Micro rounds it. onert-micro is right "
         "only for int8 with equal scales and zero points of 0; elsewhere both presets round."
@@ -145,18 +117,23 @@ class QuantizedLeakyRelu(Rescale):
 
     def derive_params(self) -> QuantizedLeakyReluParams:
         alpha, fields = self.node.option("alpha", 0.0), self.rescale_fields(self.output)
-        if self.node.arithmetic.is_tflite_micro or self._device_mistake(alpha):
+        if self.node.arithmetic.is_tflite_micro or not self.keeps_steps or self.overflows(alpha):
             ratio = self.input.scale * alpha / self.output.scale
             multiplier, shift = quant.quantize_multiplier(ratio)
             fields |= {"output_multiplier_alpha": multiplier, "output_shift_alpha": shift}
         return QuantizedLeakyReluParams(alpha=alpha, **fields)
 
-    def _device_mistake(self, alpha: float) -> str | None:
+    @property
+    def keeps_steps(self) -> bool:
+        """Whether it is int8 with one scale and no zero point, so that nothing needs rescaling."""
         source, output = self.input, self.output
         is_plain = source.scale == output.scale and source.zero_point == output.zero_point == 0
-        if source.dtype != np.int8 or not is_plain:
-            return _IGNORES_QUANTIZATION
-        return None if -128 < 128 * alpha < 129 else "lets alpha * x wrap around in int8"
+        return is_plain and source.dtype == np.int8
+
+    @staticmethod
+    def overflows(alpha: float) -> bool:
+        """Whether alpha times the lowest int8 lies outside int8."""
+        return not -128 < 128 * alpha < 129
 
     def compute(self, stored: Array) -> Array:
         params = self.params
@@ -168,15 +145,9 @@ class QuantizedLeakyRelu(Rescale):
             leaked = np.sign(multiplier) * size
         return np.where(steps < 0, leaked + params.output_offset, self.rescaled(steps))
 
-    def onert_faults(self) -> Iterator[Fault]:
-        if cause := self._device_mistake(self.params.alpha):
-            yield Fault(Verdict.WRONG_RESULT, cause)
 
-
-@register("ELU", np.float32)
+@implements("ELU", np.float32)
 class Elu(Activation):
-    onert_in_place = True
-
     def formula(self, x: Any) -> Any:
         return np.where(x < 0, np.exp(np.minimum(x, 0)) - 1, x)
 
@@ -184,10 +155,8 @@ class Elu(Activation):
         return dy * (np.minimum(y, 0) + 1)
 
 
-@register("ELU", host_only=(np.int8,))
+@implements("ELU", np.int8)
 class QuantizedElu(Curve):
-    onert_in_place = True
-
     def compute(self, stored: Array) -> Array:
         x = self.real(stored)
         real = np.where(x < 0, quant.in_float32(np.exp, x) - 1, x)
@@ -196,9 +165,8 @@ class QuantizedElu(Curve):
         return quant.to_stored(steps, 1, self.params.output_zero_point, self.output.dtype)
 
 
-@register("LOGISTIC", np.float32)
+@implements("LOGISTIC", np.float32)
 class Logistic(Activation):
-    onert_in_place = True
     gives_probabilities = True
     probabilities_compete = False
 
@@ -212,10 +180,8 @@ class Logistic(Activation):
         return dy
 
 
-@register("TANH", np.float32)
+@implements("TANH", np.float32)
 class Tanh(Activation):
-    onert_in_place = True
-
     def formula(self, x: Any) -> Any:
         return np.tanh(x)
 
@@ -226,7 +192,6 @@ class Tanh(Activation):
 class Sigmoid(Curve):
     """An S-shaped curve. TFLite Micro spreads it over all of int8, whatever the output declares."""
 
-    onert_in_place = True
     fixed_zero_point: ClassVar[int]
 
     def derive_params(self) -> CurveParams:
@@ -253,7 +218,7 @@ class Sigmoid(Curve):
         return np.select([steps <= -radius, steps >= radius], [-128, 127], inside)
 
 
-@register("LOGISTIC", np.int8)
+@implements("LOGISTIC", np.int8)
 class QuantizedLogistic(Sigmoid):
     gives_probabilities = True
     probabilities_compete = False
@@ -278,18 +243,8 @@ class QuantizedLogistic(Sigmoid):
         scale, zero_point = self.params.output_scale, self.params.output_zero_point
         return quant.to_stored(real, scale, zero_point, np.dtype(np.int32))
 
-    def onert_faults(self) -> Iterator[Fault]:
-        source, output = self.input, self.output
-        with np.errstate(all="ignore"):
-            overflows = (self.compute(every_value(source)) != self.table).any()
-        if (source.scale, source.zero_point) != (output.scale, output.zero_point):
-            cause = "stores the output with the input's scale and zero point"
-            yield Fault(Verdict.WRONG_RESULT, cause)
-        elif overflows:
-            yield Fault(Verdict.WRONG_RESULT, "lets the highest outputs wrap around in int8")
 
-
-@register("TANH", np.int8)
+@implements("TANH", np.int8)
 class QuantizedTanh(Sigmoid):
     fixed_zero_point = 0
     runtime_difference = (

@@ -1,6 +1,6 @@
 """Arithmetic on two or more tensors."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, ClassVar
@@ -8,17 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Kernel,
-    Node,
-    Reads,
-    Verdict,
-    explained,
-    register,
-)
+from omtoolkit.runtime.kernel import Kernel, Node, Reads, explained, implements
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base import fused
 from omtoolkit.runtime.ops.base.broadcast import (
     Binary,
     QuantizedBinary,
@@ -26,7 +18,7 @@ from omtoolkit.runtime.ops.base.broadcast import (
     on_common_scale,
 )
 from omtoolkit.runtime.ops.base.formulas import Pointwise
-from omtoolkit.runtime.ops.base.unary import device_shape, expect_one_scale
+from omtoolkit.runtime.ops.base.unary import expect_one_scale
 from omtoolkit.runtime.support.errors import ToolkitError
 
 
@@ -58,19 +50,15 @@ _FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-@register("MAXIMUM", np.float32, host_only=(np.int8, np.int16, np.int32, np.int64))
-@register("MINIMUM", np.float32, host_only=(np.int8, np.int16, np.int32, np.int64))
-@register("FLOOR_DIV", np.float32)
-@register("FLOOR_MOD", np.float32)
+@implements("MAXIMUM", np.float32, np.int8, np.int16, np.int32, np.int64)
+@implements("MINIMUM", np.float32, np.int8, np.int16, np.int32, np.int64)
+@implements("FLOOR_DIV", np.float32)
+@implements("FLOOR_MOD", np.float32)
 class Unclamped(Binary):
     """Like TFLite Micro, this takes quantized tensors to share their scale and zero point."""
 
     def compute(self, a: Array, b: Array) -> Array:
         return _FUNCTIONS[self.node.operator.opcode](a, b)
-
-    def onert_faults(self) -> Iterator[Fault]:
-        if device_shape(self.first) != device_shape(self.second):
-            yield from self.nested_loop_faults()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +71,8 @@ class ArithmeticParams:
     int64_activation_max: int | None = explained("The highest int64 output")
 
 
-@register("DIV", np.float32, np.int32, np.int64, tflite_micro_lacks=(np.int64,))
-@register("SQUARED_DIFFERENCE", np.float32, host_only=(np.int32,))
+@implements("DIV", np.float32, np.int32, np.int64)
+@implements("SQUARED_DIFFERENCE", np.float32, np.int32)
 class Clamped(Binary):
     """activation(a op b). Even without an activation, infinity becomes the largest float32."""
 
@@ -107,25 +95,11 @@ class Clamped(Binary):
         result = _FUNCTIONS[self.node.operator.opcode](a, b)
         return result.clip(*self.bounds, out=result)
 
-    def onert_faults(self) -> Iterator[Fault]:
-        if self.stretches:
-            yield from self.nested_loop_faults()
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        opcode = self.node.operator.opcode
-        if opcode in ("ADD", "SUB", "DIV"):
-            yield from demands.unquantized_int32(*self.operands)
-        if opcode == "SUB":
-            yield from demands.unquantized_int32(self.node.output)
-
-
-@register("ADD", np.float32, np.int64, tflite_micro_lacks=(np.int64,))
-@register("SUB", np.float32, np.int32, np.int64, tflite_micro_lacks=(np.int64,))
-@register("MUL", np.float32, np.int32, np.int64, tflite_micro_lacks=(np.int64,))
+@implements("ADD", np.float32, np.int64)
+@implements("SUB", np.float32, np.int32, np.int64)
+@implements("MUL", np.float32, np.int32, np.int64)
 class Differentiable(Clamped, Pointwise):
-    onert_in_place = True
-
     def formula(self, a: Any, b: Any) -> Any:
         return _FUNCTIONS[self.node.operator.opcode](a, b)
 
@@ -140,7 +114,7 @@ class Differentiable(Clamped, Pointwise):
         return super().backward_reads(wanted)._replace(output_clamp=fused.is_fused(self.node))
 
 
-@register("ADD", np.int32)
+@implements("ADD", np.int32)
 class Int32Add(Differentiable):
     runtime_difference = "TFLite Micro ignores the fused activation of an int32 ADD."
 
@@ -214,31 +188,15 @@ class QuantizedArithmetic(QuantizedBinary):
             self.dtype,
         )
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        yield from fused.tflite_micro_refusals(self.node)
 
-
-@register("ADD", np.int8, host_only=(np.int16,))
-@register("SUB", np.int8, host_only=(np.int16,))
+@implements("ADD", np.int8, np.int16)
+@implements("SUB", np.int8, np.int16)
 class QuantizedSum(QuantizedArithmetic):
-    onert_in_place = True
-
-    def onert_faults(self) -> Iterator[Fault]:
-        if self.params.output_shift > 0:
-            cause = "shifts by a negative count for an output scale this far below the inputs'"
-            yield Fault(Verdict.WRONG_RESULT, cause)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        if self.params.output_shift > 0:
-            yield "aborts on an output scale this far below the inputs'"
+    """A sum or a difference, in steps of the common scale."""
 
 
-@register("MUL", np.int8, host_only=(np.int16,))
+@implements("MUL", np.int8, np.int16)
 class QuantizedMul(QuantizedArithmetic):
-    onert_in_place = True
-
     def scaling_fields(self) -> dict[str, Any]:
         scales = self.first.scale, self.second.scale, self.node.output.scale
         return multiplier_fields(output=quant.product_multiplier(*scales, in_double=True))
@@ -246,19 +204,8 @@ class QuantizedMul(QuantizedArithmetic):
     def combine(self, a: Array, b: Array) -> Array:
         return (a + self.params.input1_offset) * (b + self.params.input2_offset)
 
-    def onert_faults(self) -> Iterator[Fault]:
-        if self.first.zero_point or self.second.zero_point:
-            cause = "adds the inputs' zero points where it should subtract them"
-            yield Fault(Verdict.WRONG_RESULT, cause)
-        if self.stretches:
-            yield from self.nested_loop_faults(loops=6)
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        yield from demands.symmetric_int16(*self.operands, self.node.output)
-
-
-@register("SQUARED_DIFFERENCE", np.int8, host_only=(np.int16,))
+@implements("SQUARED_DIFFERENCE", np.int8, np.int16)
 class QuantizedSquaredDifference(QuantizedArithmetic):
     left_shifts: ClassVar[dict[str, int]] = {"int8": 7, "int16": 0}
     degree = 2
@@ -290,16 +237,8 @@ class QuantizedSquaredDifference(QuantizedArithmetic):
             np.square(first - second), params.output_scale, params.output_offset, self.dtype
         )
 
-    def onert_faults(self) -> Iterator[Fault]:
-        if self.stretches:
-            yield from self.nested_loop_faults()
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        yield from demands.symmetric_int16(*self.operands, self.node.output)
-
-
-@register("ADD_N", np.float32)
+@implements("ADD_N", np.float32)
 class AddN(Kernel):
     """The sum of inputs of one shape, from first to last."""
 
@@ -311,13 +250,3 @@ class AddN(Kernel):
 
     def forward(self, *inputs: Array) -> Array:
         return reduce(np.add, (x.reshape(len(x), self.node.output.size) for x in inputs))
-
-    def onert_import_objections(self) -> Iterator[str]:
-        if len({device_shape(tensor) for tensor in self.terms}) > 1:
-            yield "inputs that differ in their axes of length 1"
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        if len(self.terms) < 2:
-            yield "needs at least 2 inputs"
-        for tensor in self.terms:
-            yield from demands.declared_as(tensor, self.terms[0].shape)

@@ -1,13 +1,11 @@
 """Kernels that give or take truth values."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import Fault, Node, Verdict, expect_type, explained, register
+from omtoolkit.runtime.kernel import Node, expect_type, explained, implements
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.broadcast import (
     Binary,
     Broadcasting,
@@ -15,7 +13,6 @@ from omtoolkit.runtime.ops.base.broadcast import (
     multiplier_fields,
     on_common_scale,
 )
-from omtoolkit.runtime.ops.base.unary import device_shape
 
 _NUMBERS = (np.float32, np.int32, np.int64)
 _PREDICATES: dict[str, np.ufunc] = {
@@ -30,24 +27,18 @@ _PREDICATES: dict[str, np.ufunc] = {
 }
 
 
-@register("EQUAL", *_NUMBERS, host_only=(bool,))
-@register("NOT_EQUAL", *_NUMBERS, host_only=(bool,))
-@register("LESS", *_NUMBERS)
-@register("LESS_EQUAL", *_NUMBERS)
-@register("GREATER", *_NUMBERS)
-@register("GREATER_EQUAL", *_NUMBERS)
+@implements("EQUAL", *_NUMBERS, bool)
+@implements("NOT_EQUAL", *_NUMBERS, bool)
+@implements("LESS", *_NUMBERS)
+@implements("LESS_EQUAL", *_NUMBERS)
+@implements("GREATER", *_NUMBERS)
+@implements("GREATER_EQUAL", *_NUMBERS)
 class Comparison(Binary):
     def __init__(self, node: Node) -> None:
         super().__init__(node, bool)
 
     def compute(self, a: Array, b: Array) -> Array:
         return _PREDICATES[self.node.operator.opcode](a, b)
-
-    def onert_faults(self) -> Iterator[Fault]:
-        # The device goes by the sizes, so it does not broadcast a row against a column.
-        if self.first.size == self.second.size:
-            return self.flat_loop_faults()
-        return self.nested_loop_faults()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,12 +52,12 @@ class ComparisonParams:
     input2_shift: int = explained("The power of two that goes with it; negative is right")
 
 
-@register("EQUAL", host_only=(np.int8,))
-@register("NOT_EQUAL", host_only=(np.int8,))
-@register("LESS", np.int8, np.uint8, tflite_micro_lacks=(np.uint8,))
-@register("LESS_EQUAL", host_only=(np.int8,))
-@register("GREATER", host_only=(np.int8,))
-@register("GREATER_EQUAL", host_only=(np.int8,))
+@implements("EQUAL", np.int8)
+@implements("NOT_EQUAL", np.int8)
+@implements("LESS", np.int8, np.uint8)
+@implements("LESS_EQUAL", np.int8)
+@implements("GREATER", np.int8)
+@implements("GREATER_EQUAL", np.int8)
 class QuantizedComparison(Comparison, QuantizedBinary):
     """Both runtimes compare the real values rounded to 1/256, however fine the scales are."""
 
@@ -82,31 +73,14 @@ class QuantizedComparison(Comparison, QuantizedBinary):
     def compute(self, a: Array, b: Array) -> Array:
         return super().compute(*on_common_scale(self.node.arithmetic, self.params, a, b))
 
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        if max(self.params.input1_shift, self.params.input2_shift) > 0:
-            yield Fault(Verdict.WRONG_RESULT, "shifts by a negative count for a scale of 1 or more")
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        if max(self.first.scale, self.second.scale) >= 1:
-            yield "aborts on a scale of 1 or more"
-
-
-@register("LOGICAL_AND", bool)
-@register("LOGICAL_OR", bool)
+@implements("LOGICAL_AND", bool)
+@implements("LOGICAL_OR", bool)
 class Logical(Comparison):
-    def onert_faults(self) -> Iterator[Fault]:
-        return self.flat_loop_faults()
-
-    def onert_import_objections(self) -> Iterator[str]:
-        if len({(item.size, len(device_shape(item))) for item in self.operands}) > 1:
-            yield "inputs of different shapes"
+    """A function of two truth values."""
 
 
-@register(
-    "SELECT_V2", np.float32, host_only=(np.int8, np.int16, np.int32), tflite_micro_lacks=(np.int32,)
-)
+@implements("SELECT_V2", np.float32, np.int8, np.int16, np.int32)
 class Select(Broadcasting):
     """The second input where the first is true, and else the third. Nothing is rescaled."""
 
@@ -121,11 +95,3 @@ class Select(Broadcasting):
     def forward(self, *inputs: Array) -> Array:
         condition, chosen, otherwise = self.aligned(*inputs)
         return np.where(condition, chosen, otherwise)
-
-    def onert_faults(self) -> Iterator[Fault]:
-        return self.flat_loop_faults()
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        if len({tensor.shape for tensor in self.operands}) > 1 and self.node.output.size > 1:
-            yield from demands.declared_as(self.node.output, self.shape)

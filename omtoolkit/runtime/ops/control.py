@@ -1,28 +1,17 @@
 """WHILE."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Kernel,
-    Node,
-    Verdict,
-    explained,
-    register,
-    same_samples,
-)
+from omtoolkit.runtime.kernel import Kernel, Node, Subprogram, explained, implements, same_samples
 from omtoolkit.runtime.model import ABSENT, Array, Tensor
 from omtoolkit.runtime.support.errors import ToolkitError
-
-if TYPE_CHECKING:
-    from omtoolkit.runtime.program import Program
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +24,7 @@ def _layout(tensors: Sequence[Tensor]) -> list[tuple[str, int]]:
     return [(tensor.type_name, tensor.size) for tensor in tensors]
 
 
-@register("WHILE", np.float32, np.int32, np.int8, np.int16, np.int64, bool)
+@implements("WHILE", np.float32, np.int32, np.int8, np.int16, np.int64, bool)
 class While(Kernel):
     """Each sample loops for as long as its own condition holds."""
 
@@ -90,16 +79,11 @@ class While(Kernel):
                 values = body.run(values)
         return None
 
-    def onert_faults(self) -> Iterator[Fault]:
-        for width in {tensor.dtype.itemsize for tensor in self.carried} - {4}:
-            verdict = Verdict.UNSAFE if width < 4 else Verdict.WRONG_RESULT
-            yield Fault(verdict, f"copies 4 bytes for each element of {width}")
-
 
 class _Part:
     """The kernels of a subgraph that some of its outputs need."""
 
-    def __init__(self, program: "Program", output_slots: Iterable[int]) -> None:
+    def __init__(self, program: Subprogram, output_slots: Iterable[int]) -> None:
         self._graph = graph = program.graph
         self._outputs = {slot: graph.outputs[slot] for slot in output_slots}
         self._kernels: list[Kernel] = []

@@ -1,29 +1,17 @@
 """CONV_2D, DEPTHWISE_CONV_2D and TRANSPOSE_CONV."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Node,
-    Rank,
-    Role,
-    Saved,
-    Trainable,
-    Verdict,
-    explained,
-    register,
-)
+from omtoolkit.runtime.kernel import Node, Saved, Trainable, explained, implements
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops.base import demands, fused
 from omtoolkit.runtime.ops.base.linear import INPUT, WEIGHTS, Linear, LinearParams, TrainableLinear
 from omtoolkit.runtime.ops.base.windows import PaddingType, Pair, Window, fit, padding_type
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted
 
-_HOST_ONLY = (np.uint8, np.float16)
+_TYPES = (np.float32, np.int8, np.int16, np.uint8, np.float16)
 
 
 @dataclass(frozen=True)
@@ -94,32 +82,6 @@ class Convolution(Linear):
         node.expect_output(self.output_shape)
         self.macs = node.output.size * self.weights.size // self.channels
 
-    @property
-    def onert_container_bytes(self) -> tuple[int, ...]:
-        """Each channel's real multiplier as a double, and its integer multiplier and shift."""
-        return tuple(width * self.channels for width in (8, 4, 4)) if self.is_quantized else ()
-
-    def onert_import_objections(self) -> Iterator[str]:
-        if self.input.dtype == np.int8 and not self.per_channel:
-            yield "a single weight scale"
-        if self.is_hybrid:
-            yield "float input with int8 weights"
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from self.hybrid_faults()
-        if not self.is_quantized:
-            return
-        if not self.per_channel and self.channels > 1:
-            cause = "needs a weight scale per channel, and reads past the only one here"
-            yield Fault(Verdict.WRONG_RESULT, cause)
-        vertical, horizontal = self.window.dilation
-        if vertical != horizontal and self.window.size[1] > 1:
-            yield Fault(Verdict.WRONG_RESULT, "uses the height's dilation for the width in int8")
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        yield from demands.leading_axes(self.node.output, self.output_shape)
-
 
 class ForwardConvolution(Convolution, TrainableLinear):
     """CONV_2D and DEPTHWISE_CONV_2D. The device lacks int16, so that follows TFLite Micro."""
@@ -136,18 +98,10 @@ class ForwardConvolution(Convolution, TrainableLinear):
     def multiplies_in_double(self) -> bool:
         return self.is_int16 or super().multiplies_in_double
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        yield from demands.symmetric_int16(self.input, self.node.output)
 
-
-@register(
-    "CONV_2D", np.float32, np.int8, host_only=(np.int16, *_HOST_ONLY), tflite_micro_lacks=_HOST_ONLY
-)
+@implements("CONV_2D", *_TYPES)
 class Conv2D(ForwardConvolution):
     """Weights are (outputs, height, width, inputs of one group)."""
-
-    onert_trains = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -198,40 +152,8 @@ class Conv2D(ForwardConvolution):
     def _by_group(self, dy: Array) -> Array:
         return dy.reshape(len(dy), self.groups, -1).transpose(1, 0, 2)
 
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        if self.groups > 1 and not self.is_quantized:
-            yield Fault(Verdict.WRONG_RESULT, "has no groups in float, and reads past the weights")
 
-    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
-        yield from fused.onert_training_faults(self.node)
-        causes = []
-        if role.follows_trained:
-            causes.append("gets its input gradient wrong, so the kernels before it learn wrongly")
-        if role.rank not in (None, Rank.ONLY_BIAS):
-            if any(self.window.before):
-                causes.append("ignores padding in its weight gradient")
-            if self.window.stride != (1, 1):
-                causes.append("misapplies the stride in its weight gradient")
-            if self.window.dilation != (1, 1):
-                causes.append("misapplies the dilation in its weight gradient")
-        if role.rank is Rank.LOWER_HALF:
-            causes.append("updates the wrong rows for lower_half")
-        if role.rank is Rank.UP_HALF and self.channels == 1:
-            causes.append("trains the only row where up_half selects none")
-        if role.rank and self.input.shape[0] > 1:
-            causes.append("uses only the first image of the tensor's batch in its gradients")
-        for cause in causes:
-            yield Fault(Verdict.WRONG_UPDATE, cause)
-
-
-@register(
-    "DEPTHWISE_CONV_2D",
-    np.float32,
-    np.int8,
-    host_only=(np.int16, *_HOST_ONLY),
-    tflite_micro_lacks=_HOST_ONLY,
-)
+@implements("DEPTHWISE_CONV_2D", *_TYPES)
 class DepthwiseConv2D(ForwardConvolution):
     """Weights are (1, height, width, inputs * depth_multiplier)."""
 
@@ -269,28 +191,8 @@ class DepthwiseConv2D(ForwardConvolution):
         multiplier = self.params.depth_multiplier
         return dx if multiplier == 1 else dx.reshape(-1, multiplier).sum(axis=1)
 
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        stated = self.node.option("depth_multiplier")
-        if stated != self.params.depth_multiplier:
-            cause = f"trusts the depth_multiplier of {stated}, which the shapes contradict"
-            overruns = stated > self.params.depth_multiplier
-            yield Fault(Verdict.UNSAFE if overruns else Verdict.WRONG_RESULT, cause)
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        if self.bias is None and len(self.node.inputs) > self.bias_slot:
-            yield "crashes on a bias that is listed as absent; leave its slot out or store zeros"
-        if self.is_int16 and self.bias:
-            yield from demands.of_type(self.bias, np.int64)
-        stated = self.node.option("depth_multiplier", 0)
-        if stated != self.params.depth_multiplier:
-            yield f"trusts the depth_multiplier of {stated}, which the shapes contradict"
-
-
-@register(
-    "TRANSPOSE_CONV", np.float32, host_only=(np.int8, *_HOST_ONLY), tflite_micro_lacks=_HOST_ONLY
-)
+@implements("TRANSPOSE_CONV", np.float32, np.int8, np.uint8, np.float16)
 class TransposeConv(Convolution, TrainableLinear):
     """The adjoint of a convolution over the output. Inputs: shape, weights, x, bias."""
 
@@ -335,14 +237,3 @@ class TransposeConv(Convolution, TrainableLinear):
 
     def input_gradient(self, dy: Array, weights: Array) -> Array:
         return self._reached(dy) @ weights.transpose(1, 2, 0, 3).reshape(-1, weights.shape[3])
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from self.hybrid_faults()
-        window, padding = self.window, self.params.padding_type
-        from_input = tuple(
-            fit(padding, length, size, stride, 1)[1] // 2 if padding is PaddingType.SAME else 0
-            for length, size, stride in zip(window.output, window.size, window.stride, strict=True)
-        )
-        if from_input != window.before:
-            cause = "derives the padding from the input's size, and shifts the output"
-            yield Fault(Verdict.WRONG_RESULT, cause)

@@ -1,15 +1,12 @@
 """Kernels that change a tensor's type."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Fault, Node, Verdict, expect_type, explained, register
+from omtoolkit.runtime.kernel import Node, expect_type, explained, implements
 from omtoolkit.runtime.model import Array, Tensor
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.unary import Rescale, RescaleParams, Unary, expect_one_scale
 
 _QUANTIZED = (np.int8, np.uint8, np.int16, np.int32)
@@ -19,13 +16,8 @@ _CASTABLE = (*_QUANTIZED, np.uint32, np.int64, bool)
 class Conversion(Unary):
     keeps_type = False
 
-    def output_type_faults(self, *device_types: DTypeLike) -> Iterator[Fault]:
-        if self.output.dtype not in device_types:
-            cause = f"lacks this operator for an output of {self.output.type_name}"
-            yield Fault(Verdict.UNSUPPORTED, cause)
 
-
-@register("CAST", np.float32, host_only=_CASTABLE, tflite_micro_lacks=(np.uint8, np.int64))
+@implements("CAST", np.float32, *_CASTABLE)
 class Cast(Conversion):
     """C's conversion, which ignores quantization. Where C leaves it open, this follows x86-64."""
 
@@ -41,14 +33,6 @@ class Cast(Conversion):
             x = np.where(np.abs(x) < -lowest, x, lowest).astype(register_type)
         return x.astype(target)
 
-    def onert_faults(self) -> Iterator[Fault]:
-        return self.output_type_faults(np.int8, np.int16, np.int32)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.of_type(
-            self.output, np.float32, np.int8, np.int16, np.int32, np.uint32, bool
-        )
-
 
 @dataclass(frozen=True, kw_only=True)
 class QuantizationParams:
@@ -61,7 +45,7 @@ def _single_scale(tensor: Tensor) -> QuantizationParams:
     return QuantizationParams(scale=tensor.scale, zero_point=tensor.zero_point)
 
 
-@register("QUANTIZE", np.float32)
+@implements("QUANTIZE", np.float32)
 class Quantize(Conversion):
     only_requantizes = True
 
@@ -73,14 +57,8 @@ class Quantize(Conversion):
     def forward(self, x: Array) -> Array:
         return quant.to_stored(x, self.params.scale, self.params.zero_point, self.output.dtype)
 
-    def onert_faults(self) -> Iterator[Fault]:
-        return self.output_type_faults(np.int8)
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.of_type(self.output, np.int8, np.int16)
-
-
-@register("QUANTIZE", host_only=_QUANTIZED)
+@implements("QUANTIZE", *_QUANTIZED)
 class Requantize(Rescale):
     keeps_type = False
     only_requantizes = True
@@ -89,17 +67,8 @@ class Requantize(Rescale):
         expect_type(self.output, *_QUANTIZED)
         return super().derive_params()
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        targets: dict[str, tuple[DTypeLike, ...]] = {
-            "int8": _QUANTIZED,
-            "uint8": (np.int8,),
-            "int16": (np.int8, np.int16, np.int32),
-            "int32": (np.int8, np.int16),
-        }
-        return demands.of_type(self.output, *targets[self.input.type_name])
 
-
-@register("DEQUANTIZE", np.int8, host_only=(np.uint8, np.int16))
+@implements("DEQUANTIZE", np.int8, np.uint8, np.int16)
 class Dequantize(Conversion):
     only_requantizes = True
 
@@ -118,16 +87,8 @@ class Dequantize(Conversion):
         scale = np.reshape(self.params.scale, self._channel_shape)
         return quant.to_real(x, scale, np.reshape(self.params.zero_point, self._channel_shape))
 
-    def onert_faults(self) -> Iterator[Fault]:
-        if np.ptp(self.params.scale) or np.ptp(self.params.zero_point):
-            yield Fault(Verdict.WRONG_RESULT, "uses only the first scale of a per-channel input")
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        if np.ptp(self.params.scale) or np.ptp(self.params.zero_point):
-            yield "uses only the first scale of a per-channel input"
-
-
-@register("DEQUANTIZE", host_only=(np.float16,), tflite_micro_lacks=(np.float16,))
+@implements("DEQUANTIZE", np.float16)
 class Widen(Conversion):
     """How a model with float16 weights gets float32 ones."""
 

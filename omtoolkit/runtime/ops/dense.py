@@ -1,26 +1,14 @@
 """FULLY_CONNECTED."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Node,
-    Rank,
-    Role,
-    Saved,
-    Verdict,
-    register,
-)
+from omtoolkit.runtime.kernel import Node, Saved, implements
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base import demands, fused
 from omtoolkit.runtime.ops.base.linear import INPUT, LinearParams, TrainableLinear
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.support.markup import counted, shape_text
-
-_BIAS_SCALE_TOLERANCE = 0.02  # TFLite Micro's, in steps of the output.
+from omtoolkit.runtime.support.markup import shape_text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,18 +16,10 @@ class FullyConnectedParams(LinearParams):
     """What FULLY_CONNECTED computes from."""
 
 
-@register(
-    "FULLY_CONNECTED",
-    np.float32,
-    np.int8,
-    np.int16,
-    host_only=(np.uint8, np.float16),
-    tflite_micro_lacks=(np.uint8, np.float16),
-)
+@implements("FULLY_CONNECTED", np.float32, np.int8, np.int16, np.uint8, np.float16)
 class FullyConnected(TrainableLinear):
     """y = activation(x @ weights.T + bias)."""
 
-    onert_trains = True
     runtime_difference = (
         "The multiplier differs as for CONV_2D. For int16 without a bias, TFLite Micro accumulates "
         "in 64 bits and cuts the multiplier to 16 bits; onert-micro accumulates in 32 bits. "
@@ -95,50 +75,3 @@ class FullyConnected(TrainableLinear):
 
     def input_gradient(self, dy: Array, weights: Array) -> Array:
         return dy.dot(weights)
-
-    def onert_import_objections(self) -> Iterator[str]:
-        if self.input.dtype == np.int16 and self.weights.dtype == np.int8:
-            yield "int16 input with int8 weights"
-        if self.is_quantized and self.per_channel:
-            yield "a weight scale per channel"
-        if self.weights.dtype == np.int16 and self.bias and self.bias.dtype == np.int64:
-            yield "int16 weights with an int64 bias"
-
-    def onert_faults(self) -> Iterator[Fault]:
-        if not self.is_quantized:
-            return
-        if self.per_channel:
-            yield Fault(Verdict.WRONG_RESULT, "uses only the first scale of per-channel weights")
-        if self.weights.dtype == np.int16:
-            yield Fault(Verdict.WRONG_RESULT, "reads int16 weights as pairs of int8")
-        if self.bias and self.bias.dtype == np.int64:
-            yield Fault(Verdict.WRONG_RESULT, "reads an int64 bias as pairs of int32")
-
-    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
-        if self.is_hybrid:
-            yield Fault(Verdict.UNSUPPORTED, "trains only float32 weights")
-        yield from fused.onert_training_faults(self.node)
-        if role.rank and role.rank.is_half:
-            yield Fault(Verdict.UNSAFE, "writes past its gradient buffer for a half rank")
-        is_matrix = len(self.node.output.shape) == 2
-        takes_matrix = self.input.shape == (self.rows, self.depth)
-        trains_weights = role.rank not in (None, Rank.ONLY_BIAS)
-        if (role.follows_trained or trains_weights) and not is_matrix:
-            yield Fault(Verdict.WRONG_UPDATE, "takes the output for a matrix in its gradients")
-        elif trains_weights and not takes_matrix:
-            cause = "takes the input for a matrix in its weight gradient; RESHAPE it first"
-            yield Fault(Verdict.WRONG_UPDATE, cause)
-        if role.rank and self.bias and self.rows > 1:
-            yield Fault(Verdict.WRONG_UPDATE, "uses only the first row in its bias gradient")
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        yield from demands.axes(self.node.output, most=8)
-        if self.node.output.shape[-1:] != (self.channels,):
-            channels = counted(self.channels, "channel")
-            yield f"needs the last axis of {self.node.output} to hold its {channels}"
-        if self.is_quantized and self.bias and not self.per_channel:
-            product = self.input.scale * self.weights.scale
-            bias_scale, _ = demands.scale_and_zero_point(self.bias)
-            if abs(bias_scale - product) > _BIAS_SCALE_TOLERANCE * self.node.output.scale:
-                yield f"needs {self.bias} to have input scale * weight scale, which is {product:g}"

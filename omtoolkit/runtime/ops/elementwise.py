@@ -1,19 +1,13 @@
 """Functions of one value."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import register
+from omtoolkit.runtime.kernel import implements
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base import demands
-from omtoolkit.runtime.ops.base.unary import (
-    Curve,
-    CurveParams,
-    Rescale,
-    Unary,
-)
+from omtoolkit.runtime.ops.base.unary import Curve, CurveParams, Rescale, Unary
 from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import ToolkitError
 
@@ -39,44 +33,31 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@register("COS", np.float32)
-@register("FLOOR", np.float32)
-@register("LOGICAL_NOT", bool)
-@register("NEG", np.float32)
-@register("RSQRT", np.float32)
-@register("SIN", np.float32)
-@register("SQRT", np.float32)
-@register("SQUARE", np.float32)
+@implements("ABS", np.float32)
+@implements("CEIL", np.float32)
+@implements("COS", np.float32)
+@implements("EXP", np.float32)
+@implements("FLOOR", np.float32)
+@implements("LOG", np.float32)
+@implements("LOGICAL_NOT", bool)
+@implements("NEG", np.float32)
+@implements("ROUND", np.float32)
+@implements("RSQRT", np.float32)
+@implements("SIN", np.float32)
+@implements("SQRT", np.float32)
+@implements("SQUARE", np.float32)
 class Function(Unary):
     def forward(self, x: Array) -> Array:
         return _FUNCTIONS[self.node.operator.opcode](x)
 
 
-@register("ABS", np.float32)
-@register("CEIL", np.float32)
-@register("EXP", np.float32)
-@register("LOG", np.float32)
-@register("ROUND", np.float32)
-class InPlaceFunction(Function):
-    onert_in_place = True
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        if self.node.operator.opcode in ("CEIL", "EXP", "ROUND"):
-            yield from demands.declared_as(self.output, self.input.shape)
-
-
-@register("ABS", host_only=(np.int8, np.int16))
+@implements("ABS", np.int8, np.int16)
 class QuantizedAbs(Rescale):
-    onert_in_place = True
-
     def compute(self, stored: Array) -> Array:
         return self.rescaled(np.abs(stored + self.params.input_offset))
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.symmetric_int16(self.input, self.output)
 
-
-@register("RSQRT", np.int8)
+@implements("RSQRT", np.int8)
 class QuantizedRsqrt(Curve):
     runtime_difference = (
         "onert-micro computes in float32 and cuts the stored value toward zero; a negative input "

@@ -1,34 +1,15 @@
 """Kernels that pick some of a tensor's elements."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Kernel,
-    Node,
-    Role,
-    Verdict,
-    expect_type,
-    explained,
-    register,
-)
+from omtoolkit.runtime.kernel import Kernel, Node, expect_type, explained, implements
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.moving import Viewing
-from omtoolkit.runtime.ops.base.settings import (
-    Setting,
-    expect_count,
-    five_axes_faults,
-    int64_faults,
-    int64_objections,
-    resolve_axis,
-    with_length,
-)
+from omtoolkit.runtime.ops.base.settings import Setting, expect_count, resolve_axis, with_length
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import counted, shape_text
 
@@ -44,14 +25,7 @@ def _box(params: SliceParams) -> tuple[slice, ...]:
     return tuple(slice(start, start + count) for start, count in spans)
 
 
-@register(
-    "SLICE",
-    np.float32,
-    np.int32,
-    np.int64,
-    host_only=(np.int8, np.int16, bool, np.uint8, np.float16),
-    tflite_micro_lacks=(np.int64, np.uint8, np.float16),
-)
+@implements("SLICE", np.float32, np.int32, np.int64, np.int8, np.int16, bool, np.uint8, np.float16)
 class Slice(Viewing):
     params_type = SliceParams
     setting_count = 2
@@ -73,20 +47,6 @@ class Slice(Viewing):
     def apply(self, params: SliceParams, x: Array) -> Array:
         return x[:, *_box(params)]
 
-    def onert_import_objections(self) -> Iterator[str]:
-        yield from super().onert_import_objections()
-        if len(self.input.shape) > 5:
-            yield "more than 5 axes"
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        yield from five_axes_faults(self.input)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        begin, size = self.settings
-        yield from demands.axes(self.input, most=5)
-        yield from demands.of_type(size, begin.dtype)
-
 
 @dataclass(frozen=True, kw_only=True)
 class StridedSliceParams:
@@ -94,23 +54,21 @@ class StridedSliceParams:
     stop_indices: tuple[int, ...] = explained("Where each axis stops short; -1 is before index 0")
     strides: tuple[int, ...] = explained("The step on each axis")
 
-
-def _ranges(params: StridedSliceParams) -> list[range]:
-    return list(map(range, params.start_indices, params.stop_indices, params.strides))
+    def ranges(self) -> list[range]:
+        return list(map(range, self.start_indices, self.stop_indices, self.strides))
 
 
 def _slices(params: StridedSliceParams) -> tuple[slice, ...]:
     return tuple(
         slice(span.start, None if span.stop < 0 else span.stop, span.step) if span else slice(0)
-        for span in _ranges(params)
+        for span in params.ranges()
     )
 
 
-@register("STRIDED_SLICE", np.float32, np.int8, np.int32, host_only=(np.int16, bool))
+@implements("STRIDED_SLICE", np.float32, np.int8, np.int32, np.int16, bool)
 class StridedSlice(Viewing):
     params_type = StridedSliceParams
     setting_count = 3
-    onert_trains = True
 
     def derive(self, begin: Setting, end: Setting, strides: Setting) -> StridedSliceParams:
         expect_count(end, len(begin), "end")
@@ -123,8 +81,8 @@ class StridedSlice(Viewing):
             if not strides[entry]:
                 raise ToolkitError("it has a stride of 0")
             bounds = (begin[entry], end[entry], strides[entry])
-            span = self._span(length, entry, *bounds, is_offset=self.node.option("offset", False))
-            if self._has("shrink_axis_mask", entry) and not (span and span.start < length):
+            span = self.span(length, entry, *bounds, is_offset=self.node.option("offset", False))
+            if self.is_masked("shrink_axis_mask", entry) and not (span and span.start < length):
                 raise ToolkitError(
                     f"it cannot pick index {begin[entry]} of {length} with stride {strides[entry]}"
                 )
@@ -135,90 +93,36 @@ class StridedSlice(Viewing):
             strides=tuple(span.step for span in spans),
         )
 
-    def _has(self, mask: str, entry: int) -> bool:
+    def is_masked(self, mask: str, entry: int) -> bool:
         return bool(self.node.option(mask, 0) >> entry & 1)
 
     def _entries(self, count: int) -> list[int | None]:
         """For each axis of the input, its place in the settings, or None if it is taken whole."""
-        ellipses = [entry for entry in range(count) if self._has("ellipsis_mask", entry)]
-        named = [i for i in range(count) if i not in ellipses and not self._has("new_axis_mask", i)]
+        ellipses = [entry for entry in range(count) if self.is_masked("ellipsis_mask", entry)]
+        named = [
+            i for i in range(count) if i not in ellipses and not self.is_masked("new_axis_mask", i)
+        ]
         whole = len(self.input.shape) - len(named)
         if whole < 0 or len(ellipses) > 1:
             raise ToolkitError(f"its masks and bounds do not fit {shape_text(self.input.shape)}")
         leading = sum(entry < min(ellipses, default=count) for entry in named)
         return [*named[:leading], *[None] * whole, *named[leading:]]
 
-    def _span(
+    def span(
         self, length: int, entry: int, begin: int, end: int, stride: int, is_offset: bool = False
     ) -> range:
-        first = None if self._has("begin_mask", entry) else begin
+        first = None if self.is_masked("begin_mask", entry) else begin
         start = slice(first, None, stride).indices(length)[0]
-        if self._has("shrink_axis_mask", entry):
+        if self.is_masked("shrink_axis_mask", entry):
             return range(start, start + 1, stride)
-        last = None if self._has("end_mask", entry) else end + start * is_offset
+        last = None if self.is_masked("end_mask", entry) else end + start * is_offset
         return range(*slice(first, last, stride).indices(length))
 
     def output_shapes(self, params: StridedSliceParams) -> list[Shape]:
-        return [tuple(map(len, _ranges(params)))]
+        return [tuple(map(len, params.ranges()))]
 
     def apply(self, params: StridedSliceParams, x: Array) -> Array:
         return x[:, *_slices(params)]
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        yield from five_axes_faults(self.input)
-        shape = self.input.shape
-        ignored = ("ellipsis_mask", "new_axis_mask", "offset")
-        used = " and ".join(name for name in ignored if self.node.option(name, 0))
-        if self.settings[0].size < len(shape):
-            yield Fault(Verdict.UNSAFE, "reads a bound for every axis, past the end of these")
-        elif used and not self.is_static:
-            yield Fault(Verdict.UNVERIFIED, f"ignores its {used}")
-        elif used and 0 in self.stored[-1][: len(shape)]:
-            yield Fault(Verdict.UNSAFE, f"ignores its {used}, and so steps by 0")
-        elif used:
-            spans = list(map(self._span, shape, range(len(shape)), *self.stored))
-            if math.prod(map(len, spans)) > self.node.output.size:
-                yield Fault(Verdict.UNSAFE, f"ignores its {used}, and writes past the output")
-            elif spans != _ranges(self.params):
-                yield Fault(Verdict.WRONG_RESULT, f"ignores its {used}")
-
-    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
-        cause = "has not been recorded training through STRIDED_SLICE"
-        takes_all = self.is_static and _ranges(self.params) == list(map(range, self.input.shape))
-        if takes_all:
-            hint = "it copies the gradient as for a RESHAPE, which is right for this slice"
-        elif role.follows_trained:
-            hint = "it copies the gradient as for a RESHAPE, which is wrong for this slice"
-        else:
-            hint = "the gradient that it passes on is wrong, but reaches no trained weights"
-        yield Fault(Verdict.UNVERIFIED, f"{cause}; by its source {hint}")
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        shape, output = self.input.shape, self.node.output
-        unmet = [
-            *demands.axes(self.input, most=4),
-            *demands.constant(*self.settings),
-            *demands.read_as_int32(*self.settings),
-        ]
-        if self.settings[0].size < len(shape):
-            unmet.append("reads a bound for every axis, past the end of these")
-        if unmet:
-            yield from unmet
-            return
-        ignored = ("ellipsis_mask", "new_axis_mask", "offset")
-        used = " and ".join(name for name in ignored if self.node.option(name, 0))
-        if 0 in self.stored[-1][: len(shape)]:
-            yield f"ignores its {used}, and so steps by 0"
-            return
-        spans = list(map(self._span, shape, range(len(shape)), *self.stored))
-        kept = tuple(
-            len(span) for i, span in enumerate(spans) if not self._has("shrink_axis_mask", i)
-        )
-        if used and (spans != _ranges(self.params) or kept != output.shape):
-            yield f"ignores its {used}"
-        else:
-            yield from demands.declared_as(output, kept)
 
 
 class Gathering(Kernel):
@@ -228,12 +132,6 @@ class Gathering(Kernel):
         self.input, self.indices = node.input(0), node.input(1)
         expect_type(self.indices, np.int32, np.int64)
         expect_type(node.output, self.input.dtype)
-
-    def onert_import_objections(self) -> Iterator[str]:
-        return int64_objections([self.indices])
-
-    def onert_faults(self) -> Iterator[Fault]:
-        return int64_faults([self.indices])
 
 
 def _expect_within(indices: Array | None, lengths: ArrayLike) -> None:
@@ -250,7 +148,7 @@ class GatherParams:
     coord_size: int = explained("The indices in each batch")
 
 
-@register("GATHER", np.float32, np.int8, np.int32, tflite_micro_lacks=(np.int32,))
+@implements("GATHER", np.float32, np.int8, np.int32)
 class Gather(Gathering):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -264,7 +162,7 @@ class Gather(Gathering):
             )
         output_shape = with_length(shape, axis, *picks[shared:])
         node.expect_output(output_shape)
-        self._output_axes = len(output_shape)
+        self.output_axes = len(output_shape)
         _expect_within(self.indices.data, shape[axis])
         self.params = GatherParams(
             batch_size=math.prod(shape[:shared]),
@@ -283,16 +181,6 @@ class Gather(Gathering):
         grid = np.indices((*leading, 1), sparse=True)[:-1]
         return rows[*grid, picks]
 
-    def onert_import_objections(self) -> Iterator[str]:
-        yield from super().onert_import_objections()
-        source, output = self.input, self.node.output
-        if source.dtype == np.int8 and source.quantization != output.quantization:
-            yield "an output quantized unlike its input"
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from demands.of_type(self.indices, np.int32)
-        yield from demands.axes(self.node.output, least=self._output_axes)
-
 
 @dataclass(frozen=True, kw_only=True)
 class GatherNDParams:
@@ -300,7 +188,7 @@ class GatherNDParams:
     n_slices: int = explained("How many slices are picked")
 
 
-@register("GATHER_ND", np.float32, host_only=(np.int8,))
+@implements("GATHER_ND", np.float32, np.int8)
 class GatherND(Gathering):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -321,22 +209,3 @@ class GatherND(Gathering):
         picks = indices.reshape(len(indices), self.params.n_slices, depth)
         _expect_within(picks, self.input.shape[:depth])
         return x[np.arange(len(x))[:, None], *np.moveaxis(picks, -1, 0)]
-
-    def onert_import_objections(self) -> Iterator[str]:
-        yield from super().onert_import_objections()
-        if self.params.indices_nd > 5:
-            yield "indices into more than 5 axes"
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        if self.params.indices_nd > 5:
-            yield Fault(Verdict.UNSAFE, "has room for indices into only 5 axes")
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        depth = self.params.indices_nd
-        yield from demands.of_type(self.indices, np.int32)
-        yield from demands.axes(self.indices, least=1)
-        output_axes = len(self.indices.shape) - 1 + len(self.input.shape) - depth
-        yield from demands.axes(self.node.output, least=output_axes)
-        if depth > 5:
-            yield "has room for indices into only 5 axes"

@@ -1,6 +1,5 @@
 """Kernels that join tensors along an axis, or cut one apart."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -8,21 +7,11 @@ from itertools import accumulate
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Node,
-    Verdict,
-    expect_type,
-    explained,
-    register,
-    same_samples,
-)
+from omtoolkit.runtime.kernel import Node, expect_type, explained, implements, same_samples
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.moving import Move, Moving, Viewing
 from omtoolkit.runtime.ops.base.settings import (
     Setting,
-    declared_shape_faults,
     expect_count,
     resolve_axis,
     scale_and_zero_point,
@@ -59,24 +48,9 @@ class Joining(Moving):
         shapes = ", ".join(shape_text(tensor.shape) for tensor in self.parts[:8])
         return ToolkitError(f"it cannot join {shapes} on axis {self.params.axis}")
 
-    def declared_axis_refusals(self, shape: Shape) -> Iterator[str]:
-        """TFLite Micro looks for the axis in the declared output, whose true shape is `shape`."""
-        declared, own_axis = self.node.output.shape, self.params.axis
-        axis = self.node.option("axis", 0)
-        axis += len(declared) * (axis < 0)
-        is_found = 0 <= axis < len(declared) and declared[axis] == shape[own_axis]
-        if not is_found or math.prod(declared[:axis]) != math.prod(shape[:own_axis]):
-            yield from demands.declared_as(self.node.output, shape)
 
-
-@register(
-    "CONCATENATION",
-    np.float32,
-    np.int8,
-    np.int32,
-    np.int64,
-    host_only=(np.int16, bool, np.uint8, np.float16),
-    tflite_micro_lacks=(np.uint8, np.float16),
+@implements(
+    "CONCATENATION", np.float32, np.int8, np.int32, np.int64, np.int16, bool, np.uint8, np.float16
 )
 class Concatenation(Joining):
     def __init__(self, node: Node) -> None:
@@ -113,41 +87,8 @@ class Concatenation(Joining):
         for slot, piece in enumerate(_pieces(joined, self.params.axis, self.lengths)):
             yield Move(slot, inputs[slot].reshape(piece.shape), 0, piece)
 
-    def onert_import_objections(self) -> Iterator[str]:
-        if self.rescaled:
-            yield "inputs quantized unlike its output"
-        if self.parts[0].dtype == np.int8 and not all(map(quant.is_quantized, self.parts)):
-            yield "int8 without a scale"
 
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from declared_shape_faults(self.shape, self.node.output)
-        if self.rescaled:
-            yield Fault(Verdict.WRONG_RESULT, "copies inputs of another scale without rescaling")
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        output = self.node.output
-        if len(self.parts) > 10:
-            yield f"joins at most 10 inputs, not {len(self.parts)}"
-        yield from self.declared_axis_refusals(self.shape)
-        if self.node.option("axis", 0) < 0:  # The inputs are indexed by the output's count.
-            yield from demands.axes(output, least=len(self.shape), most=len(self.shape))
-        yield from demands.symmetric_int16(*self.parts, output)
-        for slot, part in enumerate(self.parts):
-            yield from demands.axes(part, most=6)
-            # It checks the scales of int8. It copies int16 without rescaling.
-            if output.dtype == np.int8 or slot in self.rescaled:
-                yield from demands.quantized_alike(part, output)
-
-
-@register(
-    "PACK",
-    np.float32,
-    np.int8,
-    np.int32,
-    np.int64,
-    host_only=(np.int16, np.uint8),
-    tflite_micro_lacks=(np.uint8,),
-)
+@implements("PACK", np.float32, np.int8, np.int32, np.int64, np.int16, np.uint8)
 class Pack(Joining):
     def __init__(self, node: Node) -> None:
         self.each = node.input().shape
@@ -170,18 +111,6 @@ class Pack(Joining):
         stacked = outputs[0].reshape(len(outputs[0]), *self.shape)
         for slot, piece in enumerate(np.moveaxis(stacked, self.params.axis + 1, 0)):
             yield Move(slot, inputs[slot].reshape(piece.shape), 0, piece)
-
-    def onert_import_objections(self) -> Iterator[str]:
-        if self.each and self.node.option("axis", 0) == -len(self.shape):
-            yield "its first axis counted from the end"
-
-    def onert_faults(self) -> Iterator[Fault]:
-        packs_scalars = self.each == (1,) and self.node.option("axis", 0) == 0
-        if not (packs_scalars and len(self.node.output.shape) == 1):
-            yield from declared_shape_faults(self.shape, self.node.output)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return self.declared_axis_refusals(self.shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,7 +144,7 @@ class Cutting(Viewing):
         return _pieces(x, params.axis, params.size_splits)
 
 
-@register("UNPACK", np.float32, np.int8, host_only=(np.int16, np.int32))
+@implements("UNPACK", np.float32, np.int8, np.int16, np.int32)
 class Unpack(Cutting):
     setting_count = 0
 
@@ -223,47 +152,12 @@ class Unpack(Cutting):
         axis = self.axis_of([self.node.option("axis", 0)])
         return self.cut(axis, [1] * len(self.node.outputs), "num")
 
-    def onert_import_objections(self) -> Iterator[str]:
-        if self.node.option("axis", 0) < 0:
-            yield "a negative axis"
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        if self.node.option("num", 0) != len(self.node.outputs):
-            yield "needs its option num, and writes no output without it; om.save fills it in"
-
 
 class Splitting(Cutting):
     """The axis is the last of the settings."""
 
-    walks_output_shape = True
 
-    def onert_import_objections(self) -> Iterator[str]:
-        yield from super().onert_import_objections()
-        if not self.settings[-1].is_constant:
-            yield "an axis that is not a constant"
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        if not self.settings[-1].is_constant:
-            yield Fault(Verdict.UNVERIFIED, "mishandles a negative axis, and this one is computed")
-        elif min(self.stored[-1], default=0) < 0:
-            yield self.negative_axis_fault()
-
-    def negative_axis_fault(self) -> Fault:
-        return Fault(Verdict.UNSAFE, "miscounts a negative axis, and goes out of bounds")
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from demands.constant(self.settings[-1])
-        if self.is_static:
-            axis = self.params.axis
-            for tensor, shape in zip(
-                self.node.outputs, self.output_shapes(self.params), strict=True
-            ):
-                if tensor.shape[axis : axis + 1] != (shape[axis],):
-                    yield from demands.declared_as(tensor, shape)
-
-
-@register("SPLIT", np.float32, np.int8, host_only=(np.int16, np.int32))
+@implements("SPLIT", np.float32, np.int8, np.int16, np.int32)
 class Split(Splitting):
     typed_by = 1
 
@@ -271,13 +165,8 @@ class Split(Splitting):
         axis, count = self.axis_of(stored_axis), len(self.node.outputs)
         return self.cut(axis, [self.input.shape[axis] // count] * count, "num_splits")
 
-    def negative_axis_fault(self) -> Fault:
-        if self.stored[-1] == [-1]:
-            return Fault(Verdict.WRONG_RESULT, "takes axis -1 for one past the last")
-        return super().negative_axis_fault()
 
-
-@register("SPLIT_V", np.float32, host_only=(np.int8, np.int16, np.int32))
+@implements("SPLIT_V", np.float32, np.int8, np.int16, np.int32)
 class SplitV(Splitting):
     setting_count = 2
 
@@ -287,12 +176,3 @@ class SplitV(Splitting):
         if -1 in lengths:  # That output takes the rest.
             lengths[lengths.index(-1)] = self.input.shape[axis] - sum(lengths) - 1
         return self.cut(axis, lengths, "num_splits")
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        sizes = [tensor.size for tensor in self.node.outputs]
-        cause = "gives every output the size of the first"
-        if min(sizes) < sizes[0]:
-            yield Fault(Verdict.UNSAFE, f"{cause}, and writes past the smaller ones")
-        elif max(sizes) > sizes[0]:
-            yield Fault(Verdict.WRONG_RESULT, cause)

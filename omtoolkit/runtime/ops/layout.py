@@ -7,22 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Node,
-    Verdict,
-    expect_type,
-    explained,
-    register,
-)
+from omtoolkit.runtime.kernel import Node, expect_type, explained, implements
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.moving import Move, Moving, Viewing
 from omtoolkit.runtime.ops.base.settings import (
     Setting,
     TakesSettings,
     expect_count,
-    five_axes_faults,
     resolve_axis,
     scale_and_zero_point,
     stored_zero,
@@ -36,13 +27,10 @@ class TransposeParams:
     perm: tuple[int, ...] = explained("For each axis of the output, the input's axis")
 
 
-@register(
-    "TRANSPOSE", np.float32, np.int8, host_only=(np.int16, np.int32), tflite_micro_lacks=(np.int32,)
-)
+@implements("TRANSPOSE", np.float32, np.int8, np.int16, np.int32)
 class Transpose(Viewing):
     params_type = TransposeParams
     only_permutes = True
-    walks_output_shape = True
 
     def derive(self, order: Setting) -> TransposeParams:
         axes = len(self.input.shape)
@@ -56,22 +44,6 @@ class Transpose(Viewing):
 
     def apply(self, params: TransposeParams, x: Array) -> Array:
         return x.transpose(0, *(axis + 1 for axis in params.perm))
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        yield from five_axes_faults(self.input)
-        if min(self.stored[0], default=0) < 0:
-            yield Fault(Verdict.WRONG_RESULT, "does not count negative axes from the end")
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        (order,) = self.settings
-        yield from demands.axes(self.input, most=5)
-        yield from demands.constant(order)
-        yield from demands.read_as_int32(order)
-        yield from demands.declared_as(order, (order.size,))
-        yield from self.output_shape_refusals()
-        if min(self.stored[0], default=0) < 0:
-            yield "does not count negative axes from the end"
 
 
 def _margins(values: Setting, axes: int, what: str) -> tuple[Shape, Shape]:
@@ -97,17 +69,10 @@ class PadParams:
     pad_value: float = explained("What they store: 0, the output's zero point, or PADV2's value")
 
 
-@register(
-    "PAD",
-    np.float32,
-    np.int8,
-    host_only=(np.int16, np.int32, np.uint8, np.float16),
-    tflite_micro_lacks=(np.uint8, np.float16),
-)
+@implements("PAD", np.float32, np.int8, np.int16, np.int32, np.uint8, np.float16)
 class Pad(TakesSettings, Moving):
     params_type = PadParams
     fills_with_zero_point = True
-    walks_output_shape = True
     runtime_difference = (
         "TFLite Micro copies int8 values. onert-micro converts each to float32 and back and cuts "
         "off the fraction, so that some move a step towards 0 even where the scales are equal."
@@ -149,25 +114,8 @@ class Pad(TakesSettings, Moving):
         inside = _interior(self.params.left_padding, self.input.shape)
         yield Move(0, inputs[0], 0, padded[:, *inside])
 
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        if len(self.input.shape) > 5:
-            yield Fault(Verdict.UNSUPPORTED, "pads at most 5 axes")
-        if self.input.dtype == np.int8 and not self.has_scales:
-            yield Fault(Verdict.UNSUPPORTED, "crashes on int8 without a scale")
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from demands.axes(self.input, most=5)
-        yield from demands.constant(*self.settings)
-        if any(self.stored[0]):  # Zeros read the same in any width.
-            yield from demands.read_as_int32(*self.settings)
-            # It pads int16 with 0, whatever the zero point.
-            yield from demands.symmetric_int16(self.node.output)
-        yield from self.output_shape_refusals()
-        yield from demands.axes(self.node.output, most=len(self.input.shape))
-
-
-@register("PADV2", host_only=(np.float32, np.int8))
+@implements("PADV2", np.float32, np.int8)
 class PadV2(Pad):
     """PAD with a third input: a constant that is stored, as it is, in the border."""
 
@@ -192,21 +140,13 @@ class PadV2(Pad):
     def forward(self, *inputs: Array) -> Array | list[Array]:
         return super().forward(*inputs[:2])
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        if self.filler and self.input.dtype == np.int8:
-            yield from demands.quantized_alike(self.filler, self.node.output)
-
 
 @dataclass(frozen=True, kw_only=True)
 class TileParams:
     multiples: tuple[int, ...] = explained("How many copies follow one another on each axis")
 
 
-_TILE_TYPES = (np.float32, np.int8, np.int32)
-
-
-@register("TILE", host_only=_TILE_TYPES, tflite_micro_lacks=_TILE_TYPES)
+@implements("TILE", np.float32, np.int8, np.int32)
 class Tile(TakesSettings, Moving):
     params_type = TileParams
 
@@ -245,11 +185,10 @@ class SpaceToDepthParams:
     block_size: int = explained("The side of the squares whose pixels become channels")
 
 
-@register("SPACE_TO_DEPTH", np.float32, np.int8)
+@implements("SPACE_TO_DEPTH", np.float32, np.int8)
 class SpaceToDepth(TakesSettings):
     params_type = SpaceToDepthParams
     setting_count = 0
-    walks_output_shape = True
 
     def derive(self) -> SpaceToDepthParams:
         self.node.input(axes=4)
@@ -267,9 +206,6 @@ class SpaceToDepth(TakesSettings):
         size = params.block_size
         return x.reshape(len(x), batch, rows, size, columns, -1).swapaxes(3, 4)
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.axes(self.node.output, least=4, most=4)
-
 
 @dataclass(frozen=True, kw_only=True)
 class SpaceBatchParams:
@@ -284,7 +220,6 @@ class SpaceBatch(TakesSettings):
 
     params_type = SpaceBatchParams
     setting_count = 2
-    walks_output_shape = True
 
     def derive(self, block: Setting, margins: Setting) -> SpaceBatchParams:
         if not 0 < len(block) < len(self.input.shape) or min(block) < 1:
@@ -303,30 +238,8 @@ class SpaceBatch(TakesSettings):
         end = len(params.block_shape) + 1
         return self.input.shape[0], self.input.shape[1:end], self.input.shape[end:]
 
-    def onert_import_objections(self) -> Iterator[str]:
-        yield from super().onert_import_objections()
-        if len(self.input.shape) not in (3, 4):
-            yield "neither 3 nor 4 axes"
 
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        if (len(self.input.shape), self.settings[0].size) not in ((3, 1), (4, 2)):
-            cause = "takes the input for a batch, one or two spatial axes, and channels"
-            lacks_block_size = len(self.input.shape) == 4 and self.settings[0].size < 2
-            yield Fault(Verdict.UNSAFE if lacks_block_size else Verdict.WRONG_RESULT, cause)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        for tensor in (self.input, self.node.output):
-            yield from demands.axes(tensor, least=3, most=4)
-        for tensor, values in zip(self.settings, self.stored, strict=True):
-            if any(values) or not tensor.is_constant:  # Zeros read the same in any width.
-                yield from demands.read_as_int32(tensor)
-        yield from self.output_shape_refusals()
-        if self.settings[0].size != len(self.input.shape) - 2:
-            yield "takes the input for a batch, one or two spatial axes, and channels"
-
-
-@register("SPACE_TO_BATCH_ND", np.float32, host_only=(np.int8,))
+@implements("SPACE_TO_BATCH_ND", np.float32, np.int8)
 class SpaceToBatch(SpaceBatch):
     """int8 is padded with the zero point. TFLite Micro leaves its padding value unset."""
 
@@ -346,16 +259,8 @@ class SpaceToBatch(SpaceBatch):
         tiles = padded.reshape(len(x), batch, *_interleaved(_block_counts(wide, block), block), -1)
         return np.moveaxis(tiles, range(3, tiles.ndim - 1, 2), range(1, len(block) + 1))
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        yield from demands.axes(self.node.output, most=len(self.input.shape))
-        may_pad = any(self.stored[1]) or not self.settings[1].is_constant
-        # In an arena that starts as zeros, the unset value is right unless there is a zero point.
-        if may_pad and self.pad_value():
-            yield "pads with a value that it never sets, instead of the zero point"
 
-
-@register("BATCH_TO_SPACE_ND", np.float32, host_only=(np.int8,))
+@implements("BATCH_TO_SPACE_ND", np.float32, np.int8)
 class BatchToSpace(SpaceBatch):
     def output_shapes(self, params: SpaceBatchParams) -> list[Shape]:
         batch, counts, rest = self.parts(params)

@@ -1,14 +1,13 @@
 """UNIDIRECTIONAL_SEQUENCE_LSTM, which runs a sequence in one call and remembers between calls."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import Kernel, Node, expect_type, explained, register
+from omtoolkit.runtime.kernel import Kernel, Node, expect_type, explained, implements
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import counted, shape_text
 
@@ -16,7 +15,7 @@ INPUT, HIDDEN_STATE, CELL_STATE = 0, 18, 19
 # A slot for each gate: input, forget, cell, output.
 INPUT_WEIGHTS, STATE_WEIGHTS, BIASES = (1, 2, 3, 4), (5, 6, 7, 8), (12, 13, 14, 15)
 
-_SLOTS = 24
+SLOTS = 24
 _SLOTS_BEFORE_LAYER_NORM = 20  # Older converters end the list here.
 _VARIANTS = {
     "peephole connections": (9, 10, 11),
@@ -46,7 +45,7 @@ def _gates_stacked(inputs: Sequence[Array], slots: Sequence[int], *shape: int) -
     return np.concatenate([inputs[slot].reshape(shape) for slot in slots])
 
 
-@register("UNIDIRECTIONAL_SEQUENCE_LSTM", host_only=(np.float32,))
+@implements("UNIDIRECTIONAL_SEQUENCE_LSTM", np.float32)
 class LSTM(Kernel):
     """The plain LSTM with four gates, the only kind that TFLite Micro has.
 
@@ -57,7 +56,7 @@ class LSTM(Kernel):
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        if len(node.inputs) not in (_SLOTS_BEFORE_LAYER_NORM, _SLOTS):
+        if len(node.inputs) not in (_SLOTS_BEFORE_LAYER_NORM, SLOTS):
             raise ToolkitError(f"it cannot take {counted(len(node.inputs), 'input')}")
         self._refuse_variants()
         for tensor in (*node.inputs, node.output):
@@ -68,7 +67,7 @@ class LSTM(Kernel):
         time_major = bool(node.option("time_major", False))
         first, second, features = source.shape
         time, batch = (first, second) if time_major else (second, first)
-        self._shapes: dict[int, Shape] = {
+        self.shapes: dict[int, Shape] = {
             **dict.fromkeys(INPUT_WEIGHTS, (units, features)),
             **dict.fromkeys(STATE_WEIGHTS, (units, units)),
             **dict.fromkeys(BIASES, (units,)),
@@ -97,7 +96,7 @@ class LSTM(Kernel):
             raise UnsupportedError(f"neither micro runtime has an LSTM with {found[0]}")
 
     def _validate_operands(self) -> None:
-        for slot, shape in self._shapes.items():
+        for slot, shape in self.shapes.items():
             tensor = self.node.input(slot)
             if [n for n in tensor.shape if n != 1] != [n for n in shape if n != 1]:
                 declared = shape_text(tensor.shape)
@@ -134,14 +133,3 @@ class LSTM(Kernel):
         if bound := self.params.cell_clip:
             cell = cell.clip(-bound, bound)
         return output_gate * np.tanh(cell), cell
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        node = self.node
-        if len(node.inputs) != _SLOTS:
-            yield f"needs all {_SLOTS} inputs to be listed, even the absent ones"
-        for slot in (*INPUT_WEIGHTS, *STATE_WEIGHTS, *BIASES):
-            yield from demands.declared_as(node.input(slot), self._shapes[slot])
-        hidden = node.input(HIDDEN_STATE)
-        if hidden.shape[1:2] != (self.params.units,):  # It counts the units there.
-            yield from demands.declared_as(hidden, self._shapes[HIDDEN_STATE])
-        yield from demands.declared_as(node.output, (*node.input().shape[:2], self.params.units))

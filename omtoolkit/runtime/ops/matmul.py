@@ -1,16 +1,13 @@
 """BATCH_MATMUL."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type, explained, register
+from omtoolkit.runtime.kernel import Kernel, Node, expect_type, explained, implements
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops.base import demands
-from omtoolkit.runtime.ops.base.settings import five_axes_faults, scale_and_zero_point
+from omtoolkit.runtime.ops.base.settings import scale_and_zero_point
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import shape_text
 
@@ -30,7 +27,7 @@ def _matrix(shape: Shape, is_adjoint: bool) -> Shape:
     return shape[:-3:-1] if is_adjoint else shape[-2:]
 
 
-@register("BATCH_MATMUL", np.float32, host_only=(np.int8, np.int16))
+@implements("BATCH_MATMUL", np.float32, np.int8, np.int16)
 class BatchMatMul(Kernel):
     """Matrix products over the last two axes. The others broadcast."""
 
@@ -97,23 +94,3 @@ class BatchMatMul(Kernel):
         return self.node.arithmetic.requantize(
             sums, *scaling, params.output_offset, bounds, lhs.dtype
         )
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from five_axes_faults(self.node.input(0), self.node.input(1))
-        lhs, rhs = self.lhs_shape, self.rhs_shape
-        if lhs[:-2] != rhs[:-2]:
-            yield Fault(Verdict.WRONG_RESULT, "does not broadcast one batch against the other")
-        sides = ((self.params.adjoint_lhs, lhs), (self.params.adjoint_rhs, rhs))
-        if any(is_adjoint and shape[-2:] != (1, 1) for is_adjoint, shape in sides):
-            cause = "ignores adjoint_lhs and adjoint_rhs"
-            if math.prod(lhs[:-1]) * rhs[-1] > self.node.output.size:
-                yield Fault(Verdict.UNSAFE, f"{cause}, and writes past the output")
-            else:
-                yield Fault(Verdict.WRONG_RESULT, cause)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        lhs, rhs, output = self.node.input(0), self.node.input(1), self.node.output
-        yield from demands.axes(lhs, most=5)
-        yield from demands.axes(rhs, most=5)
-        yield from demands.axes(output, least=len(self.lhs_shape))
-        yield from demands.symmetric_int16(lhs, rhs, output)

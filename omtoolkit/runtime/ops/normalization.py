@@ -1,14 +1,13 @@
 """L2_NORMALIZATION."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Node, explained, register
+from omtoolkit.runtime.kernel import Node, explained, implements
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base import fused
 from omtoolkit.runtime.ops.base.rows import RowParams, Rowwise
 from omtoolkit.runtime.ops.base.unary import expect_one_scale
 from omtoolkit.runtime.quant import fixed_point
@@ -27,12 +26,8 @@ class L2Rows(Rowwise):
         if fused.activation_name(node) != "NONE":
             raise UnsupportedError("neither micro runtime fuses an activation into it")
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        yield from demands.axes(self.input, least=1, most=4)
 
-
-@register("L2_NORMALIZATION", np.float32)
+@implements("L2_NORMALIZATION", np.float32)
 class L2Normalization(L2Rows):
     runtime_difference = (
         "TFLite Micro divides by a norm of at least 1e-6. onert-micro cuts that limit to the "
@@ -50,7 +45,7 @@ class L2Normalization(L2Rows):
         return rows / np.maximum(norms, self.params.epsilon)
 
 
-@register("L2_NORMALIZATION", host_only=(np.int8,))
+@implements("L2_NORMALIZATION", np.int8)
 class QuantizedL2Normalization(L2Rows):
     """Like TFLite Micro, this takes the output to have scale 1/128 and zero point 0."""
 

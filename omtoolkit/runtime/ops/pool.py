@@ -1,6 +1,6 @@
 """MAX_POOL_2D, AVERAGE_POOL_2D and L2_POOL_2D."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,24 +8,11 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Gradients,
-    Kernel,
-    Node,
-    Reads,
-    Role,
-    Saved,
-    Verdict,
-    explained,
-    register,
-)
+from omtoolkit.runtime.kernel import Gradients, Kernel, Node, Reads, Saved, explained, implements
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base import demands, fused, window_loops
+from omtoolkit.runtime.ops.base import fused, window_loops
 from omtoolkit.runtime.ops.base.windows import Window, fit, padding_type
 from omtoolkit.runtime.support.errors import ToolkitError
-
-_HOST_ONLY = (np.uint8, np.float16)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,19 +85,9 @@ class Pool(Kernel):
     def window_sums(self, images: Array) -> Array:
         return self.window.weigh(images, self._ones(images))
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        source, output = self.node.input(), self.node.output
-        yield from demands.leading_axes(
-            output, (source.shape[0], *self.window.output, source.shape[3])
-        )
-        if self.is_quantized:
-            yield from demands.quantized_alike(source, output, tolerance=1e-6)
 
-
-@register("MAX_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY, tflite_micro_lacks=_HOST_ONLY)
+@implements("MAX_POOL_2D", np.float32, np.int8, np.uint8, np.float16)
 class MaxPool2D(Pool):
-    onert_trains = True
-
     def pool(self, images: Array) -> Array:
         return images.take(self._taps, axis=1, mode="clip").max(axis=1)
 
@@ -138,22 +115,8 @@ class MaxPool2D(Pool):
         window_loops.route(images, self.window.sources, largest, dy, dx)
         yield 0, dx
 
-    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
-        name = fused.activation_name(self.node)
-        if name != "NONE" and not role.is_first:
-            yield Fault(Verdict.UNSUPPORTED, f"has no gradient for a pool with a fused {name}")
-        window = self.window
-        overlaps = any(
-            size > stride and count > 1
-            for size, stride, count in zip(window.size, window.stride, window.output, strict=True)
-        )
-        if overlaps and role.follows_trained:
-            yield Fault(Verdict.WRONG_UPDATE, "overwrites gradients where its windows overlap")
 
-
-@register(
-    "AVERAGE_POOL_2D", np.float32, np.int8, host_only=_HOST_ONLY, tflite_micro_lacks=_HOST_ONLY
-)
+@implements("AVERAGE_POOL_2D", np.float32, np.int8, np.uint8, np.float16)
 class AveragePool2D(Pool):
     def pool(self, images: Array) -> Array:
         sums = self.window_sums(images)
@@ -171,11 +134,8 @@ class AveragePool2D(Pool):
         yield 0, self.window.spread(shares, self._ones(shares))
 
 
-@register("L2_POOL_2D", np.float32, host_only=(np.float16,), tflite_micro_lacks=(np.float16,))
+@implements("L2_POOL_2D", np.float32, np.float16)
 class L2Pool2D(Pool):
     def pool(self, images: Array) -> Array:
         squares = self.window_sums(images * images)
         return np.sqrt(squares / self.window.coverage.astype(squares.dtype))
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.axes(self.node.output, least=4, most=4)

@@ -1,15 +1,13 @@
-"""HARD_SWISH and PRELU, the relatives of RELU that onert-micro lacks."""
+"""HARD_SWISH and PRELU, two relatives of RELU."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Node, explained, register
+from omtoolkit.runtime.kernel import Node, explained, implements
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.broadcast import Binary, QuantizedBinary, multiplier_fields
 from omtoolkit.runtime.ops.base.formulas import Activation, Pointwise
 from omtoolkit.runtime.ops.base.unary import QuantizedUnary, expect_one_scale
@@ -22,7 +20,7 @@ _SPARE_BITS = 7  # What an int16 has left above the difference of two int8 value
 INPUT, ALPHA = 0, 1
 
 
-@register("HARD_SWISH", host_only=(np.float32,))
+@implements("HARD_SWISH", np.float32)
 class HardSwish(Activation):
     """x times a gate that rises in a straight line from 0 at x = -3 to 1 at x = 3."""
 
@@ -57,7 +55,7 @@ def _saturating_left_shift(values: Array, bits: int) -> Array:
     return np.clip(values << bits, -_ONE, _ONE - 1)
 
 
-@register("HARD_SWISH", host_only=(np.int8,))
+@implements("HARD_SWISH", np.int8)
 class QuantizedHardSwish(QuantizedUnary):
     """In 16-bit fixed point, as in TFLite Micro, whatever the `Arithmetic` says of rounding."""
 
@@ -95,12 +93,8 @@ class QuantizedHardSwish(QuantizedUnary):
         steps = quant.rounding_right_shift(gated, -params.output_shift)
         return np.asarray(steps + params.output_offset)
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        if -self.params.output_shift > _FRACTION_BITS:
-            yield "rounds wrongly where the output's scale is over 512 times the input's"
 
-
-@register("PRELU", host_only=(np.float32,))
+@implements("PRELU", np.float32)
 class Prelu(Binary, Pointwise):
     """x from 0 upwards, and alpha * x below. Alpha is the second input, and is never trained."""
 
@@ -114,14 +108,6 @@ class Prelu(Binary, Pointwise):
     def gradient(self, slot: int, dy: Any, y: Any, x: Any, alpha: Any) -> Any:
         return np.where(x > 0, dy, dy * alpha) if slot == INPUT else dy * np.minimum(x, 0)
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        output = self.node.output
-        for tensor in (*self.operands, output):
-            yield from demands.axes(tensor, most=4)
-        # Its loops go by the declared output, even where nothing is stretched.
-        if (1, 1, 1, 1, *output.shape)[-4:] != (1, 1, 1, 1, *self.shape)[-4:]:
-            yield from demands.declared_as(output, self.shape)
-
 
 @dataclass(frozen=True, kw_only=True)
 class PreluParams:
@@ -134,7 +120,7 @@ class PreluParams:
     negative_shift: int = explained("The power of two that goes with it; negative is right")
 
 
-@register("PRELU", host_only=(np.int8,))
+@implements("PRELU", np.int8)
 class QuantizedPrelu(QuantizedBinary):
     def __init__(self, node: Node) -> None:
         super().__init__(node)

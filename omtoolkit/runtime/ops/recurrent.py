@@ -1,6 +1,6 @@
 """GRU, which runs a whole sequence in one call, and SVDF, which remembers between calls."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,23 +9,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import (
-    Fault,
     Gradients,
     Kernel,
     Node,
-    Rank,
     Reads,
-    Role,
     Saved,
     Trainable,
-    Verdict,
     expect_type,
     explained,
-    register,
+    implements,
     same_samples,
 )
 from omtoolkit.runtime.model import Array, Shape, Tensor
-from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base import fused
 from omtoolkit.runtime.ops.base.settings import scale_and_zero_point
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import counted, shape_text
@@ -34,7 +30,6 @@ from omtoolkit.runtime.support.markup import counted, shape_text
 INPUT, INPUT_WEIGHTS, INPUT_BIAS, STATE_WEIGHTS, STATE_BIAS, INITIAL_STATE = range(6)
 
 _FLOAT_BYTES = 4
-_VECTORS_KEPT_PER_STEP = 9
 
 
 def _expect_shape(tensor: Tensor | None, shape: Shape) -> None:
@@ -68,7 +63,7 @@ class _Step(NamedTuple):
     candidate: Array
 
 
-@register("GRU", np.float32, tflite_micro_lacks=(np.float32,))
+@implements("GRU", np.float32)
 class GRU(Kernel):
     """The weights' rows are the update gate, the reset gate and the candidate, in thirds.
 
@@ -79,7 +74,6 @@ class GRU(Kernel):
     trainable = Trainable(
         weights=(INPUT_WEIGHTS, STATE_WEIGHTS), bias=(INPUT_BIAS, STATE_BIAS), idle=(INITIAL_STATE,)
     )
-    onert_trains = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -102,10 +96,6 @@ class GRU(Kernel):
         time = source.size // features
         self.params = GRUParams(time=time, input_size=features, output_size=units)
         self.macs = time * 3 * units * (features + units)
-        # It needs a vector for each product, but allocates the size of each matrix.
-        self.onert_scratch_bytes = (node.input(INPUT_WEIGHTS).size_bytes, recurrent.size_bytes)
-        self.onert_memo_bytes = source.shape[0] * _VECTORS_KEPT_PER_STEP * units * _FLOAT_BYTES
-        self.onert_backward_scratch_bytes = (3 * units * _FLOAT_BYTES,) * 2
 
     def forward(self, *inputs: Any) -> Array:
         return self._run(inputs, None)
@@ -166,22 +156,6 @@ class GRU(Kernel):
         if INITIAL_STATE in wanted:
             yield INITIAL_STATE, d_state
 
-    def onert_faults(self) -> Iterator[Fault]:
-        if self.node.input().shape[0] != self.params.time:
-            cause = "takes the first axis for time, and so reads only the first step"
-            yield Fault(Verdict.WRONG_RESULT, cause)
-        state = self.node.input(INITIAL_STATE)
-        if state.is_variable and not state.is_constant:
-            yield Fault(Verdict.UNSUPPORTED, "crashes on an initial state without data")
-
-    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
-        if role.rank in (None, Rank.ONLY_BIAS):
-            yield Fault(Verdict.UNSUPPORTED, "crashes at a GRU whose weights the plan leaves out")
-        yield Fault(
-            Verdict.WRONG_UPDATE,
-            "gets its weight gradients wrong, and computes none for its biases or its input",
-        )
-
 
 @dataclass(frozen=True, kw_only=True)
 class SVDFParams:
@@ -206,7 +180,7 @@ def _multiplier(*tensors: Tensor) -> tuple[int, int]:
     )
 
 
-@register("SVDF", np.float32, host_only=(np.int8,))
+@implements("SVDF", np.float32, np.int8)
 class SVDF(Kernel):
     """Each filter makes a feature of the input, and weighs that feature's recent values."""
 
@@ -247,10 +221,6 @@ class SVDF(Kernel):
             **(self._quantized_fields() if self.is_quantized else self._float_fields()),
         )
         self.macs = batch * filters * (depth + memory)
-        # The device sizes its memory at 4 bytes an element, whatever the type.
-        self.onert_scratch_bytes = (state.size * _FLOAT_BYTES,)
-        if not self.is_quantized:
-            self.onert_scratch_bytes += (batch * filters * _FLOAT_BYTES,)
 
     def _float_fields(self) -> dict[str, Any]:
         name = self.node.option("fused_activation_function", "NONE")
@@ -318,26 +288,3 @@ class SVDF(Kernel):
         if params.activation == "SIGN_BIT":
             return (sums < 0).astype(sums.dtype)
         return fused.clamp(sums, *fused.float_bounds(self.node))
-
-    def onert_faults(self) -> Iterator[Fault]:
-        if self.params.memory_size > 1:
-            cause = "empties the memory at every call, so only the first call is right"
-            yield Fault(Verdict.WRONG_RESULT, cause)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        source, by_feature, by_time, state = (self.node.input(slot) for slot in (0, 1, 2, 4))
-        bias, params = self.node.optional_input(3), self.params
-        (batch, depth), filters = source.shape, params.num_filters
-        yield from demands.declared_as(by_feature, (filters, depth))
-        yield from demands.declared_as(state, (batch, filters * params.memory_size))
-        yield from demands.declared_as(self.node.output, (batch, filters // params.rank))
-        if not state.is_variable:
-            yield f"needs its memory, {state}, to be a variable"
-        if bias is None:
-            yield "crashes without a bias"
-            return
-        yield from demands.leading_axes(bias, (bias.size,))
-        if self.is_quantized:
-            product = state.scale * by_time.scale
-            if abs(demands.scale_and_zero_point(bias)[0] - product) >= 1e-5:
-                yield f"needs {bias} to have memory scale * time weight scale, which is {product:g}"

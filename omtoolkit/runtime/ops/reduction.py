@@ -1,7 +1,7 @@
 """Kernels that reduce axes to one value, or to the place of one."""
 
 import math
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -10,24 +10,20 @@ import numpy as np
 
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import (
-    Fault,
     Gradients,
     Node,
     Reads,
     Saved,
-    Verdict,
     expect_type,
     explained,
-    register,
+    implements,
 )
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.formulas import Light, Shapes
 from omtoolkit.runtime.ops.base.settings import (
     Setting,
     TakesSettings,
     expect_count,
-    int64_objections,
     resolve_axis,
     scale_and_zero_point,
     with_length,
@@ -100,52 +96,8 @@ class Reduction(TakesSettings):
         bounded = np.clip(np.nan_to_num(steps), *quant.integer_range(rows.dtype))
         return quant.round_half_away(bounded).astype(rows.dtype)
 
-    @property
-    def onert_container_bytes(self) -> tuple[int, ...]:
-        """A hash map with an entry for each output, and small ones for the axes."""
-        return (44 * self.node.output.size + 320,)
 
-    def onert_import_objections(self) -> Iterator[str]:
-        return iter(())  # The device tests the type of the axes, but drops the result.
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from super().onert_faults()
-        if not self.input.shape:
-            yield Fault(Verdict.UNSUPPORTED, "cannot reduce a scalar")
-        elif not self.is_static:
-            yield Fault(Verdict.UNVERIFIED, "mishandles some axes, and these are computed")
-        else:
-            (stored,) = self.stored
-            # The device counts a negative axis from the end of the list, not of the shape.
-            yield from self.axis_faults([axis + len(stored) * (axis < 0) for axis in stored])
-
-    def axis_faults(self, device_axes: Setting) -> Iterator[Fault]:
-        kept: Setting = []
-        for axis in device_axes:
-            if axis not in range(len(kept)):  # Its test for repeats looks at positions.
-                kept.append(axis)
-        if len(kept) > 2:
-            yield Fault(Verdict.UNSUPPORTED, "reduces at most two axes")
-            return
-        lengths = dict(enumerate(self.shape))
-        differing = set(device_axes[: len(kept)]) ^ set(self.params.axes)
-        divisor = math.prod(lengths.get(axis, 0) for axis in kept)
-        if any(lengths.get(axis, 1) > 1 for axis in differing) or (
-            self.averages and divisor != self.params.axis_length
-        ):
-            yield self.misread_axes()
-
-    def misread_axes(self) -> Fault:
-        cause = f"misreads the axes {self.stored[0]}; list them as {list(self.params.axes)}"
-        return Fault(Verdict.WRONG_RESULT, cause)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.of_type(self.settings[0], np.int32)
-
-
-@register(
-    "REDUCE_MAX", np.float32, np.int8, np.int32, np.int64, tflite_micro_lacks=(np.int32, np.int64)
-)
+@implements("REDUCE_MAX", np.float32, np.int8, np.int32, np.int64)
 class ReduceMax(Reduction):
     combine = np.fmax  # Both runtimes pass over a NaN.
 
@@ -163,27 +115,15 @@ class ReduceMax(Reduction):
         dx[np.arange(len(rows)), winners] = dy.ravel()
         yield 0, np.moveaxis(dx.reshape(x.shape), last, axes)
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        if self.is_quantized:
-            yield from demands.quantized_alike(self.input, self.node.output)
 
-
-@register(
-    "REDUCE_PROD",
-    np.float32,
-    np.int8,
-    np.int32,
-    np.int64,
-    tflite_micro_lacks=(np.float32, np.int8, np.int32, np.int64),
-)
+@implements("REDUCE_PROD", np.float32, np.int8, np.int32, np.int64)
 class ReduceProd(Reduction):
     """TFLite Micro lacks this operator, so both presets follow onert-micro."""
 
     combine = np.multiply
 
 
-@register("SUM", np.float32, np.int8, host_only=(np.int16,))
+@implements("SUM", np.float32, np.int8, np.int16)
 class Sum(Reduction, Light):
     combine = np.add
     runtime_difference = (
@@ -225,7 +165,7 @@ class Sum(Reduction, Light):
         return dy / self.params.axis_length if self.averages else dy
 
 
-@register("MEAN", np.float32, np.int8, host_only=(np.int16,))
+@implements("MEAN", np.float32, np.int8, np.int16)
 class Mean(Sum):
     averages = True
     runtime_difference = (
@@ -233,41 +173,19 @@ class Mean(Sum):
         "averages the stored integers and cuts off the fraction."
     )
 
-    def _is_pooling(self, axes: Shape | Setting) -> bool:
-        """Whether the device takes its separate path for the height and width of an image."""
+    def is_pooling(self, axes: Shape | Setting) -> bool:
+        """Whether these are the height and width of an image, each listed once."""
         return len(self.shape) == 4 and self.settings[0].size == 2 and set(axes) == {1, 2}
 
-    def _keeps_quantization(self) -> bool:
+    def keeps_quantization(self) -> bool:
         return scale_and_zero_point(self.input) == scale_and_zero_point(self.node.output)
 
     def quantized(self, params: ReduceParams, rows: Array) -> Array:
         is_in_float = params.output_multiplier is None
-        if not (is_in_float and self._is_pooling(params.axes) and self._keeps_quantization()):
+        if not (is_in_float and self.is_pooling(params.axes) and self.keeps_quantization()):
             return super().quantized(params, rows)
         total = np.cumsum(rows, axis=-1, dtype=np.float32)[..., -1]
         return (total / np.float32(params.axis_length)).astype(rows.dtype)
-
-    def axis_faults(self, device_axes: Setting) -> Iterator[Fault]:
-        if not device_axes:
-            yield Fault(Verdict.UNSUPPORTED, "crashes on an empty list of axes")
-        elif not self._is_pooling(device_axes):
-            yield from super().axis_faults(device_axes)
-            if self.is_quantized and self.params.axis_length > np.iinfo(np.int8).max:
-                yield Fault(Verdict.WRONG_RESULT, "counts the values in an int8, which overflows")
-        elif not self._is_pooling(self.params.axes):
-            yield self.misread_axes()
-        else:
-            if self.shape[0] > 1 and len(self.node.output.shape) != 4:
-                yield Fault(Verdict.WRONG_RESULT, "averages only the first image without keep_dims")
-            if self.is_quantized and not self._keeps_quantization():
-                cause = "ignores the scales and zero points in a mean over height and width"
-                yield Fault(Verdict.WRONG_RESULT, cause)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        keeps_image = self.node.option("keep_dims", False) and self._is_pooling(self.stored[0])
-        if keeps_image and not self.is_quantized:
-            yield from demands.axes(self.node.output, most=4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -275,8 +193,8 @@ class ArgParams:
     axis: int = explained("The axis that is searched; of equal values the first wins")
 
 
-@register("ARG_MAX", np.float32, host_only=(np.int8,))
-@register("ARG_MIN", np.float32, host_only=(np.int8,))
+@implements("ARG_MAX", np.float32, np.int8)
+@implements("ARG_MIN", np.float32, np.int8)
 class ArgExtreme(TakesSettings):
     params_type = ArgParams
     keeps_type = False
@@ -300,14 +218,3 @@ class ArgExtreme(TakesSettings):
         rows = np.where(np.isnan(rows), rows[..., :1], rows)
         find = np.argmax if self.node.operator.opcode == "ARG_MAX" else np.argmin
         return np.asarray(find(rows, axis=-1), self.node.output.dtype)
-
-    def onert_import_objections(self) -> Iterator[str]:
-        return int64_objections([*self.settings, self.node.output])
-
-    def onert_faults(self) -> Iterator[Fault]:
-        if self.node.output.dtype == np.int64:
-            yield Fault(Verdict.WRONG_RESULT, "writes int32 values into the int64 output")
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from demands.of_type(self.settings[0], np.int32)
-        yield from demands.of_type(self.node.output, np.int32)

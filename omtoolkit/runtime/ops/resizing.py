@@ -1,15 +1,14 @@
 """Kernels that change the height and width of images. int8 is never rescaled."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Gradients, Node, Saved, explained, register
+from omtoolkit.runtime.kernel import Gradients, Node, Saved, explained, implements
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.settings import Setting, TakesSettings, expect_count, with_length
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import shape_text
@@ -72,12 +71,6 @@ class Resize(TakesSettings):
         centres = np.arange(new, dtype=np.float32) + _HALF * self.half_pixel_centers
         return centres * (source / result)
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        (size,) = self.settings
-        yield from demands.constant(size)
-        yield from demands.of_type(size, np.int32)
-        yield from demands.declared_as(size, (2,))
-
 
 def _returned(dy: Array, sources: Array, axis: int, length: int) -> Array:
     """The adjoint of `take` for ascending `sources`: each gets the sum over its readers."""
@@ -87,7 +80,7 @@ def _returned(dy: Array, sources: Array, axis: int, length: int) -> Array:
     return dx
 
 
-@register("RESIZE_NEAREST_NEIGHBOR", host_only=(np.float32, np.int8))
+@implements("RESIZE_NEAREST_NEIGHBOR", np.float32, np.int8)
 class ResizeNearest(Resize):
     """`rows` and `columns` hold the input's index for each of the output's."""
 
@@ -129,7 +122,7 @@ class Neighbours(NamedTuple):
         ]
 
 
-@register("RESIZE_BILINEAR", host_only=(np.float32, np.int8))
+@implements("RESIZE_BILINEAR", np.float32, np.int8)
 class ResizeBilinear(Resize):
     """`rows` and `columns` are the `Neighbours` along each axis."""
 
@@ -138,20 +131,20 @@ class ResizeBilinear(Resize):
         if self.align_corners and self.half_pixel_centers:
             raise ToolkitError("it cannot have both align_corners and half_pixel_centers")
         self.is_quantized = self.input.dtype == np.int8
-        self._one = 1 << WEIGHT_BITS if self.is_quantized else 1
+        self.one = 1 << WEIGHT_BITS if self.is_quantized else 1
         self.rows, self.columns = (self._neighbours(*pair) for pair in self.lengths)
 
-    def _positions(self, old: int, new: int) -> Array:
-        """Each output pixel's place among the input's indexes, in units of 1 / `_one`."""
+    def positions(self, old: int, new: int) -> Array:
+        """Each output pixel's place among the input's indexes, in units of 1 / `one`."""
         if not self.is_quantized:
             return self.scaled_centres(old, new) - _HALF * self.half_pixel_centers
         source, result = self.spans(old, new)
-        step = (source * self._one + result // 2) // result
-        first = step // 2 - self._one // 2 if self.half_pixel_centers else 0
+        step = (source * self.one + result // 2) // result
+        first = step // 2 - self.one // 2 if self.half_pixel_centers else 0
         return first + step * np.arange(new)
 
     def _neighbours(self, old: int, new: int) -> Neighbours:
-        positions, one = self._positions(old, new), self._one
+        positions, one = self.positions(old, new), self.one
         lower = np.clip(positions // one, 0, old - 1)
         upper = np.clip(-(-positions // one), 0, old - 1)
         weight = (positions - lower * one).astype(np.int32 if self.is_quantized else np.float32)
@@ -178,8 +171,3 @@ class ResizeBilinear(Resize):
             )
             dy = lower + upper
         yield 0, dy
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        if any(self._positions(old, new)[-1] >= old * self._one for old, new in self.lengths):
-            yield "rounds its step up, and at this size reads past the input's edge"

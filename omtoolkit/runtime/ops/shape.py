@@ -1,26 +1,16 @@
 """Kernels that give the same bytes another shape, or that need only a shape."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Set
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Gradients,
-    Kernel,
-    Node,
-    Saved,
-    Verdict,
-    expect_type,
-    register,
-)
+from omtoolkit.runtime.kernel import Gradients, Kernel, Node, Saved, expect_type, implements
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.settings import resolve_axis, whole_numbers
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import counted, shape_text
 
-# The device copies bytes, so it takes every type whose size it knows.
+# These kernels never look at a value, so they take every type.
 _SIZED_TYPES = (np.float32, np.int8, np.uint8, np.int16, np.int32, np.int64, bool, np.float16)
 
 
@@ -40,11 +30,8 @@ class Reshaping(Kernel):
         yield 0, dy
 
 
-@register("RESHAPE", *_SIZED_TYPES)
+@implements("RESHAPE", *_SIZED_TYPES)
 class Reshape(Reshaping):
-    onert_in_place = True
-    onert_trains = True
-
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         node.expect_inputs(1, 2)
@@ -58,20 +45,9 @@ class Reshape(Reshaping):
             f"it cannot make {shape_text(node.output.shape)} of {shape_text(source.shape)}"
         )
 
-    def onert_import_objections(self) -> Iterator[str]:
-        shape = self.node.optional_input(1)
-        if shape is None or not shape.is_constant:
-            yield "no constant input for its shape"
 
-
-@register(
-    "EXPAND_DIMS",
-    *_SIZED_TYPES,
-    tflite_micro_lacks=(np.uint8, np.int32, np.int64, bool, np.float16),
-)
+@implements("EXPAND_DIMS", *_SIZED_TYPES)
 class ExpandDims(Reshaping):
-    onert_in_place = True
-
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         node.expect_inputs(2)
@@ -83,22 +59,8 @@ class ExpandDims(Reshaping):
         for axis in whole_numbers(self.axis.data):
             resolve_axis(axis, len(node.input().shape) + 1)
 
-    def onert_import_objections(self) -> Iterator[str]:
-        if not self.axis.is_constant:
-            yield "an axis that is not a constant"
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from demands.constant(self.axis)
-        yield from demands.of_type(self.axis, np.int32)
-        yield from demands.axes(self.axis, most=1)
-        yield from demands.axes(self.node.output, most=8)
-        shape = self.node.input().shape
-        for stored in whole_numbers(self.axis.data):
-            axis = resolve_axis(stored, len(shape) + 1)
-            yield from demands.declared_as(self.node.output, (*shape[:axis], 1, *shape[axis:]))
-
-
-@register("SQUEEZE", host_only=(np.float32, np.int8, np.int16, np.int32))
+@implements("SQUEEZE", np.float32, np.int8, np.int16, np.int32)
 class Squeeze(Reshaping):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -111,20 +73,8 @@ class Squeeze(Reshaping):
             if shape[resolve_axis(axis, len(shape))] != 1:
                 raise ToolkitError(f"it cannot drop axis {axis} of {shape_text(shape)}")
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        source, output = self.node.input(), self.node.output
-        yield from demands.axes(source, most=8)
-        listed = {axis % len(source.shape) for axis in self.listed_axes}
-        kept = [
-            n for axis, n in enumerate(source.shape) if (axis not in listed if listed else n != 1)
-        ]
-        yield from demands.axes(output, least=len(kept))
-        # It checks only that each axis of the output is long enough.
-        if any(declared < needed for declared, needed in zip(output.shape, kept, strict=False)):
-            yield from demands.declared_as(output, tuple(kept))
 
-
-@register("SHAPE", *_SIZED_TYPES)
+@implements("SHAPE", *_SIZED_TYPES)
 class ShapeOf(Kernel):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -135,19 +85,8 @@ class ShapeOf(Kernel):
     def forward(self, x: Array) -> Array:
         return np.tile(np.array(self.node.input().shape, self.node.output.dtype), (len(x), 1))
 
-    def onert_import_objections(self) -> Iterator[str]:
-        if self.node.output.dtype == np.int64:
-            yield "an int64 output"
 
-    def onert_faults(self) -> Iterator[Fault]:
-        if self.node.output.dtype == np.int64:
-            yield Fault(Verdict.WRONG_RESULT, "writes int32 values into the int64 output")
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.of_type(self.node.output, np.int32)
-
-
-@register("FILL", np.float32, np.int32, host_only=(np.int8,))
+@implements("FILL", np.float32, np.int32, np.int8)
 class Fill(Kernel):
     """Like the device, this goes by the declared output."""
 
@@ -171,20 +110,10 @@ class Fill(Kernel):
     def forward(self, lengths: Array, value: Array) -> Array:
         return np.repeat(value.reshape(-1, 1), self.node.output.size, axis=1)
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        lengths, value = self.node.input(0), self.node.input(1)
-        yield from demands.constant(lengths)
-        yield from demands.declared_as(lengths, (lengths.size,))
-        yield from demands.declared_as(value, ())
-        if lengths.is_constant:
-            yield from demands.declared_as(self.node.output, tuple(whole_numbers(lengths.data)))
 
-
-@register("ZEROS_LIKE", np.float32, np.int8, host_only=(np.int32, np.int64))
+@implements("ZEROS_LIKE", np.float32, np.int8, np.int32, np.int64)
 class ZerosLike(Kernel):
     """Both runtimes store 0, whatever the zero point."""
-
-    onert_in_place = True
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -193,10 +122,3 @@ class ZerosLike(Kernel):
 
     def forward(self, x: Array) -> Array:
         return np.zeros(x.shape, x.dtype)
-
-    def onert_import_objections(self) -> Iterator[str]:
-        source, output = self.node.input(), self.node.output
-        if (source.shape or (1,)) != (output.shape or (1,)):
-            yield "an output shaped unlike its input"
-        if source.dtype == np.int8 and not (source.quantization and output.quantization):
-            yield "int8 without a scale"

@@ -1,7 +1,6 @@
 """SOFTMAX and LOG_SOFTMAX, over the last axis."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,21 +8,12 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Node,
-    Role,
-    Verdict,
-    expect_type,
-    explained,
-    register,
-)
+from omtoolkit.runtime.kernel import Node, expect_type, explained, implements
 from omtoolkit.runtime.model import Array, Tensor
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.formulas import Light, Shapes
 from omtoolkit.runtime.ops.base.rows import RowParams, Rowwise
 from omtoolkit.runtime.ops.base.terms import row_sum
-from omtoolkit.runtime.ops.base.unary import device_shape, expect_one_scale
+from omtoolkit.runtime.ops.base.unary import expect_one_scale
 from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import UnsupportedError
 
@@ -71,33 +61,9 @@ class SoftmaxRows(Rowwise):
         super().__init__(node)
         self.params = SoftmaxParams(**self.row_fields(), beta=node.option("beta"))
 
-    def onert_import_objections(self) -> Iterator[str]:
-        if len(device_shape(self.input)) != len(device_shape(self.output)):
-            yield "an input and an output of different ranks"
 
-    def onert_faults(self) -> Iterator[Fault]:
-        source, output = device_shape(self.input), device_shape(self.output)
-        if len(output) < len(source):
-            yield Fault(Verdict.UNSUPPORTED, "fails on an output with fewer axes than the input")
-        elif output[len(source) - 1] < source[-1]:
-            yield Fault(Verdict.WRONG_RESULT, "cuts each row to the output's length on that axis")
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from super().tflite_micro_refusals()
-        yield from demands.axes(self.input, least=1)
-        yield from demands.symmetric_int16(self.input)
-        if self.output.dtype == np.int8:
-            yield from demands.exact_scale(self.output, 256)
-
-
-@register("SOFTMAX", np.float32)
+@implements("SOFTMAX", np.float32)
 class Softmax(SoftmaxRows, Light):
-    onert_trains = True
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self.onert_backward_scratch_bytes = (node.output.size_bytes,)
-
     def forward(self, x: Array) -> Array:
         return softmax(self.rows(x), self.params.beta)
 
@@ -115,18 +81,6 @@ class Softmax(SoftmaxRows, Light):
 
     def _times_beta(self, values: Any) -> Any:
         return values if self.params.beta == 1 else values * self.params.beta
-
-    def onert_training_faults(self, role: Role) -> Iterator[Fault]:
-        if role.is_first:
-            return
-        if self.node.output.shape != (1, self.params.row_size):
-            yield Fault(Verdict.UNSUPPORTED, "has its gradient only for an output of 1xN")
-        if not role.is_output_read_later:
-            yield Fault(
-                Verdict.UNSUPPORTED, "frees its output too early under this plan, and crashes"
-            )
-        if self.params.beta != 1 and role.follows_trained:
-            yield Fault(Verdict.WRONG_UPDATE, "leaves beta out of its gradient")
 
 
 def _expect_quantization(output: Tensor, scale: float, zero_point: int) -> None:
@@ -161,7 +115,7 @@ class FixedExponentials:
         return distances, np.minimum(sums, quant.INT32_MAX)
 
 
-@register("SOFTMAX", np.int8, host_only=(np.uint8,), tflite_micro_lacks=(np.uint8,))
+@implements("SOFTMAX", np.int8, np.uint8)
 class Int8Softmax(SoftmaxRows):
     keeps_type = False
     runtime_difference = (
@@ -208,13 +162,8 @@ class Int8Softmax(SoftmaxRows):
         shares = powers / powers.cumsum(axis=-1)[..., -1:]
         return quant.to_stored(shares, params.output_scale, params.output_zp, self.output.dtype)
 
-    def onert_faults(self) -> Iterator[Fault]:
-        if self.output.dtype == np.int16:
-            yield Fault(Verdict.UNSUPPORTED, "lacks this operator for an output of int16")
-        yield from super().onert_faults()
 
-
-@register("SOFTMAX", host_only=(np.int16,))
+@implements("SOFTMAX", np.int16)
 class Int16Softmax(SoftmaxRows):
     """TFLite Micro's, which interpolates in tables of exp(x) and 1 / (1 + x)."""
 
@@ -250,7 +199,7 @@ class Int16Softmax(SoftmaxRows):
         return quant.saturate(quant.rounding_right_shift(powers * reciprocal, 31 - zeros), x.dtype)
 
 
-@register("LOG_SOFTMAX", np.float32)
+@implements("LOG_SOFTMAX", np.float32)
 class LogSoftmax(Rowwise):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -261,18 +210,15 @@ class LogSoftmax(Rowwise):
         shifted = rows - rows.max(axis=-1, keepdims=True)
         return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.declared_as(self.output, self.input.shape)
 
-
-@register("LOG_SOFTMAX", host_only=(np.int8,))
+@implements("LOG_SOFTMAX", np.int8)
 class QuantizedLogSoftmax(Rowwise):
-    _FRACTION_BITS, _ZERO_POINT = 4, 127  # Of the output.
+    FRACTION_BITS, ZERO_POINT = 4, 127  # Of the output.
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         expect_one_scale(self.input, self.output)
-        _expect_quantization(self.output, 2**-self._FRACTION_BITS, self._ZERO_POINT)
+        _expect_quantization(self.output, 2**-self.FRACTION_BITS, self.ZERO_POINT)
         fields = _distance_fields(self.input.scale)
         inverse = 2 ** (31 - fields["input_left_shift"]) / fields["input_multiplier"]
         divisor, shift = quant.quantize_multiplier(inverse)
@@ -296,9 +242,5 @@ class QuantizedLogSoftmax(Rowwise):
         )
         counts = -distances > np.maximum(overflowing, params.diff_min - 1)
         result = self.exponentials.exponents.take(distances) - logarithm
-        steps = quant.rounding_right_shift(result, 31 - _DISTANCE_BITS - self._FRACTION_BITS)
-        return quant.saturate(np.where(counts, steps + self._ZERO_POINT, -128), x.dtype)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        yield from demands.declared_as(self.output, self.input.shape)
-        yield from demands.exact_scale(self.output, 2**self._FRACTION_BITS)
+        steps = quant.rounding_right_shift(result, 31 - _DISTANCE_BITS - self.FRACTION_BITS)
+        return quant.saturate(np.where(counts, steps + self.ZERO_POINT, -128), x.dtype)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import NO_TYPE, Kernel, Node, explained, register
+from omtoolkit.runtime.kernel import NO_TYPE, Kernel, Node, explained, implements
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.model.variables import Variable, VariableStore
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
@@ -45,7 +45,7 @@ class VariableKernel(Kernel):
             )
 
 
-@register("VAR_HANDLE", host_only=(NO_TYPE,))
+@implements("VAR_HANDLE", NO_TYPE)
 class VarHandle(VariableKernel):
     @classmethod
     def type_name(cls, node: Node) -> str:
@@ -90,7 +90,7 @@ class VariableAccess(VariableKernel):
         return number
 
 
-@register("READ_VARIABLE", host_only=_VALUE_TYPES)
+@implements("READ_VARIABLE", *_VALUE_TYPES)
 class ReadVariable(VariableAccess):
     @classmethod
     def type_name(cls, node: Node) -> str:
@@ -104,7 +104,7 @@ class ReadVariable(VariableAccess):
         return np.frombuffer(variables[self.number(handle, variables)], self.value.dtype)[None]
 
 
-@register("ASSIGN_VARIABLE", host_only=_VALUE_TYPES)
+@implements("ASSIGN_VARIABLE", *_VALUE_TYPES)
 class AssignVariable(VariableAccess):
     typed_by = 1
 
@@ -120,7 +120,7 @@ class AssignVariable(VariableAccess):
         return []
 
 
-@register("CALL_ONCE", host_only=(NO_TYPE,))
+@implements("CALL_ONCE", NO_TYPE)
 class CallOnce(Kernel):
     """Runs the subgraph that gives the variables their first values."""
 

@@ -155,9 +155,9 @@ def scaled_bias(kernel: Kernel) -> Tensor | None:
     """No runtime reads an integer bias's own scale, so files get it wrong or leave it out."""
     node = kernel.node
     in_float = REGISTRY.get(node.operator.opcode, {}).get("float32")
-    if in_float is None or not issubclass(in_float.kernel, Linear):
+    if in_float is None or not issubclass(in_float, Linear):
         return None
-    slots = (in_float.kernel.typed_by, WEIGHTS, in_float.kernel.bias_slot)
+    slots = (in_float.typed_by, WEIGHTS, in_float.bias_slot)
     source, weights, bias = map(node.optional_input, slots)
     if not (source and weights and bias and all(map(quant.is_quantized, (source, weights)))):
         return None

@@ -4,6 +4,7 @@ import numpy as np
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
 from omtoolkit.runtime.training.epochs import EpochLoop
+from omtoolkit.targets.onert_micro.operators import has_backward
 
 
 def checkpoint_of(loop: EpochLoop, epoch_counter: int) -> Checkpoint:
@@ -13,7 +14,8 @@ def checkpoint_of(loop: EpochLoop, epoch_counter: int) -> Checkpoint:
     stored = {
         tensor.index: tensor.data
         for index in reversed(program.trainable)
-        if index in loop.selection.ranks or (index >= first and program.kernels[index].onert_trains)
+        if index in loop.selection.ranks
+        or (index >= first and has_backward(type(program.kernels[index])))
         for tensor in program.kernels[index].node.inputs
         if tensor and tensor.data is not None and tensor.dtype == np.float32
     }

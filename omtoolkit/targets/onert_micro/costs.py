@@ -5,7 +5,7 @@ from omtoolkit.runtime.formats.wof import weight_file_bytes
 from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.ops.control import While
-from omtoolkit.runtime.program import Program, row_count
+from omtoolkit.runtime.program import Program, parts_of, row_count
 from omtoolkit.targets import costs
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Counts, Part, StepKey, Work
 from omtoolkit.targets.onert_micro.heap_trace import heap_bytes
@@ -98,7 +98,7 @@ def _kernel_work(kernel: Kernel) -> Work:
     if isinstance(kernel, While):
         rounds, carried = costs.rounds(kernel), sum(item.size_bytes for item in kernel.carried)
         found = {"input": {"calls": 3 * rounds, "bytes": 3 * rounds * carried}}  # Three copies.
-        for part in kernel.subprograms.values():
+        for part in parts_of(kernel).values():
             for inner in part.derived(_forward_work):
                 costs.add_work(found, inner, rounds)
     return found

@@ -3,15 +3,12 @@
 from collections.abc import Collection, Iterator
 
 from omtoolkit.runtime.formats.schema import REQUIRED_OPTIONS
-from omtoolkit.runtime.kernel import (
-    Fault,
-    Rank,
-    Verdict,
-)
+from omtoolkit.runtime.kernel import Rank
 from omtoolkit.runtime.model import ABSENT, Graph, Model, Operator, Tensor
 from omtoolkit.runtime.program import Program, Selection, row_count
 from omtoolkit.targets.onert_micro.graph_rules import findings
-from omtoolkit.targets.verdicts import Finding
+from omtoolkit.targets.onert_micro.operators import Fault
+from omtoolkit.targets.verdicts import Finding, Verdict
 
 
 def file_findings(program: Program, selection: Selection | None) -> list[Finding]:

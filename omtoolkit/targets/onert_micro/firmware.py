@@ -6,7 +6,6 @@ from typing import NamedTuple
 from omtoolkit.runtime.formats import c_array
 from omtoolkit.runtime.formats.circle_writer import serialize_model
 from omtoolkit.runtime.formats.wof import serialize_weights, tensor_offset_bytes
-from omtoolkit.runtime.kernel import REGISTRY
 from omtoolkit.runtime.model import Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import is_quantized
@@ -14,6 +13,7 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import c_text as text, templating
+from omtoolkit.targets.onert_micro.operators import TYPES, has_backward
 from omtoolkit.targets.protocol import Examples, Job, Order, Probe
 
 UPSTREAM_COMMIT = "de7f4736dc4c4f5e47f72a4022a9aa9ac6d1ad1a"
@@ -34,7 +34,7 @@ def kernel_list(macro: str, opcodes: set[str]) -> str:
     return "".join(
         f"{macro}({opcode}, {_KERNEL_NAMES.get(opcode, opcode.title().replace('_', ''))})\n"
         for opcode in sorted(opcodes)
-        if any(entry.on_device for entry in REGISTRY.get(opcode, {}).values())
+        if TYPES[opcode]
     )
 
 
@@ -71,7 +71,7 @@ class Firmware:
         name, job = self._name, self._job
         used = {op.opcode for graph in self._program.model.graphs for op in graph.operators}
         in_range = self._program.kernels[job.selection.first :] if job else ()
-        trained = {kernel.node.operator.opcode for kernel in in_range if kernel.onert_trains}
+        trained = {kernel.node.operator.opcode for kernel in in_range if has_backward(type(kernel))}
         use = f"{name}_train and {name}_predict" if job else f"{name}_predict"
         return {
             f"{name}.h": self._header(),

@@ -1,6 +1,6 @@
 """Where onert-micro does not compute what the toolkit does.
 
-These are the rules for a whole graph. Each kernel class adds its own, in its `onert_` methods.
+These are the rules for a whole graph. Those for single kernels are in `operators/`.
 """
 
 from collections.abc import Iterable, Iterator
@@ -9,21 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import (
-    REGISTRY,
-    Fault,
-    Kernel,
-    Role,
-    Unrunnable,
-    Verdict,
-    registration,
-)
+from omtoolkit.runtime.kernel import REGISTRY, Kernel, Unrunnable, registered_type
 from omtoolkit.runtime.model import Model, Operator
-from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.runtime.program import Program, Selection, parts_of
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.targets.onert_micro import operators
 from omtoolkit.targets.onert_micro.heap import Heap
-from omtoolkit.targets.verdicts import Finding
+from omtoolkit.targets.onert_micro.operators import Fault, Role
+from omtoolkit.targets.verdicts import Finding, Verdict
 
 _MOST_INPUTS, _MOST_OUTPUTS, _MOST_AXES = 6, 5, 6
 _LOSSES = ("mse", "cross_entropy", "sparse_cross_entropy")
@@ -85,7 +79,7 @@ def _forward_faults(program: Program, *, in_place: bool = True) -> Faults:
 
 def _import_faults(last: Kernel) -> Iterator[Fault]:
     """Without assertions, importing keeps only the last kernel's status."""
-    for objection in last.onert_import_objections():
+    for objection in operators.import_objections(last):
         yield Fault(Verdict.UNSUPPORTED, f"refuses a model whose last kernel has {objection}")
 
 
@@ -107,14 +101,12 @@ def _first_cause(faults: Iterable[Fault]) -> str | None:
 
 
 def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
-    node = kernel.node
-    types = REGISTRY.get(node.operator.opcode, {})
-    if not any(entry.on_device for entry in types.values()):
+    node, opcode = kernel.node, kernel.node.operator.opcode
+    if not operators.TYPES[opcode]:
         yield Fault(Verdict.UNSUPPORTED, "lacks this operator")
         return
-    entry = registration(node)
-    if entry is None or not entry.on_device:
-        tensor = node.input(next(iter(types.values())).kernel.typed_by)
+    if not _is_on_device(kernel):
+        tensor = node.input(next(iter(REGISTRY[opcode].values())).typed_by)
         yield Fault(Verdict.UNSUPPORTED, f"lacks this operator for {tensor.type_name}")
         return
     if isinstance(kernel, Unrunnable):
@@ -127,15 +119,19 @@ def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
         yield Fault(Verdict.UNSAFE, f"has room for only {_MOST_AXES} axes in a shape")
     if any(tensor.size == 0 for tensor in node.outputs):
         yield Fault(Verdict.UNSUPPORTED, "cannot allocate an empty tensor")
-    yield from kernel.onert_faults()
+    yield from operators.faults(kernel)
     for part, subprogram in kernel.subprograms.items():
         if any(tensor.is_constant for tensor in subprogram.outputs):
             yield Fault(Verdict.UNSUPPORTED, f"crashes where its {part} returns a constant")
 
 
+def _is_on_device(kernel: Kernel) -> bool:
+    return registered_type(kernel.node) in operators.TYPES[kernel.node.operator.opcode]
+
+
 def _subgraph_faults(kernel: Kernel) -> Iterator[Fault]:
-    entry = registration(kernel.node) if kernel.subprograms else None
-    for part, subprogram in kernel.subprograms.items() if entry and entry.on_device else ():
+    parts = parts_of(kernel)
+    for part, subprogram in parts.items() if parts and _is_on_device(kernel) else ():
         for operator, fault in _forward_faults(subprogram):
             yield Fault(fault.verdict, f"{fault.cause} ({operator} of its {part})")
 
@@ -180,10 +176,10 @@ def _backward_faults(program: Program, index: int, role: Role) -> Iterator[Fault
     elif others:
         cause = f"has no backward pass for {others[0].type_name} values, such as a Flatten's shape"
         yield Fault(Verdict.UNSUPPORTED, cause)
-    elif not kernel.onert_trains:
+    elif not operators.has_backward(type(kernel)):
         yield Fault(Verdict.UNSUPPORTED, "has no backward pass for it, and crashes")
     else:
-        yield from kernel.onert_training_faults(role)
+        yield from operators.training_faults(kernel, role)
         yield from _computed_input_faults(program, index, role)
     trained = program.parameters(index, role.rank) if role.rank else ()
     for tensor in (*program.activation_inputs[index], *(item.tensor.index for item in trained)):

@@ -6,9 +6,16 @@ from functools import cache, cached_property
 
 from omtoolkit.runtime.kernel import Rank
 from omtoolkit.runtime.model import ABSENT
-from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.runtime.program import Program, Selection, parts_of
 from omtoolkit.runtime.schedule import Buffer, Buffers, Schedule, Step, scheduler
 from omtoolkit.runtime.training.config import TrainConfig, batching
+from omtoolkit.targets.onert_micro.operators import may_run_in_place
+from omtoolkit.targets.onert_micro.operators.buffers import (
+    backward_scratch_bytes,
+    keeps_output,
+    memo_bytes,
+    scratch_bytes,
+)
 
 
 def _scratch(kernel_index: int, sizes_bytes: tuple[int, ...], phase: str) -> Buffers:
@@ -32,27 +39,27 @@ class Heap:
             reads = kernel.backward_reads({s for s, i in enumerate(inputs) if i in sources})
             if any(inputs[slot] in sources for slot in (*reads.inputs, *reads.input_signs)):
                 self._keep_inputs.append(index)
-            if kernel.onert_keeps_output or reads.output or reads.output_clamp:
+            if keeps_output(kernel) or reads.output or reads.output_clamp:
                 self._keep_output.append(index)
         self._weight_gradients = cache(self._new_weight_gradients)
         self._with_extras = [
             index
             for index, kernel in enumerate(program.kernels)
-            if kernel.onert_memo_bytes or kernel.onert_backward_scratch_bytes
+            if memo_bytes(kernel) or backward_scratch_bytes(kernel)
         ]
 
     def _forward_scratch(self, index: int) -> Buffers:
         kernel = self._program.kernels[index]
         # It runs one subgraph at a time, and clears it before the next. A loop that never enters
         # its body may need less.
-        inner = [part.derived(Heap).inference.peak_bytes for part in kernel.subprograms.values()]
-        return _scratch(index, (max(inner),) if inner else kernel.onert_scratch_bytes, "forward")
+        inner = [part.derived(Heap).inference.peak_bytes for part in parts_of(kernel).values()]
+        return _scratch(index, (max(inner),) if inner else scratch_bytes(kernel), "forward")
 
     def reused_input(self, index: int) -> int | None:
         """The tensor whose buffer a kernel takes over in inference."""
         graph, sources = self._program.graph, self._program.activation_inputs[index]
         operator = graph.operators[index]
-        if not self._program.kernels[index].onert_in_place or not sources:
+        if not may_run_in_place(operator.opcode, type(self._program.kernels[index])) or not sources:
             return None
         output = graph.tensors[operator.outputs[0]]
         variable = [i for i in operator.inputs if i != ABSENT and not graph.tensors[i].is_constant]
@@ -158,14 +165,14 @@ class Heap:
         kernel, position = self._program.kernels[index], 2 * len(self._forward_steps) - index
         is_in_range = index >= selection.first
         # Under a plan of ranks it takes every kernel for one that it will train.
-        if kernel.onert_memo_bytes and (is_in_range or not selection.is_last_n):
-            memo = Buffer("scratch", index, kernel.onert_memo_bytes, "memo")
+        if memo_bytes(kernel) and (is_in_range or not selection.is_last_n):
+            memo = Buffer("scratch", index, memo_bytes(kernel), "memo")
             steps[index] = steps[index]._replace(sets=(*steps[index].sets, memo))
             stays_until[memo] = position if is_in_range else len(steps)
         if is_in_range and (step := steps[position]).wanted:
             steps[position] = step._replace(
                 reads=tuple(buffer for buffer in step.reads if buffer.kind != "scratch"),
-                sets=step.sets + _scratch(index, kernel.onert_backward_scratch_bytes, "backward"),
+                sets=step.sets + _scratch(index, backward_scratch_bytes(kernel), "backward"),
             )
 
 

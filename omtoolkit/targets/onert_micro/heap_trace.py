@@ -6,10 +6,11 @@ The sizes are those of a 32-bit build with GCC's C++ library.
 from collections import Counter
 from collections.abc import Sequence
 
-from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.program import Program, parts_of
 from omtoolkit.runtime.schedule import Buffer, Schedule, Step
 from omtoolkit.targets.onert_micro.allocator import Trace
 from omtoolkit.targets.onert_micro.heap import Heap
+from omtoolkit.targets.onert_micro.operators.buffers import container_bytes
 from omtoolkit.targets.protocol import Job
 
 _NODE_BYTES, _FIRST_BUCKETS = 12, 13  # Of a hash map.
@@ -147,8 +148,8 @@ class _Interpreter:
     def _containers(self, index: int) -> list[int]:
         """The schedule has a subgraph's peak as one buffer. As much again allows for its holes."""
         kernel = self._program.kernels[index]
-        inner = (part.derived(Heap).inference.peak_bytes for part in kernel.subprograms.values())
-        return [*kernel.onert_container_bytes, *inner]
+        inner = (part.derived(Heap).inference.peak_bytes for part in parts_of(kernel).values())
+        return [*container_bytes(kernel), *inner]
 
     def predict(self) -> None:
         for buffer in self._sample(self._program.derived(Heap).inference, []):

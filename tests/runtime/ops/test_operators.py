@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from omtoolkit.runtime.host.loop import infer
-from omtoolkit.runtime.kernel import REGISTRY, Saved, Unrunnable, registration
+from omtoolkit.runtime.kernel import REGISTRY, Saved, Unrunnable
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.targets.tflite_micro import refusals
 from tests.runtime.ops.harness import recipes
@@ -47,7 +47,7 @@ def test_outputs_equal_the_oracles(recipe):
     for _, case in seeded_cases(recipe):
         kernel = subject(recipe, case.model)
         assert not isinstance(kernel, Unrunnable), kernel.reason
-        assert registration(kernel.node) is REGISTRY[recipe.opcode][recipe.dtype.name]
+        assert type(kernel) is REGISTRY[recipe.opcode][recipe.dtype.name]
         program = compile_model(case.model, "tflite-micro")
         assert case.reference or not refusals(program), "it runs as the oracle below"
         for actual, expected in zip(

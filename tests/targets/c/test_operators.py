@@ -68,8 +68,8 @@ def test_every_operator_that_has_an_emitter_has_cases():
     emitted = {
         (opcode, name)
         for opcode, types in REGISTRY.items()
-        for name, entry in types.items()
-        if entry.kernel in EMITTERS and name in ("float32", "int8", "bool")
+        for name, kernel in types.items()
+        if kernel in EMITTERS and name in ("float32", "int8", "bool")
     }
     tested = {*SUPPORTED, *((op, "bool") for op in ("RESHAPE", "EXPAND_DIMS"))}
     assert {opcode for opcode, _ in emitted - tested} <= {
@@ -174,7 +174,7 @@ def gradient_case(folder, opcode):
 @pytest.mark.filterwarnings("ignore:kernel .* learns")
 @pytest.mark.parametrize("opcode", PROMISED)
 def test_gradients_equal_the_toolkits(built_together, opcode):
-    assert EMITTERS[REGISTRY[opcode]["float32"].kernel].backward is not Emitter.backward
+    assert EMITTERS[REGISTRY[opcode]["float32"]].backward is not Emitter.backward
     assert_trains_as_the_toolkit(*built_together(gradient_case))
 
 

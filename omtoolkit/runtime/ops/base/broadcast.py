@@ -1,6 +1,5 @@
 """What kernels share whose inputs are stretched against each other."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -8,16 +7,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type
+from omtoolkit.runtime.kernel import Kernel, Node, expect_type
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.ops.base.formulas import Shapes
 from omtoolkit.runtime.ops.base.unary import every_value, expect_one_scale
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import shape_text
 
 
-def _padded(shape: Shape, axes: int) -> Shape:
+def padded(shape: Shape, axes: int) -> Shape:
+    """With axes of length 1 in front, up to so many axes."""
     return (1,) * (axes - len(shape)) + shape
 
 
@@ -33,7 +32,7 @@ class Broadcasting(Kernel):
             listed = " with ".join(map(shape_text, shapes))
             raise ToolkitError(f"it cannot broadcast {listed}") from None
         node.expect_output(self.shape, output_type)
-        self.aligned_shapes = [_padded(shape, len(self.shape)) for shape in shapes]
+        self.aligned_shapes = [padded(shape, len(self.shape)) for shape in shapes]
         self.stretches = len(set(self.aligned_shapes)) > 1
 
     def aligned(self, *arrays: Array) -> list[Array]:
@@ -44,36 +43,6 @@ class Broadcasting(Kernel):
     @cached_property
     def formula_shapes(self) -> Shapes:
         return Shapes(self.shape, self.shape, self.aligned_shapes)
-
-    def nested_loop_faults(self, loops: int = 4) -> Iterator[Fault]:
-        """Where the device broadcasts with a fixed nest of loops over the declared output."""
-        declared = self.node.output.shape
-        if max(len(self.shape), len(declared)) > loops:
-            yield Fault(Verdict.UNSAFE, f"broadcasts at most {loops} axes, and crashes on more")
-        elif _padded(declared, loops) != _padded(self.shape, loops):
-            cause = (
-                f"indexes its inputs by the output's shape, which is not {shape_text(self.shape)}"
-            )
-            yield Fault(Verdict.WRONG_RESULT, cause)
-
-    def flat_loop_faults(self) -> Iterator[Fault]:
-        """Where the device runs one loop, as long as the first input."""
-        count = self.operands[0].size
-        if any(tensor.size < count for tensor in self.operands):
-            yield Fault(Verdict.UNSAFE, "does not broadcast here, and reads past the smaller input")
-        elif count < self.node.output.size:
-            cause = "does not broadcast here, and leaves part of the output unwritten"
-            yield Fault(Verdict.WRONG_RESULT, cause)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        output = self.node.output
-        for tensor in (*self.operands, output):
-            yield from demands.axes(tensor, most=8)
-        if len({tensor.shape for tensor in self.operands}) == 1:
-            return
-        axes = max(len(self.shape), len(output.shape))
-        if _padded(output.shape, axes) != _padded(self.shape, axes):
-            yield from demands.declared_as(output, self.shape)
 
 
 class Binary(Broadcasting):

@@ -1,12 +1,11 @@
 """The activation that a kernel applies to its own output, which is always a clamp."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Fault, Node, Verdict
+from omtoolkit.runtime.kernel import Node
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.support.errors import UnsupportedError
 
@@ -61,16 +60,3 @@ def clamp_gradient(dy: Array, output: Array, low: float, high: float) -> Array:
     if high < FLOAT_MAX:
         dy = dy * (output < high)
     return dy
-
-
-def onert_training_faults(node: Node) -> Iterator[Fault]:
-    name = activation_name(node)
-    if name not in ("NONE", "RELU"):
-        yield Fault(Verdict.UNSUPPORTED, f"has no gradient for a fused {name}")
-
-
-def tflite_micro_refusals(node: Node) -> Iterator[str]:
-    """For a quantized output."""
-    reach = max((abs(bound) for bound in float_bounds(node) if abs(bound) < FLOAT_MAX), default=0)
-    if reach > node.output.scale * quant.INT32_MAX:
-        yield f"overflows int32 with the bounds of a fused {activation_name(node)} at this scale"

@@ -1,6 +1,6 @@
 """What dense and convolution kernels share: products are summed, then finished by type."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,19 +9,17 @@ import numpy as np
 
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import (
-    Fault,
     Gradients,
     Kernel,
     Node,
     Reads,
     Saved,
     Trainable,
-    Verdict,
     expect_type,
     explained,
 )
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base import demands, fused
+from omtoolkit.runtime.ops.base import fused
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.jit import compiled
 from omtoolkit.runtime.support.markup import counted
@@ -51,7 +49,6 @@ class Linear(Kernel):
 
     bias_slot: ClassVar[int] = BIAS
     channel_axis: ClassVar[int] = 0  # Of the weights.
-    onert_keeps_output = True
 
     def __init__(self, node: Node, axes: int) -> None:
         super().__init__(node)
@@ -221,20 +218,6 @@ class Linear(Kernel):
             abs(bound + self.params.input_offset) for bound in quant.integer_range(self.input.dtype)
         )
         return centred.astype(quant.exact_accumulator(int(rows.sum(axis=1).max()) * largest_input))
-
-    def hybrid_faults(self) -> Iterator[Fault]:
-        if self.is_hybrid:
-            cause = "has no hybrid kernel for it, and reads the int8 weights as floats"
-            yield Fault(Verdict.WRONG_RESULT, cause)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        if self.is_hybrid:
-            yield "has no hybrid kernel, which float input with int8 weights needs"
-        elif self.is_quantized:
-            yield from fused.tflite_micro_refusals(self.node)
-            yield from demands.of_type(self.weights, np.int8)
-            if self.bias and self.input.dtype == np.int8:
-                yield from demands.read_as_int32(self.bias)
 
 
 class TrainableLinear(Linear):

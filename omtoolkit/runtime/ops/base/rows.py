@@ -1,12 +1,10 @@
 """What kernels share that normalize each row of the last axis."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from omtoolkit.runtime.kernel import explained
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base import demands
-from omtoolkit.runtime.ops.base.unary import Unary, device_shape
+from omtoolkit.runtime.ops.base.unary import Unary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,11 +15,8 @@ class RowParams:
 
 class Rowwise(Unary):
     def row_fields(self) -> dict[str, int]:
-        row_size = max(device_shape(self.input)[-1], 1)
+        row_size = max(self.input.shape[-1] if self.input.shape else 1, 1)
         return {"num_rows": self.input.size // row_size, "row_size": row_size}
 
     def rows(self, x: Array) -> Array:
         return x.reshape(len(x), self.params.num_rows, self.params.row_size)
-
-    def tflite_micro_refusals(self) -> Iterator[str]:
-        return demands.leading_axes(self.output, self.input.shape)

@@ -1,21 +1,19 @@
 """What kernels that move or reduce values share: integer settings, axes and stored zeros."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Fault, Kernel, Node, Verdict, expect_type, same_samples
+from omtoolkit.runtime.kernel import Kernel, Node, expect_type, same_samples
 from omtoolkit.runtime.model import Array, Shape, Tensor
-from omtoolkit.runtime.ops.base import demands
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-from omtoolkit.runtime.support.markup import counted, shape_text
+from omtoolkit.runtime.support.markup import counted
 
 Setting = list[int]
 
 _MOST_VALUES_IN_SETTING = 64
-_MOST_AXES_IN_LOOPS = 5
 
 
 class TakesSettings(Kernel):
@@ -28,7 +26,6 @@ class TakesSettings(Kernel):
     params_type: ClassVar[type]
     setting_count: ClassVar[int] = 1
     keeps_type: ClassVar[bool] = True
-    walks_output_shape: ClassVar[bool] = False  # The device's loops go by the declared output.
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
@@ -83,25 +80,6 @@ class TakesSettings(Kernel):
     def has_backward(self) -> bool:
         return self.is_static and super().has_backward
 
-    def onert_import_objections(self) -> Iterator[str]:
-        return int64_objections(self.settings)
-
-    def onert_faults(self) -> Iterator[Fault]:
-        yield from int64_faults(self.settings)
-        if self.is_static and self.walks_output_shape:
-            for shape, tensor in zip(
-                self.output_shapes(self.params), self.node.outputs, strict=True
-            ):
-                yield from declared_shape_faults(shape, tensor)
-
-    def output_shape_refusals(self) -> Iterator[str]:
-        """For a kernel whose loops in TFLite Micro go by the declared outputs."""
-        if self.is_static:
-            for tensor, shape in zip(
-                self.node.outputs, self.output_shapes(self.params), strict=True
-            ):
-                yield from demands.leading_axes(tensor, shape)
-
 
 def whole_numbers(values: Array | None) -> Setting:
     return [] if values is None else [int(value) for value in values.flat]
@@ -143,26 +121,3 @@ def scale_and_zero_point(tensor: Tensor) -> tuple[float, int]:
 
 def stored_zero(tensor: Tensor) -> int:
     return scale_and_zero_point(tensor)[1] if quant.is_quantized(tensor) else 0
-
-
-def int64_objections(tensors: Sequence[Tensor]) -> Iterator[str]:
-    if any(tensor.dtype == np.int64 for tensor in tensors):
-        yield "int64 where it takes int32"
-
-
-def int64_faults(tensors: Sequence[Tensor]) -> Iterator[Fault]:
-    for tensor in tensors:
-        # A lone value survives, because its low half comes first.
-        if tensor.dtype == np.int64 and tensor.size > 1:
-            yield Fault(Verdict.WRONG_RESULT, f"takes the int64 values of {tensor} for int32")
-
-
-def declared_shape_faults(shape: Shape, tensor: Tensor) -> Iterator[Fault]:
-    if (shape or (1,)) != (tensor.shape or (1,)):
-        cause = f"goes by the declared shape of {tensor}, which should be {shape_text(shape)}"
-        yield Fault(Verdict.UNVERIFIED, cause)
-
-
-def five_axes_faults(*tensors: Tensor) -> Iterator[Fault]:
-    if any(len(tensor.shape) > _MOST_AXES_IN_LOOPS for tensor in tensors):
-        yield Fault(Verdict.UNSAFE, f"has room for only {_MOST_AXES_IN_LOOPS} axes in this kernel")

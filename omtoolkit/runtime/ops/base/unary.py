@@ -1,6 +1,5 @@
 """What kernels share whose one output has the shape of their one input."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,13 +7,9 @@ import numpy as np
 
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import Kernel, Node, explained
-from omtoolkit.runtime.model import Array, Shape, Tensor
+from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.ops.base.settings import scale_and_zero_point
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
-
-
-def device_shape(tensor: Tensor) -> Shape:
-    return tensor.shape or (1,)
 
 
 def expect_one_scale(*tensors: Tensor) -> None:
@@ -39,10 +34,6 @@ class Unary(Kernel):
         node.expect_inputs(1)
         self.input, self.output = node.input(), node.output
         node.expect_output(self.input.shape, self.input.dtype if self.keeps_type else None)
-
-    def onert_import_objections(self) -> Iterator[str]:
-        if device_shape(self.input) != device_shape(self.output):
-            yield "an input and an output that differ in their axes of length 1"
 
 
 class QuantizedUnary(Unary):
