@@ -18,8 +18,7 @@ _ADAM = om.TrainConfig(batch_size=8, epochs=1)
 def _figures(
     model: Model, x: Array, y: Array | None, plan: om.TrainPlan | None, config: om.TrainConfig
 ) -> dict[str, int]:
-    job = GENERATED_C.job(model, plan, config) if plan else None
-    library = Library(lowered(GENERATED_C.program(model), job), Order())
+    library = Library(lowered(GENERATED_C.job(model, plan, config)), Order())
     firmware = EmulatedLibrary(library, "cortex-m4f")
     machine = firmware.machine
     for index, sample in enumerate(x):

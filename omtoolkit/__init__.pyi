@@ -2,19 +2,21 @@
 
 from . import examples as examples, plots as plots, tables as tables, widgets as widgets
 from .data import load_data as load_data
-from .emulating import emulate as emulate
-from .exporting import export as export, load_state as load_state
-from .footprints import footprint as footprint
-from .inference import (
+from .jobs.check import check as check
+from .jobs.emulate import emulate as emulate
+from .jobs.export import export as export
+from .jobs.footprint import footprint as footprint
+from .jobs.memory import memory as memory
+from .jobs.predict import (
     dequantize_output as dequantize_output,
     params as params,
     predict as predict,
     quantize_input as quantize_input,
 )
-from .model_files import load as load, save as save, save_weights as save_weights
-from .preparing import prepare as prepare
-from .reports import check as check, memory as memory
-from .runs import Training as Training, train as train
+from .jobs.prepare import prepare as prepare
+from .jobs.saved_weights import load_state as load_state
+from .jobs.train import Training as Training, train as train
+from .runtime.model_files import load as load, save as save, save_weights as save_weights
 from .runtime.ops.conv import ConvParams as ConvParams
 from .runtime.ops.pool import Pool2DParams as Pool2DParams
 from .runtime.quant import Arithmetic as Arithmetic
@@ -29,7 +31,7 @@ from .search.configuring import TrainData as TrainData, configure as configure
 from .search.few_shots import few_shot as few_shot
 from .search.sweeping import Sweep as Sweep, sweep as sweep
 from .stepping.interpreter import Interpreter as Interpreter
-from .targets.boards import Board as Board
+from .targets.hardware.boards import Board as Board
 from .targets.onert_micro.metadata import (
     train_info as train_info,
     with_train_info as with_train_info,

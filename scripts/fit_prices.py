@@ -18,16 +18,17 @@ import numpy as np
 import omtoolkit as om
 from omtoolkit.runtime.host.samples import random_samples
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.training.heads import heads
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.targets import GENERATED_C, ONERT_MICRO
-from omtoolkit.targets.boards import CORES
 from omtoolkit.targets.c import costs as c_costs, lowered
 from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.costs import ANY_ROUTINE, Work, at_prices
-from omtoolkit.targets.onert_micro import costs as onert_costs
-from omtoolkit.targets.protocol import Job, Order
+from omtoolkit.targets.hardware.cores import CORES
+from omtoolkit.targets.job import Retraining
+from omtoolkit.targets.onert_micro import estimates as onert_costs
+from omtoolkit.targets.protocol import Order
 from scripts.cost_tasks import Task, task
 
 ROOT = Path(__file__).parents[1]
@@ -57,12 +58,12 @@ def _real_tasks() -> Iterator[Task]:
             layers = [*GENERATED_C.training_program(GENERATED_C.program(model)).trainable]
             plan = om.TrainPlan(dict.fromkeys(layers[-3:] or [0], "all"))
             if layers and om.check(model, plan, target="c").verdict == "ok":
-                loss = GENERATED_C.job(model, plan, None).config.loss
+                loss = GENERATED_C.job(model, plan).require_training().config.loss
                 yield Task(model, plan, om.TrainConfig(loss=loss, batch_size=2))
 
 
-def _invented_targets(job: Job, count: int) -> Array:
-    head, rng = heads(job.program)[0], np.random.default_rng(0)
+def _invented_targets(job: Retraining, count: int) -> Array:
+    head, rng = signature(job.program).main_head, np.random.default_rng(0)
     if LOSSES[job.config.loss].metric != "cross_entropy":
         return rng.uniform(size=(count, head.size)).astype(np.float32)
     labels = rng.integers(head.classes, size=(count, head.cells))
@@ -73,8 +74,9 @@ def _emulated(source: int | Task) -> list[Row]:
     warnings.simplefilter("ignore")
     model, plan, config = task(source, "c") if isinstance(source, int) else source
     program, rows = GENERATED_C.program(model), []
-    job = GENERATED_C.job(model, plan, config) if plan else None
-    lowering, count = lowered(program, job), config.batch_size if job else 1
+    resolved = GENERATED_C.job(model, plan, config)
+    job = resolved.training
+    lowering, count = lowered(resolved), config.batch_size if job else 1
     steps, table_bytes = c_costs.workload(lowering)
     x = random_samples((job.program if job else program).inputs[0], count)
     x = x if x.dtype == program.inputs[0].dtype else om.quantize_input(model, x)
@@ -116,7 +118,7 @@ def _recorded(line: str) -> list[Row]:
     warnings.simplefilter("ignore")
     seen = json.loads(line)
     model, plan, config = recorded_task(seen)
-    job = ONERT_MICRO.job(model, plan, config) if plan else None
+    job = ONERT_MICRO.job(model, plan, config).training
     measured = {("forward", index): count for index, count in enumerate(seen["forward"])}
     if job:
         backward = enumerate(seen["backward"], job.selection.first)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import omtoolkit as om
-from omtoolkit.emulating import Emulating
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.emulate import Emulating
 from omtoolkit.targets.c.emulated import EmulatedLibrary
 from tests.converted import NAMES, converted, layer_indexes, samples
 from tests.support import corpus, needs_emulator
@@ -87,7 +88,7 @@ def test_the_limit_and_a_stop(watch):
     needed = om.emulate(watch.model).instructions
     with pytest.raises(om.ToolkitError, match="more than the limit"):
         om.emulate(watch.model, max_instructions=needed - 1000)
-    running = Emulating(watch.model, watch.test[0], None, None, None)
+    running = Emulating(resolve(watch.model, target="c"), watch.test[0])
     assert len([running.stop() for _ in running]) == 1
     assert running.result is None
 

@@ -6,8 +6,8 @@ from typing import Any
 from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs
 from omtoolkit.cli.parsing import Args, Parser
-from omtoolkit.model_files import save
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.model_files import save
 from omtoolkit.runtime.quant import RUNTIMES, Arithmetic, is_quantized
 from omtoolkit.targets import TARGETS
 from omtoolkit.validation.compare.comparison import compare, open_other

@@ -8,9 +8,9 @@ from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs
 from omtoolkit.cli.parsing import Args
 from omtoolkit.cli.training import exit_status, print_result, write_result
-from omtoolkit.exporting import export
-from omtoolkit.footprints import footprint
-from omtoolkit.runs import train
+from omtoolkit.jobs.export import export
+from omtoolkit.jobs.footprint import footprint
+from omtoolkit.jobs.train import train
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.markup import duration_text
 from omtoolkit.search.sweeping import SEARCHES, sweep

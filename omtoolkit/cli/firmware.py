@@ -8,12 +8,12 @@ from typing import Any
 from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs, raise_any, write_all
 from omtoolkit.cli.parsing import Args, Parser
-from omtoolkit.emulating import MOST_INSTRUCTIONS, emulate
-from omtoolkit.exporting import export
-from omtoolkit.footprints import Footprint, footprint
-from omtoolkit.model_files import save
-from omtoolkit.preparing import prepare
+from omtoolkit.jobs.emulate import MOST_INSTRUCTIONS, emulate
+from omtoolkit.jobs.export import export
+from omtoolkit.jobs.footprint import Footprint, footprint
+from omtoolkit.jobs.prepare import prepare
 from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.model_files import save
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 
 

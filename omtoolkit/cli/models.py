@@ -9,12 +9,13 @@ import numpy as np
 from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs
 from omtoolkit.cli.parsing import Args
-from omtoolkit.inference import predict
-from omtoolkit.model_files import save
-from omtoolkit.reports import check, memory
+from omtoolkit.jobs.check import check
+from omtoolkit.jobs.memory import memory
+from omtoolkit.jobs.predict import predict
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.model_files import save
 from omtoolkit.runtime.rewrites.dequantizing import dequantize
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, NoReturn
 
 from omtoolkit.data import load_data
-from omtoolkit.model_files import load
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.model_files import load
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import ROUNDINGS, RUNTIMES
 from omtoolkit.runtime.support import files
@@ -22,7 +22,8 @@ from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, TARGETS
-from omtoolkit.targets.boards import CORES, Board
+from omtoolkit.targets.hardware.boards import Board
+from omtoolkit.targets.hardware.cores import CORES
 
 Args = argparse.Namespace
 

@@ -9,8 +9,8 @@ from typing import Any
 from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs, raise_any, write_all
 from omtoolkit.cli.parsing import INTERRUPTED, Args, Parser
-from omtoolkit.model_files import model_file, save, save_weights, weight_file
-from omtoolkit.runs import train
+from omtoolkit.jobs.train import train
+from omtoolkit.runtime.model_files import model_file, save, save_weights, weight_file
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.metrics import METRICS
 from omtoolkit.runtime.training.plan import require_plan_path

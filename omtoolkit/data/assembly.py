@@ -12,10 +12,10 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.host import input_doubts, samples as sample_arrays
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.program import Program, compile_model
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_choice, require_int
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.one_hot import Targets
 
 _REAL_OR_STORED = (
@@ -92,7 +92,7 @@ def load_data(
         target_blocks = [target_blocks[0].in_order_of(like.target_columns)]
     targets = []
     other_labels = (like.target_columns or ()) if like and like.targets else None
-    for block, head in zip(target_blocks, heads(program), strict=False):
+    for block, head in zip(target_blocks, signature(program).heads, strict=False):
         with concerning(block.origin):
             encoded, order = read_targets(block, count, head, order, other_labels)
         targets.append(encoded)

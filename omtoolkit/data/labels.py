@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.data.block import Block, folded, plain_text, some
+from omtoolkit.runtime.heads import Head
 from omtoolkit.runtime.host.samples import as_numbers
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support.errors import ToolkitError, warn_caller
 from omtoolkit.runtime.training.dataset import class_order, encode_targets, more_classes, read_as
-from omtoolkit.runtime.training.heads import Head
 from omtoolkit.runtime.training.one_hot import TargetRows
 
 Classes = tuple[str, ...]

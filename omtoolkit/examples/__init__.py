@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from omtoolkit.data import load_data
-from omtoolkit.model_files import load
 from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.model_files import load
 
 WATCH_FOLDER = Path(__file__).parent / "watch"
 MOTION_FOLDER = Path(__file__).parent / "motion"

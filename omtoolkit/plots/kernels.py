@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from omtoolkit import tables
-from omtoolkit.inference import kernel_at
+from omtoolkit.jobs.predict import kernel_at
 from omtoolkit.plots.style import (
     BLUE,
     GREY,

@@ -12,6 +12,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from omtoolkit import tables
+from omtoolkit.jobs.runs import Run
 from omtoolkit.plots.style import (
     BLUE,
     GREEN,
@@ -26,7 +27,6 @@ from omtoolkit.plots.style import (
     whole_numbers,
 )
 from omtoolkit.plots.training import Runs, named_runs
-from omtoolkit.runs import Run
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice
 from omtoolkit.runtime.training.forgetting import kept_metric

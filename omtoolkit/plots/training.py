@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from omtoolkit.jobs.runs import Run
 from omtoolkit.plots.style import (
     BLUE,
     GREY,
@@ -21,7 +22,6 @@ from omtoolkit.plots.style import (
     short,
     whole_numbers,
 )
-from omtoolkit.runs import Run
 from omtoolkit.runtime.support.errors import require_choice
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import settings_text

@@ -13,11 +13,12 @@ from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.runtime.training.selection import backward_macs, select, trained_weights
+from omtoolkit.runtime.training.selection import backward_macs, trained_weights
 from omtoolkit.search.trials import Trial
 from omtoolkit.targets import with_remedies
-from omtoolkit.targets.boards import Board
-from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.hardware.boards import Board
+from omtoolkit.targets.job import Job
+from omtoolkit.targets.protocol import Target
 from omtoolkit.targets.verdicts import by_severity
 
 # In a deep model the guided search picks among the last layers and evenly spaced earlier ones.
@@ -26,18 +27,21 @@ _LAST_LAYERS, _EARLIER_LAYERS = 16, 16
 
 @dataclass(frozen=True)
 class Space:
-    source: Program
+    job: Job  # Without a plan.
     config: TrainConfig  # The one that a plan gets unless another is named.
     budget: int | None
-    target: Target
     metric: str
-    board: Board | None = None
+    board: Board | None = None  # The job's, if the user named one.
     samples: int = 0  # In an epoch.
     _assessed: dict[object, Trial] = field(default_factory=dict)
 
     @property
     def program(self) -> Program:
-        return self.target.training_program(self.source)
+        return self.job.trained_form
+
+    @property
+    def target(self) -> Target:
+        return self.job.target
 
     @property
     def is_bounded(self) -> bool:
@@ -49,21 +53,20 @@ class Space:
         forward = sum(kernel.macs for kernel in self.program.kernels)
         return max(3 * forward * self.samples * self.config.epochs, 1)
 
-    def _job(self, plan: TrainPlan, config: TrainConfig) -> Job:
-        return Job(self.program, select(self.program, plan), config, self.source)
-
     def caller_bytes(self, config: TrainConfig) -> int:
-        return self.target.caller_bytes(self._job(TrainPlan.last(1), config))
+        return self.target.caller_bytes(
+            self.job.with_plan(TrainPlan.last(1), config).require_training()
+        )
 
     def least_bytes(self, plan: TrainPlan, config: TrainConfig) -> int | None:
         """A quick lower bound on a plan's peak, or None if it is rejected or cannot fit.
 
         It counts live bytes, which another layer never lowers. It may lower an arena's layout.
         """
-        job = self._job(plan, config)
-        if any(self.target.training_findings(job)) or self._obstacle(job.selection):
+        job = self.job.with_plan(plan, config)
+        if any(self.target.findings(job)) or self._obstacle(job.require_training().selection):
             return None
-        live_bytes = max(self.target.training_schedule(job).step_bytes)
+        live_bytes = max(job.schedule.step_bytes)
         if self.budget is not None and live_bytes > self.budget:
             return None
         if self.board and self.board.excess(live_bytes + self.caller_bytes(config), 0):
@@ -80,19 +83,17 @@ class Space:
         return found if found.config == config else replace(found, config=config)
 
     def _assess(self, plan: TrainPlan, config: TrainConfig) -> Trial:
-        job, target = self._job(plan, config), self.target
-        program, selection = job.program, job.selection
+        job, target = self.job.with_plan(plan, config), self.target
+        program, selection = self.program, job.require_training().selection
         peak_bytes = 0
         if not preconditions.integer_obstacle(program, selection):
             with suppress(UnsupportedError):
-                peak_bytes = target.training_schedule(job).peak_bytes
-        found = by_severity(target.device.training_findings(job))
-        objections = (
-            found if target is target.device else by_severity(target.training_findings(job))
-        )
+                peak_bytes = job.schedule.peak_bytes
+        found = by_severity(target.device.findings(job))
+        objections = found if target is target.device else by_severity(target.findings(job))
         state, reason = "pending", found[0].reason if found else ""
         if objections:
-            (gravest,) = with_remedies(objections[:1], target, self.source, job)
+            (gravest,) = with_remedies(objections[:1], job)
             state, reason = "rejected", gravest.reason
         elif problem := self._obstacle(selection):
             state, reason = "rejected", problem
@@ -118,7 +119,7 @@ class Space:
         )
 
     def _on_board(self, trial: Trial, job: Job, board: Board) -> Trial:
-        costs = self.target.costs(self.source, job, board.core)
+        costs = job.costs
         excess = board.excess(costs.ram_bytes, costs.flash_bytes)
         if excess and trial.state == "pending":
             trial = replace(trial, state="over_budget", reason=excess)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from omtoolkit.data import load_data
-from omtoolkit.model_files import load
+from omtoolkit.runtime.model_files import load
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from omtoolkit.data import load_labelled
-from omtoolkit.runs import prepared, warn_of_verdict
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.train import training_data, warn_of_verdict
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.support.errors import ToolkitError, require_count
 from omtoolkit.runtime.support.markup import counted
@@ -20,7 +21,7 @@ from omtoolkit.runtime.training.epochs import DivergedError, EpochLoop
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.preconditions import idle_warnings
 from omtoolkit.runtime.training.sample_classes import sample_classes
-from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets import DEFAULT_TARGET
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,24 +46,25 @@ def few_shot(
     """
     import pandas as pd
 
-    device = target_named(target)
-    train, config = prepared(device, model, train, config)
-    job = device.job(model, plan, config)
+    job = resolve(model, target=target)
+    train, config = training_data(job, train, config)
+    job = job.with_plan(plan, config)
+    program, selection = job.trained_form, job.require_training().selection
     given = shots if isinstance(shots, Iterable) else [shots]
     counts = sorted({require_count("each of shots", count) for count in given})
-    members = _members(sample_classes(job.program, train), train, counts)
+    members = _members(sample_classes(program, train), train, counts)
     repeats = require_count("repeats", repeats)
 
     def cached(data: Dataset) -> CachedData:
-        return CachedData(job.program, data, source=job.source)
+        return CachedData(program, data, source=job.source)
 
     scored = {"": cached(load_labelled(model, test, train))}
     if keep is not None:
         scored["keep_"] = cached(load_labelled(model, keep, train))
     untouched = EpochLoop(cached(train), plan, config)
     metrics = untouched.scorer(scored[""]).usual_metrics
-    warn_of_verdict(model, plan, config, target)
-    for warning in idle_warnings(job.program, job.selection):
+    warn_of_verdict(job)
+    for warning in idle_warnings(program, selection):
         warnings.warn(warning, stacklevel=2)
 
     rows = []

@@ -15,7 +15,7 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search import journal_v1
-from omtoolkit.search.workers import Outcome, Request, Workbench
+from omtoolkit.search.workers import Request, TrialOutcome, Workbench
 
 _FORMAT = "omtoolkit sweep journal"
 _VERSION = 2
@@ -48,7 +48,7 @@ class Journal:
     def _content(self) -> bytes:
         return _line(self._header) + b"".join(map(self._row, self.outcomes.values()))
 
-    def _restore(self, content: bytes, bench: Workbench) -> list[Outcome]:
+    def _restore(self, content: bytes, bench: Workbench) -> list[TrialOutcome]:
         first, *lines = content.split(b"\n")
         stored, expected = _parsed(first), dict(self._header)
         if stored.get("format") != _FORMAT or not lines:
@@ -74,7 +74,7 @@ class Journal:
             raise _another_task("model")
         return outcomes
 
-    def _row(self, outcome: Outcome) -> bytes:
+    def _row(self, outcome: TrialOutcome) -> bytes:
         """Its `config` has only what differs from the header's."""
         plan, epochs, config = outcome.request
         own = {
@@ -83,12 +83,12 @@ class Journal:
         record = {"plan": str(plan), "epochs": epochs, "seed": config.seed, "config": own}
         return _line(record | {"scores": outcome.scores, "failure": outcome.failure})
 
-    def _outcome(self, record: dict[str, Any], line_number: int) -> Outcome:
+    def _outcome(self, record: dict[str, Any], line_number: int) -> TrialOutcome:
         try:
             config = replace(self._config, seed=record["seed"], **record.get("config", {}))
             request = Request(TrainPlan.parse(record["plan"]), int(record["epochs"]), config)
             scores = {name: float(value) for name, value in record["scores"].items()}
-            return Outcome(request, scores, str(record["failure"]))
+            return TrialOutcome(request, scores, str(record["failure"]))
         except (
             KeyError,
             TypeError,
@@ -100,7 +100,7 @@ class Journal:
             message = f"line {line_number} is damaged; delete that line to go on"
             raise ToolkitError(message) from error
 
-    def append(self, outcome: Outcome) -> None:
+    def append(self, outcome: TrialOutcome) -> None:
         """Trouble with the file must not cost the sweep, so that only gives a warning."""
         self.outcomes[outcome.request] = outcome
         if self._is_abandoned:

@@ -5,7 +5,7 @@ import warnings
 
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.model.digests import digest
-from omtoolkit.search.workers import Outcome, Workbench
+from omtoolkit.search.workers import TrialOutcome, Workbench
 
 # All that version 1 hashed of the options. It is part of that format, and never changes.
 _HASHED_OPTIONS = (
@@ -28,7 +28,7 @@ def model_digest(model: Model) -> str:
     return digest(parts)
 
 
-def is_this_models(outcomes: list[Outcome], bench: Workbench) -> bool:
+def is_this_models(outcomes: list[TrialOutcome], bench: Workbench) -> bool:
     """Its digest left out zero points and some options. If there are any, one row is rerun."""
     graphs = bench.task.model.graphs
     is_blind = any(tensor.quantization for graph in graphs for tensor in graph.tensors) or any(
@@ -45,7 +45,7 @@ def is_this_models(outcomes: list[Outcome], bench: Workbench) -> bool:
     return math.isclose(again, quickest.scores["mse"], rel_tol=_SAME_SCORE)
 
 
-def rightly_scored(outcomes: list[Outcome], bench: Workbench) -> list[Outcome]:
+def rightly_scored(outcomes: list[TrialOutcome], bench: Workbench) -> list[TrialOutcome]:
     """It took every output for one softmax, which is wrong for yes-or-no answers and for cells."""
     scorer = bench.scorer
     if not (outcomes and "accuracy" in scorer.possible_metrics) or all(

@@ -25,7 +25,7 @@ from omtoolkit.runtime.training.selection import COMPUTED_WEIGHTS
 from omtoolkit.search.candidates import Space
 from omtoolkit.search.trials import Trial, by_score, by_size, pareto_front, smallest_near_best
 from omtoolkit.targets import target_named
-from omtoolkit.targets.boards import Board
+from omtoolkit.targets.hardware.boards import Board
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,8 @@ from typing import Any
 
 from omtoolkit.data import load_labelled
 from omtoolkit.data.holdouts import split_holdout
-from omtoolkit.runs import prepared
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.train import training_data
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
@@ -27,8 +28,8 @@ from omtoolkit.search.results import SweepResult, checked_budget, checked_diff, 
 from omtoolkit.search.trial_table import TrialTable
 from omtoolkit.search.trials import Trial
 from omtoolkit.search.workers import Task, Workbench, WorkerLostError
-from omtoolkit.targets import DEFAULT_TARGET, target_named
-from omtoolkit.targets.boards import Board, board_or_default
+from omtoolkit.targets import DEFAULT_TARGET
+from omtoolkit.targets.hardware.boards import Board
 
 SEARCHES = ("guided", "last", "exhaustive")
 _ROWS_BETWEEN_TRIALS = 64
@@ -64,22 +65,20 @@ class Sweep:
         keep: Any = None,
         max_drop: float | None = None,
     ) -> None:
-        chosen = target_named(target)
-        source = chosen.program(model)
+        job = resolve(model, target=target, board=board)
         require_choice("search", search, SEARCHES)
         n_jobs, repeats, tune, holdout = map(plain, (n_jobs, repeats, tune, holdout))
         if require_int("n_jobs", n_jobs, -1) == 0:
             raise ToolkitError("n_jobs must be at least 1, or -1 for all cores")
         given = _given_configs(config, tune)
-        train, config = prepared(chosen, model, train, given[0])
+        train, config = training_data(job, train, given[0])
         self._tunes = tune is True and search == "guided"
         self._configs = [config, *filter(None, given[1:])]
         if tune is True:
             self._configs = tuning.families(config) if self._tunes else tuning.grid(config)
         if require_int("repeats", repeats, 1) > 1 and not all(c.shuffle for c in self._configs):
             raise ToolkitError("repeats differ only in the order of batches; set shuffle=True")
-        program = chosen.training_program(source)
-        found = (order_warning(program, train, item) for item in self._configs)
+        found = (order_warning(job.trained_form, train, item) for item in self._configs)
         if warning := next(filter(None, found), ""):
             warnings.warn(warning, stacklevel=3)
         test, holdout = split_holdout(model, load_labelled(model, test, like=train), holdout, train)
@@ -91,12 +90,11 @@ class Sweep:
         require_choice("for this model and these targets, metric", metric, scorer.possible_metrics)
         self._metrics = list(dict.fromkeys((*scorer.usual_metrics, metric)))
         space = Space(
-            source,
+            job,
             config,
             checked_budget(budget),
-            chosen,
             metric,
-            board and board_or_default(board),
+            board,
             len(train),
         )
         if search == "exhaustive":

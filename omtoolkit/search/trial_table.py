@@ -12,7 +12,7 @@ from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search.candidates import Space
 from omtoolkit.search.journal import Journal
 from omtoolkit.search.trials import Key, Trial
-from omtoolkit.search.workers import Outcome, Request, Workbench, run_all
+from omtoolkit.search.workers import Request, TrialOutcome, Workbench, run_all
 
 
 def epochs_of(config: TrainConfig, share: float) -> int:
@@ -107,7 +107,7 @@ class TrialTable:
                 self._journal.append(outcome)
             yield from finished(owners[outcome.request])
 
-    def _scored(self, trial: Trial, outcomes: list[Outcome]) -> Trial:
+    def _scored(self, trial: Trial, outcomes: list[TrialOutcome]) -> Trial:
         epochs = outcomes[0].request.epochs
         scores = self._combine(outcomes)
         failure = next((outcome.failure for outcome in outcomes if outcome.failure), "")
@@ -120,7 +120,7 @@ class TrialTable:
             trial, state=state, epochs=epochs, scores=scores, drop=drop, max_drop=self.max_drop
         )
 
-    def _combine(self, outcomes: list[Outcome]) -> dict[str, float]:
+    def _combine(self, outcomes: list[TrialOutcome]) -> dict[str, float]:
         """The mean of each score and, over several seeds, the spread of those on the test data."""
         scores = {}
         for name in (prefix + m for prefix in ("", "holdout_", "keep_") for m in self._metrics):

@@ -39,7 +39,7 @@ class Request(NamedTuple):
     config: TrainConfig  # With this repeat's seed.
 
 
-class Outcome(NamedTuple):
+class TrialOutcome(NamedTuple):
     request: Request
     scores: dict[str, float]  # Those not on the test data start with "holdout_" or "keep_".
     failure: str = ""
@@ -107,7 +107,7 @@ class Workbench:
             groups += [members[start::count] for start in range(count)]
         return groups
 
-    def run_stack(self, requests: Sequence[Request]) -> Iterator[Outcome]:
+    def run_stack(self, requests: Sequence[Request]) -> Iterator[TrialOutcome]:
         if len(requests) > 1:
             with single_blas_thread():
                 self._advance(requests)
@@ -129,22 +129,22 @@ class Workbench:
                 }
         self._paused |= {(request.plan, request.config): run for request, run in runs.items()}
 
-    def run(self, request: Request) -> Outcome:
+    def run(self, request: Request) -> TrialOutcome:
         loop = self._resumed(request)
         if isinstance(loop, DivergedError):
-            return Outcome(request, {}, str(loop))
+            return TrialOutcome(request, {}, str(loop))
         with single_blas_thread():
             try:
                 for _ in loop.batches(request.epochs):
                     pass
             except DivergedError as error:
-                return Outcome(request, {}, str(error))
+                return TrialOutcome(request, {}, str(error))
             # Every metric that has a value, so that a journal can serve a sweep by another one.
             found = loop.score_each(self._scored, self._metrics)
             scores = {name: value for name, value in found.items() if math.isfinite(value)}
         if request.epochs < request.config.epochs:
             self._pause(loop, request)
-        return Outcome(
+        return TrialOutcome(
             request, scores, "" if "mse" in scores else "its test outputs are not finite"
         )
 
@@ -172,14 +172,14 @@ def _end_with(parent_pid: int) -> None:
 
 def _run_on_worker(
     pickled_model: bytes, rest: dict[str, Any], requests: list[Request]
-) -> list[Outcome]:
+) -> list[TrialOutcome]:
     bench = getattr(_this_thread, "bench", None)
     if bench is None or bench.task.token != rest["token"]:
         bench = _this_thread.bench = Workbench(Task(pickle.loads(pickled_model), **rest))
     return list(bench.run_stack(requests))
 
 
-def run_all(bench: Workbench, requests: Sequence[Request], n_jobs: int) -> Iterator[Outcome]:
+def run_all(bench: Workbench, requests: Sequence[Request], n_jobs: int) -> Iterator[TrialOutcome]:
     """Outcomes in the order in which they finish."""
     if n_jobs == 1 or not requests:
         for stack in bench.stacks(requests, 1):

@@ -13,17 +13,18 @@ from omtoolkit.runtime.model.variables import VariableStore
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.schedule import Step
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_int
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import encode_targets
-from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.losses import Objective
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
 from omtoolkit.stepping.history import History
 from omtoolkit.targets import ONERT_MICRO
-from omtoolkit.targets.protocol import Job
+from omtoolkit.targets.hardware.boards import Board
+from omtoolkit.targets.job import Job
 
 
 class Interpreter:
@@ -48,7 +49,8 @@ class Interpreter:
         self.is_train_mode = target is not None
         self.num_train_layers = 0
         self.plan, self.config = plan, config
-        self._schedule = ONERT_MICRO.inference_schedule(program)
+        self._job = Job(ONERT_MICRO, program, Board())
+        self._schedule = self._job.schedule
         if self.is_train_mode:
             self._prepare_training(plan or TrainPlan.last(num_train_layers), config)
         elif plan or num_train_layers:
@@ -63,11 +65,9 @@ class Interpreter:
         if problem := preconditions.obstacle(program, self._selection):
             raise ToolkitError(problem)
         self.num_train_layers = len(program.kernels) - self._selection.first
-        self._schedule = ONERT_MICRO.training_schedule(
-            Job(program, self._selection, self.config, program)
-        )
+        self._schedule = self._job.with_plan(plan, self.config).schedule
         loss, from_logits = self.config.loss, self.config.from_logits
-        self._objectives = [Objective(loss, from_logits, head) for head in heads(program)]
+        self._objectives = [Objective(loss, from_logits, head) for head in signature(program).heads]
 
     def _begin(
         self, inputs: Sequence[Any], target: Any, state: dict[int, Any], variables: VariableStore
@@ -96,7 +96,7 @@ class Interpreter:
         with concerning("target"):
             return [
                 encode_targets(samples.as_numbers(values), self._count, head)[:]
-                for values, head in zip(given, heads(self._program), strict=True)
+                for values, head in zip(given, signature(self._program).heads, strict=True)
             ]
 
     def _loss_gradient(self, outputs: Sequence[Array]) -> Iterator[Array]:

@@ -1,7 +1,7 @@
 """DataFrames about a model, a step or a result. All that the widgets list comes from here."""
 
-from omtoolkit.inference import kernel_at as kernel_at
-from omtoolkit.tables.costs import by_kernel, targets
+from omtoolkit.jobs.predict import kernel_at as kernel_at
+from omtoolkit.tables.footprints import by_kernel, targets
 from omtoolkit.tables.models import (
     channels,
     kernels,

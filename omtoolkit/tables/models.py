@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from omtoolkit.inference import kernel_at, params as kernel_params
-from omtoolkit.reports import check, memory
+from omtoolkit.jobs.check import check
+from omtoolkit.jobs.memory import memory
+from omtoolkit.jobs.predict import kernel_at, params as kernel_params
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.costs import cost
 from omtoolkit.runtime.kernel import REGISTRY, Kernel
+from omtoolkit.runtime.kernel_sizes import cost
 from omtoolkit.runtime.model import Model, Tensor
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import compile_model

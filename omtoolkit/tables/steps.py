@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from omtoolkit.inference import kernel_at
-from omtoolkit.reports import check
+from omtoolkit.jobs.check import check
+from omtoolkit.jobs.predict import kernel_at
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host import statistics
 from omtoolkit.runtime.model import Array, Tensor

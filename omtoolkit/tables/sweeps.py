@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from omtoolkit.runs import Run
+from omtoolkit.jobs.runs import Run
 from omtoolkit.runtime.support.errors import require_choice
 from omtoolkit.search.results import SETTINGS, SweepResult
 from omtoolkit.search.trials import Trial, by_score

@@ -7,8 +7,10 @@ from omtoolkit.runtime.support.errors import require_choice
 from omtoolkit.targets import tflite_micro
 from omtoolkit.targets.any_device import AnyDevice
 from omtoolkit.targets.c import GeneratedC
+from omtoolkit.targets.hardware.boards import Board
+from omtoolkit.targets.job import Job
 from omtoolkit.targets.onert_micro import OnertMicro
-from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.protocol import Target
 from omtoolkit.targets.remedies import Remedies
 from omtoolkit.targets.verdicts import Finding, by_severity
 
@@ -29,10 +31,8 @@ def _remedies(source: Program) -> Remedies:
     return Remedies(source, (GENERATED_C, ONERT_MICRO))
 
 
-def with_remedies(
-    found: Iterable[Finding], target: Target, source: Program, job: Job | None = None
-) -> list[Finding]:
-    return source.derived(_remedies).added(found, target, job)
+def with_remedies(found: Iterable[Finding], job: Job) -> list[Finding]:
+    return job.source.derived(_remedies).added(found, job.target, job.training)
 
 
 def preset_warning(program: Program) -> str:
@@ -41,6 +41,7 @@ def preset_warning(program: Program) -> str:
         reasons = tflite_micro.refusals(program)
         others = f" (the first of {len(reasons)} reasons)" if len(reasons) > 1 else ""
         return reasons[0] + others if reasons else ""
-    found = (*ONERT_MICRO.inference_findings(program), *ONERT_MICRO.file_findings(program, None))
-    gravest = with_remedies(by_severity(found)[:1], ONERT_MICRO, program)
+    job = Job(ONERT_MICRO, program, Board())  # With the program's own rounding.
+    found = (*ONERT_MICRO.findings(job), *ONERT_MICRO.file_findings(job))
+    gravest = with_remedies(by_severity(found)[:1], job)
     return f"{gravest[0].reason} (om.check lists all such kernels)" if gravest else ""

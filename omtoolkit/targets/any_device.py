@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from omtoolkit.runtime.kernel import Unrunnable, Verdict
-from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.targets.costs import Costs
-from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.job import Job
+from omtoolkit.targets.protocol import Target
 from omtoolkit.targets.verdicts import Finding
 
 
@@ -24,25 +24,20 @@ class AnyDevice(Target):
     def device(self) -> Target:
         return self._device
 
-    def costs(self, program: Program, job: Job | None, core: str) -> Costs:
-        return self._device.costs(program, job, core)
+    def costs(self, job: Job) -> Costs:
+        return self._device.costs(job)
 
-    def inference_schedule(self, program: Program) -> Schedule:
-        return self._device.inference_schedule(program)
+    def schedule(self, job: Job) -> Schedule:
+        return self._device.schedule(job)
 
-    def training_schedule(self, job: Job) -> Schedule:
-        return self._device.training_schedule(job)
-
-    def inference_findings(self, program: Program) -> Iterator[Finding]:
-        for index, kernel in enumerate(program.kernels):
+    def findings(self, job: Job) -> Iterator[Finding]:
+        for index, kernel in enumerate(job.source.kernels):
             if isinstance(kernel, Unrunnable):
                 yield Finding(
                     Verdict.UNSUPPORTED, index, f"{kernel.node.operator}: {kernel.reason}"
                 )
-
-    def training_findings(self, job: Job) -> Iterator[Finding]:
-        yield from self.inference_findings(job.program)
-        if problem := preconditions.obstacle(job.program, job.selection):
+        training = job.training
+        if training and (problem := preconditions.obstacle(training.program, training.selection)):
             yield Finding(Verdict.UNSUPPORTED, None, problem, remedy=problem)
 
     def is_modelled(self, verdict: Verdict) -> bool:

@@ -9,7 +9,7 @@ from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.rewrites.clamps import dropped_clamps
 from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.job import Job, Retraining
 from omtoolkit.targets.verdicts import Finding
 
 MOST_RAM_BYTES = 2**31 - 1  # The largest object that C allows on a 32-bit core.
@@ -17,28 +17,28 @@ MOST_RAM_BYTES = 2**31 - 1  # The largest object that C allows on a 32-bit core.
 _MOST_BYTES_PER_VALUE = 64
 
 
-def findings(target: Target, source: Program, job: Job | None) -> Iterator[Finding]:
+def findings(job: Job) -> Iterator[Finding]:
+    source = job.source
     # These messages say what to do themselves.
-    for advice in (source.placeholder_problem, job is None and source.missing_data):
+    for advice in (source.placeholder_problem, job.training is None and source.missing_data):
         if advice:
             yield Finding(Verdict.UNSUPPORTED, None, advice, advice)
     for index, cause in finite.non_finite_weights(source).items():
         yield Finding(Verdict.WRONG_RESULT, index, cause).with_remedy(finite.REMEDY)
-    if (ram_bytes := _ram_bytes_if_large(target, source, job)) > MOST_RAM_BYTES:
+    if (ram_bytes := _ram_bytes_if_large(job)) > MOST_RAM_BYTES:
         cause = (
             f"it needs {ram_bytes:,} bytes of RAM, which is past the limit of {MOST_RAM_BYTES:,} "
             "for a 32-bit core"
         )
-        remedy = "make the model smaller" + ", or train less of it" * bool(job)
+        remedy = "make the model smaller" + ", or train less of it" * bool(job.training)
         yield Finding(Verdict.UNSUPPORTED, None, cause).with_remedy(remedy)
 
 
-def _ram_bytes_if_large(target: Target, source: Program, job: Job | None) -> int:
+def _ram_bytes_if_large(job: Job) -> int:
     """0 for a model that is too small to come near the limit, which saves building a schedule."""
-    if source.model.total_elements * _MOST_BYTES_PER_VALUE > MOST_RAM_BYTES:
+    if job.model.total_elements * _MOST_BYTES_PER_VALUE > MOST_RAM_BYTES:
         with suppress(UnsupportedError):  # Another finding says why it has no schedule.
-            schedule = target.training_schedule(job) if job else target.inference_schedule(source)
-            return schedule.peak_bytes
+            return job.schedule.peak_bytes
     return 0
 
 
@@ -53,12 +53,12 @@ def hybrid_warnings(source: Program) -> Iterator[str]:
         )
 
 
-def clamp_warnings(job: Job) -> Iterator[str]:
+def clamp_warnings(training: Retraining) -> Iterator[str]:
     """For a target that trains a quantized model's float twin."""
-    dropped = dropped_clamps(job.source) if job.program is not job.source else {}
+    dropped = dropped_clamps(training.source) if training.program is not training.source else {}
     for index, name in dropped.items():
-        if index >= job.selection.first:
+        if index >= training.selection.first:
             yield (
-                f"{job.source.graph.operators[index]} is trained with a {name}, which its range "
-                "implies and the TOCO converter leaves out"
+                f"{training.source.graph.operators[index]} is trained with a {name}, which its "
+                "range implies and the TOCO converter leaves out"
             )

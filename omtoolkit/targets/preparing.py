@@ -16,14 +16,16 @@ from omtoolkit.runtime.rewrites.tidying import TIDYING, without_unused_tensors
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets.job import Job
 from omtoolkit.targets.protocol import Target
 
 _ANY_LOSS = TrainConfig(loss="mse")  # It fits every output, on every target.
 
 
-def revised(model: Model, target: Target, for_training: bool) -> Revision:
-    revision, program = Revision(model), target.program(model)
-    if program.placeholder_problem or program.missing_data:
+def revised(job: Job, for_training: bool) -> Revision:
+    model, target = job.model, job.target
+    revision = Revision(model)
+    if job.source.placeholder_problem or job.source.missing_data:
         return revision
     tidying = TIDYING if target.interprets else ()
     revision.apply(*tidying)
@@ -38,24 +40,22 @@ def revised(model: Model, target: Target, for_training: bool) -> Revision:
             revision.changes.append(Change(0, None, f"its metadata {name} is dropped", reason))
         metadata = {k: v for k, v in model.metadata.items() if k not in INDEXED_METADATA}
         revision.model = replace(revision.model, metadata=metadata)
-    for finding in list(target.file_findings(program, None))[:1]:
+    for finding in list(target.file_findings(job))[:1]:
         revision.changes.append(Change(0, None, "written again", finding.cause))
     if revision.changes:
         revision.model = as_saved(revision.model)
     return revision
 
 
-def trained_correctly(model: Model, target: Target) -> list[int]:
+def trained_correctly(job: Job) -> list[int]:
     """The layers that the target trains when each is a plan's first, if all before it runs."""
-    layers = target.training_program(target.program(model)).trainable
-    return [index for index in layers if is_trained_correctly(model, target, index)]
+    return [index for index in job.trained_form.trainable if is_trained_correctly(job, index)]
 
 
-def is_trained_correctly(model: Model, target: Target, index: int) -> bool:
-    ranks = target.training_program(target.program(model)).useful_ranks(index)
-    for rank in [rank for rank in ranks if not rank.is_half]:
-        job = target.job(model, TrainPlan({index: rank}), _ANY_LOSS)
-        places = [finding.kernel_index for finding in target.training_findings(job)]
+def is_trained_correctly(job: Job, index: int) -> bool:
+    for rank in [rank for rank in job.trained_form.useful_ranks(index) if not rank.is_half]:
+        found = job.target.findings(job.with_plan(TrainPlan({index: rank}), _ANY_LOSS))
+        places = [finding.kernel_index for finding in found]
         if all(place is not None and place < index for place in places):
             return True
     return False
@@ -70,7 +70,7 @@ def _make_tail(revision: Revision, target: Target) -> None:
     trial = _with_plain_tail(Revision(twin), 0).model
     with suppress(ToolkitError, IndexError):
         # Rewrites may rename a layer's output, but they keep the layers in their order.
-        position = [*compile_model(trial).trainable].index(trained_correctly(trial, target)[0])
+        position = [*compile_model(trial).trainable].index(trained_correctly(target.job(trial))[0])
         start = [*compile_model(model).trainable][position]
         if twin is not model:
             _cut(revision, twin, start)

@@ -9,47 +9,17 @@ import numpy as np
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array, Model
-from omtoolkit.runtime.program import Program, Selection, compile_model
+from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.rewrites.mending import Mending
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.training.config import TrainConfig, config_or_default
-from omtoolkit.runtime.training.heads import heads
+from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.runtime.training.selection import select
 from omtoolkit.targets.costs import Costs
+from omtoolkit.targets.hardware.boards import Board, board_or_default
+from omtoolkit.targets.job import Job, Retraining
 from omtoolkit.targets.verdicts import Finding
-
-
-class Job(NamedTuple):
-    """One plan on one program, with the settings to train it by."""
-
-    program: Program  # In the form that the target trains.
-    selection: Selection
-    config: TrainConfig
-    source: Program  # The model as it was given. It has the same kernel and tensor indexes.
-
-    @property
-    def is_sparse(self) -> bool:
-        """Whether firmware takes class numbers as its targets."""
-        return self.config.loss == "sparse_cross_entropy"
-
-    @property
-    def target_size(self) -> int:
-        """The floats that firmware takes as one sample's target."""
-        return heads(self.program)[0].cells if self.is_sparse else self.program.outputs[0].size
-
-    def device_targets(self, targets: Array) -> Array:
-        """A row for each sample, as firmware takes it: a sparse target is a class number."""
-        if not self.is_sparse:
-            return targets
-        return heads(self.program)[0].by_cell(targets).argmax(axis=2).astype(np.float32)
-
-    @property
-    def sample_bytes(self) -> int:
-        """One sample's inputs and target, as firmware takes them."""
-        return sum(tensor.size_bytes for tensor in self.source.inputs) + 4 * self.target_size
 
 
 class Order(NamedTuple):
@@ -125,50 +95,51 @@ class Target(ABC):
         """The form in which it runs the kernels from the first trained one on."""
         return source
 
-    def job(self, model: Model, plan: TrainPlan, config: TrainConfig | None) -> Job:
-        source = self.program(model)
-        program = self.training_program(source)
-        return Job(program, select(program, plan), config_or_default(program, config), source)
+    def job(
+        self,
+        model: Model,
+        plan: TrainPlan | None = None,
+        config: TrainConfig | None = None,
+        board: Board | None = None,
+    ) -> Job:
+        """Without a plan it is inference alone, and the config is not used."""
+        board = board_or_default(board)
+        job = Job(self, self.program(model), board)
+        return job if plan is None else job.with_plan(plan, config)
 
-    def trained_model(self, job: Job, weights: Mapping[int, Array]) -> Model:
+    def trained_model(self, training: Retraining, weights: Mapping[int, Array]) -> Model:
         """A model that computes what the device does once it has these weights."""
-        return job.program.model.with_constants(weights)
+        return training.program.model.with_constants(weights)
 
-    def firmware(
-        self, program: Program, job: Job | None, order: Order, examples: Examples
-    ) -> dict[str, str]:
+    def firmware(self, job: Job, order: Order, examples: Examples) -> dict[str, str]:
         """The text of each file that `om.export` writes, by its name."""
         raise ToolkitError(f"there is no firmware for the target {self.name!r}; choose a device")
 
-    def caller_bytes(self, job: Job) -> int:
+    def caller_bytes(self, training: Retraining) -> int:
         """The samples and targets that firmware must hold for one call of training."""
-        return job.sample_bytes * (job.config.batch_size if self.interprets else 1)
+        return training.sample_bytes * (training.config.batch_size if self.interprets else 1)
 
     @abstractmethod
-    def costs(self, program: Program, job: Job | None, core: str) -> Costs:
-        """What its firmware takes of a board with this core."""
+    def costs(self, job: Job) -> Costs:
+        """What its firmware takes of the job's board. Read it as `job.costs`, which keeps it."""
 
     @abstractmethod
-    def inference_schedule(self, program: Program) -> Schedule: ...
+    def schedule(self, job: Job) -> Schedule:
+        """Its steps and buffers. Read it as `job.schedule`, which keeps it."""
 
     @abstractmethod
-    def training_schedule(self, job: Job) -> Schedule: ...
+    def findings(self, job: Job) -> Iterable[Finding]:
+        """What it refuses or gets wrong in the job's kernels and plan."""
 
-    @abstractmethod
-    def inference_findings(self, program: Program) -> Iterable[Finding]: ...
-
-    @abstractmethod
-    def training_findings(self, job: Job) -> Iterable[Finding]: ...
-
-    def file_findings(self, program: Program, selection: Selection | None) -> Iterable[Finding]:
+    def file_findings(self, job: Job) -> Iterable[Finding]:
         """Faults of the model's file. Saving it again mends them, so a sweep overlooks them."""
         return ()
 
-    def traps(self, program: Program, job: Job | None) -> Iterable[str]:
-        """Warnings about how the files are used, in training or, without a job, in inference."""
+    def traps(self, job: Job) -> Iterable[str]:
+        """Warnings about how the exported files are used."""
         return ()
 
-    def checkpoint_traps(self, job: Job, checkpoint: Checkpoint) -> Iterable[str]:
+    def checkpoint_traps(self, training: Retraining, checkpoint: Checkpoint) -> Iterable[str]:
         """Warnings about resuming from this checkpoint on the device."""
         return ()
 

@@ -32,8 +32,8 @@ def _works(
 ) -> bool:
     try:
         model = dequantize(model) if dequantized else model
-        model = revised(model, target, training).model if prepared else model
-        if any(target.inference_findings(target.program(model))):
+        model = revised(target.job(model), training).model if prepared else model
+        if any(target.findings(target.job(model))):
             return False
         return not training or last_trained(model, target) is not None
     except ToolkitError:
@@ -42,6 +42,6 @@ def _works(
 
 def last_trained(model: Model, target: Target) -> int | None:
     """The last layer that the target trains correctly."""
-    layers = reversed(target.training_program(target.program(model)).trainable)
-    tried = islice(layers, _LAYERS_TRIED)
-    return next((index for index in tried if is_trained_correctly(model, target, index)), None)
+    job = target.job(model)
+    tried = islice(reversed(job.trained_form.trainable), _LAYERS_TRIED)
+    return next((index for index in tried if is_trained_correctly(job, index)), None)

@@ -12,7 +12,8 @@ from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import Program, parts_of
 from omtoolkit.runtime.rewrites.draft import Draft
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.job import Retraining
+from omtoolkit.targets.protocol import Target
 from omtoolkit.targets.rehearsals import last_trained, works
 from omtoolkit.targets.verdicts import Finding
 
@@ -28,33 +29,35 @@ class Remedies:
         self._completed: dict[object, dict[Finding, Finding]] = {}
         self._trainers: dict[tuple[str, int], bool] = {}
         self._last_trained = cache(partial(last_trained, source.model))
-        self._inference_findings = cache(
-            lambda t: set(t.inference_findings(t.program(source.model)))
-        )
+        self._inference_findings = cache(lambda t: set(t.findings(t.job(source.model))))
 
-    def added(self, found: Iterable[Finding], target: Target, job: Job | None) -> list[Finding]:
+    def added(
+        self, found: Iterable[Finding], target: Target, training: Retraining | None
+    ) -> list[Finding]:
         # A remedy depends on the plan only through where it starts, and a sweep meets many plans.
-        start = job and (job.selection.first, min(job.selection.ranks, default=None))
+        start = training and (training.selection.first, min(training.selection.ranks, default=None))
         known, completed = self._completed.setdefault((target.name, start), {}), []
         for item in found:
             if (whole := known.get(item)) is None:
-                whole = known[item] = self._with_remedy(item, target, job)
+                whole = known[item] = self._with_remedy(item, target, training)
             completed.append(whole)
         return completed
 
-    def _with_remedy(self, finding: Finding, target: Target, job: Job | None) -> Finding:
+    def _with_remedy(
+        self, finding: Finding, target: Target, training: Retraining | None
+    ) -> Finding:
         is_untried = finding.remedy.startswith(_FOR_TRAINING)
         if finding.remedy and (not is_untried or self._trains_once_prepared(target)):
             return finding
-        return finding.with_remedy(self._remedy(finding, target, job))
+        return finding.with_remedy(self._remedy(finding, target, training))
 
     def _trains_once_prepared(self, target: Target) -> bool:
         return works(self._source.model, target, training=True, prepared=True)
 
-    def _remedy(self, finding: Finding, target: Target, job: Job | None) -> str:
+    def _remedy(self, finding: Finding, target: Target, training: Retraining | None) -> str:
         index, ways = finding.kernel_index, []
         kernel = None if index is None else self._source.kernels[index]
-        is_in_tail = job and index is not None and index >= job.selection.first
+        is_in_tail = training and index is not None and index >= training.selection.first
         if kernel and is_in_tail and target.interprets:
             ways = _for_training(self._source, kernel)
             ways = ways if ways and self._trains_once_prepared(target) else []
@@ -63,9 +66,9 @@ class Remedies:
         if not ways and index is not None and is_mendable and self._is_mended(target, index):
             ways.append(f"om.prepare(model, target={target.name!r}) mends this")
         for other in self._devices:
-            if other is not target and self._can(other, job):
-                ways.append(f"target={other.name!r} {'trains' if job else 'runs'} it as it is")
-        return ", and ".join(ways) or self._last_resort(kernel, target, job)
+            if other is not target and self._can(other, training):
+                ways.append(f"target={other.name!r} {'trains' if training else 'runs'} it as it is")
+        return ", and ".join(ways) or self._last_resort(kernel, target, training)
 
     def _is_mended(self, target: Target, index: int) -> bool:
         if (target.name, index) not in self._mended:
@@ -77,30 +80,32 @@ class Remedies:
     def _runners(self) -> list[Target]:
         return [device for device in self._devices if not self._inference_findings(device)]
 
-    def _can(self, other: Target, job: Job | None) -> bool:
-        if job is None or other not in self._runners:
+    def _can(self, other: Target, training: Retraining | None) -> bool:
+        if training is None or other not in self._runners:
             return other in self._runners
         if other.interprets:  # Its verdict depends on the whole plan, and is nearly always worse.
             return False
         # A sweep asks for many plans, and what a compiler can do depends on where they start.
-        key = (other.name, min(job.selection.ranks, default=job.selection.first))
+        key = (other.name, min(training.selection.ranks, default=training.selection.first))
         if key not in self._trainers:
             plan = TrainPlan.last(len(self._source.kernels) - key[1])
             self._trainers[key] = not any(
-                other.training_findings(other.job(self._source.model, plan, job.config))
+                other.findings(other.job(self._source.model, plan, training.config))
             )
         return self._trainers[key]
 
-    def _last_resort(self, kernel: Kernel | None, target: Target, job: Job | None) -> str:
+    def _last_resort(
+        self, kernel: Kernel | None, target: Target, training: Retraining | None
+    ) -> str:
         if self._source.placeholder_problem:
             return placeholders.ADVICE
-        if job and job.program.trainable and not job.selection.ranks:
+        if training and training.program.trainable and not training.selection.ranks:
             return "give the plan a kernel that has weights"
         if self._source.uses_variables:
             return "convert the model's non-streaming form"
         return (
-            (job and self._another_plan(kernel, target))
-            or self._as_float(target, training=bool(job))
+            (training and self._another_plan(kernel, target))
+            or self._as_float(target, training=bool(training))
             or _in_keras(kernel)
         )
 

@@ -5,18 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from omtoolkit.runtime.heads import LOGISTIC, SOFTMAX, Head
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.host.samples import random_samples
-from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.training.cached_data import CachedData
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.epochs import DivergedError, EpochLoop
-from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, heads
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets.protocol import Examples, Job, Lesson, Probe, Target
+from omtoolkit.targets.job import Job, Retraining
+from omtoolkit.targets.protocol import Examples, Lesson, Probe
 
 _MOST_SAMPLES = 4
 _SAMPLE_BYTES = 16_384  # More than one sample must fit in this much flash.
@@ -26,45 +27,47 @@ _SHARE_OF_CHANGE, _ROUNDINGS = 0.02, 4
 _LEAST_GRADIENT_SHARE = 1e-4  # Of the largest in the plan. Below that it may be rounding alone.
 
 
-def examples(
-    target: Target,
-    source: Program,
-    job: Job | None,
-    data: Dataset | None,
-    first_weights: Mapping[int, Array],
-) -> Examples:
+def examples(job: Job, data: Dataset | None, first_weights: Mapping[int, Array]) -> Examples:
     """The first samples of `data`, or else noise. It has a lesson if any samples give one."""
-    sample_bytes = max(sum(tensor.size_bytes for tensor in source.inputs), 1)
-    count = min(max(_SAMPLE_BYTES // sample_bytes, 1), _MOST_SAMPLES)
-    noise = tuple(random_samples(tensor, count) for tensor in source.inputs)
+    signature = job.signature
+    count = min(max(_SAMPLE_BYTES // max(signature.input_bytes, 1), 1), _MOST_SAMPLES)
+    noise = tuple(random_samples(tensor, count) for tensor in signature.inputs)
     given = noise if data is None else data.take(slice(count)).inputs
-    if job is None:
-        return Examples(given, _outputs(source, given))
-    untrained = target.program(target.trained_model(job, first_weights))
-    if len(source.inputs) == len(source.outputs) == 1:
+    if job.training is None:
+        return Examples(given, _outputs(job.source, given))
+    untrained = _with_weights(job, first_weights)
+    if signature.is_one_to_one:
         # Noise may saturate the model, and a rate that suits real data may diverge in four steps.
-        for inputs in (given[0], given[0][:1], *_quieter(noise[0][:1], source)):
-            outputs = _outputs(untrained, [inputs])
-            if lesson := _lesson(target, job, inputs, outputs[0], first_weights):
-                return Examples([inputs], outputs, lesson)
+        for inputs in (given, [x[:1] for x in given], *_quieter(noise, signature.inputs)):
+            outputs = _outputs(untrained, inputs)
+            if lesson := _lesson(job, inputs, outputs, first_weights):
+                return Examples(inputs, outputs, lesson)
     return Examples(given, _outputs(untrained, given))
 
 
+def _with_weights(job: Job, weights: Mapping[int, Array]) -> Program:
+    return job.target.program(job.target.trained_model(job.require_training(), weights))
+
+
 def training_loop(
-    job: Job, data: Dataset, config: TrainConfig, first_weights: Mapping[int, Array]
+    training: Retraining, data: Dataset, config: TrainConfig, first_weights: Mapping[int, Array]
 ) -> EpochLoop:
-    cached = CachedData(job.program, data, source=job.source)
-    loop = EpochLoop(cached, TrainPlan(job.selection.ranks), config)
+    cached = CachedData(training.program, data, source=training.source)
+    loop = EpochLoop(cached, TrainPlan(training.selection.ranks), config)
     for index, values in first_weights.items():
         loop.weights[index][...] = values.reshape(loop.weights[index].shape)
     return loop
 
 
-def _quieter(noise: Array, source: Program) -> Iterator[Array]:
-    tensor = source.inputs[0]
-    rest = 0 if noise.dtype.kind == "f" or not tensor.quantization else tensor.zero_point
+def _quieter(noise: Sequence[Array], tensors: Sequence[Tensor]) -> Iterator[list[Array]]:
+    """The first sample, ever closer to a real value of 0."""
     for factor in (1, 1 / 8, 1 / 64):
-        yield (rest + (noise.astype(float) - rest) * factor).astype(noise.dtype)
+        yield [_scaled(x[:1], tensor, factor) for x, tensor in zip(noise, tensors, strict=True)]
+
+
+def _scaled(values: Array, tensor: Tensor, factor: float) -> Array:
+    rest = 0 if values.dtype.kind == "f" or not tensor.quantization else tensor.zero_point
+    return (rest + (values.astype(float) - rest) * factor).astype(values.dtype)
 
 
 def _outputs(program: Program, inputs: Sequence[Array]) -> list[Array]:
@@ -73,10 +76,9 @@ def _outputs(program: Program, inputs: Sequence[Array]) -> list[Array]:
     return [np.concatenate(rows) for rows in zip(*calls, strict=True)]
 
 
-def _contrary_targets(job: Job, outputs: Array) -> Array:
+def _contrary_targets(head: Head, loss: str, outputs: Array) -> Array:
     """Answers that the model does not give, since one that it gives already teaches nothing."""
-    head, link = heads(job.program)[0], LOSSES[job.config.loss].link
-    rows = outputs.reshape(len(outputs), -1)
+    link, rows = LOSSES[loss].link, outputs.reshape(len(outputs), -1)
     if link == SOFTMAX:
         runners_up = np.argsort(head.by_cell(rows), axis=2)[..., -min(2, head.classes), None]
         return head.from_cells((runners_up == np.arange(head.classes)).astype(np.float32))
@@ -86,23 +88,26 @@ def _contrary_targets(job: Job, outputs: Array) -> Array:
 
 
 def _lesson(
-    target: Target, job: Job, inputs: Array, outputs: Array, first_weights: Mapping[int, Array]
+    job: Job, inputs: Sequence[Array], outputs: Sequence[Array], first_weights: Mapping[int, Array]
 ) -> Lesson | None:
     """None if training on these samples diverges, or changes too little to be seen."""
-    if not (job.selection.ranks and np.isfinite(outputs).all()):
+    training = job.require_training()
+    if not (training.selection.ranks and all(np.isfinite(y).all() for y in outputs)):
         return None
-    data = Dataset((inputs,), (_contrary_targets(job, outputs),))
-    loop = training_loop(job, data, replace(job.config, shuffle=False), first_weights)
+    config, by_head = training.config, zip(job.signature.heads, outputs, strict=True)
+    targets = tuple(_contrary_targets(head, config.loss, y) for head, y in by_head)
+    data = Dataset(tuple(inputs), targets)
+    loop = training_loop(training, data, replace(config, shuffle=False), first_weights)
     before, first_loss = loop.optimizer.weights.copy(), loop.accumulate(0, 1)
     try:
         list(loop.batches(1))
     except DivergedError:
         return None
-    (trained,) = _outputs(target.program(target.trained_model(job, loop.weights)), [inputs])
+    (trained,) = _outputs(_with_weights(job, loop.weights), inputs)
     probes = list(_probes(loop, before))
     if not (np.isfinite(trained).all() and any(probe.moment == 0 for probe in probes)):
         return None
-    return Lesson(job.device_targets(data.targets[0]), first_loss, trained, probes)
+    return Lesson(training.device_targets(*targets), first_loss, trained, probes)
 
 
 def _probes(loop: EpochLoop, before: Array) -> Iterator[Probe]:

@@ -5,15 +5,15 @@ from typing import Any
 
 import ipywidgets
 
-from omtoolkit.model_files import load
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.model_files import load
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.preconditions import loss_misfit
 from omtoolkit.targets import DEFAULT_TARGET
-from omtoolkit.targets.boards import Board
+from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.widgets.comparer import Comparer
 from omtoolkit.widgets.deployer import Deployer
 from omtoolkit.widgets.entries import Entries, enter, entries_of

@@ -15,18 +15,20 @@ import ipywidgets
 import traitlets
 
 from omtoolkit import plots
-from omtoolkit.emulating import Emulating, Emulation
-from omtoolkit.exporting import firmware_files, write_files
-from omtoolkit.footprints import footprint
-from omtoolkit.reports import memory
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.emulate import Emulating, Emulation
+from omtoolkit.jobs.export import firmware_files
+from omtoolkit.jobs.folders import write_files
+from omtoolkit.jobs.footprint import footprint
+from omtoolkit.jobs.memory import memory
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.support.markup import counted, duration_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.tables.costs import targets_with_footprints
-from omtoolkit.targets import DEFAULT_TARGET, DEVICES, target_named
-from omtoolkit.targets.boards import Board
+from omtoolkit.tables.footprints import targets_with_footprints
+from omtoolkit.targets import DEFAULT_TARGET, DEVICES, GENERATED_C, target_named
+from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.firmware_folder import FirmwareFolder
 from omtoolkit.widgets.first_weights import FirstWeights
@@ -241,7 +243,11 @@ class Deployer(WorkingPanel):
             start = self.first_weights.chosen()
             with self.warnings_noted() as notes:
                 self.files = firmware_files(
-                    *self._job(), setup.target, name, data, class_names=names, start_from=start
+                    resolve(*self._job(), target=setup.target),
+                    name,
+                    data,
+                    class_names=names,
+                    start_from=start,
                 )
             self._build_notes.say(*notes)
             self.header.value = f'<pre class="om-code">{escape(self.files[f"{name}.h"])}</pre>'
@@ -278,7 +284,8 @@ class Deployer(WorkingPanel):
                 )
             data, facts = data and data.take(slice(self.samples.value)), self._facts(self.emulated)
             with self.warnings_noted():
-                running = Emulating(model, data, plan, replace(config, epochs=1), self.setup.board)
+                job = GENERATED_C.job(model, plan, replace(config, epochs=1), self.setup.board)
+                running = Emulating(job, data)
             facts.pop("epochs", None)
             self._set_emulating(running)
             self._in_background(

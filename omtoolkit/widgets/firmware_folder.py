@@ -9,7 +9,7 @@ from typing import Any
 
 import ipywidgets
 
-from omtoolkit.exporting import earlier_files
+from omtoolkit.jobs.folders import earlier_files
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.targets.templating import SIGNATURE

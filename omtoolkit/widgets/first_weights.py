@@ -5,7 +5,7 @@ from functools import partial
 
 import ipywidgets
 
-from omtoolkit.runs import Run
+from omtoolkit.jobs.runs import Run
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.targets import GENERATED_C, target_named
 from omtoolkit.widgets.panel import Panel

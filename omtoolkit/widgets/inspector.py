@@ -7,9 +7,9 @@ import pandas as pd
 import traitlets
 
 from omtoolkit import plots, tables
-from omtoolkit.footprints import footprint
+from omtoolkit.jobs.check import check
+from omtoolkit.jobs.footprint import footprint
 from omtoolkit.plots.kernels import has_window
-from omtoolkit.reports import check
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.tables.models import with_unknowns_named

@@ -6,7 +6,7 @@ import ipywidgets
 import traitlets
 
 from omtoolkit import plots
-from omtoolkit.model_files import save
+from omtoolkit.runtime.model_files import save
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice
 from omtoolkit.targets import TARGETS
 from omtoolkit.validation.layer.checking import LayerReport, validate_layer

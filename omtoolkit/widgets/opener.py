@@ -8,8 +8,8 @@ from typing import Any
 import ipywidgets
 
 from omtoolkit.data import load_data
-from omtoolkit.model_files import load
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.model_files import load
 from omtoolkit.runtime.rewrites.new_head import with_classes
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.dataset import Dataset

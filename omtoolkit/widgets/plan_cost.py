@@ -6,8 +6,9 @@ from contextlib import suppress
 import ipywidgets
 
 from omtoolkit import plots
-from omtoolkit.footprints import footprint
-from omtoolkit.reports import check, memory
+from omtoolkit.jobs.check import check
+from omtoolkit.jobs.footprint import footprint
+from omtoolkit.jobs.memory import memory
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.support.markup import counted

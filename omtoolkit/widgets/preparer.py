@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import ipywidgets
 import traitlets
 
-from omtoolkit.preparing import Prepared, prepare
-from omtoolkit.reports import check
+from omtoolkit.jobs.check import check
+from omtoolkit.jobs.prepare import Prepared, prepare
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.rewrites.dequantizing import dequantize

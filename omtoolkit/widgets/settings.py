@@ -15,7 +15,7 @@ from omtoolkit.runtime.training.layer_names import layer_names
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import TARGETS
-from omtoolkit.targets.boards import CORES
+from omtoolkit.targets.hardware.cores import CORES
 from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import Notes, checkbox, column, control, row, show
 from omtoolkit.widgets.views import clipped

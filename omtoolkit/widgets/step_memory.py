@@ -3,7 +3,7 @@
 import ipywidgets
 
 from omtoolkit import plots
-from omtoolkit.reports import MemoryReport, memory
+from omtoolkit.jobs.memory import MemoryReport, memory
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.stepping.interpreter import Interpreter, describe_step
 from omtoolkit.widgets.figures import PlotView

@@ -9,7 +9,7 @@ import traitlets
 
 from omtoolkit import plots, tables
 from omtoolkit.data import load_or_invent
-from omtoolkit.reports import check
+from omtoolkit.jobs.check import check
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import is_quantized, real_values

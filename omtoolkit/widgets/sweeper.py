@@ -13,7 +13,8 @@ import pandas as pd
 import traitlets
 
 from omtoolkit import tables
-from omtoolkit.runs import metrics_for
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.train import metrics_for
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
@@ -151,7 +152,9 @@ class Sweeper(WorkingPanel):
     def _offer_metrics(self) -> None:
         setup, names = self.setup, [LOSSES[self.setup.config.loss].metric]
         if setup.train and setup.train.targets:
-            names = metrics_for(setup.target, setup.model, setup.train, setup.config)
+            names = metrics_for(
+                resolve(setup.model, target=setup.target), setup.train, setup.config
+            )
         if self._metrics.options == METRICS:  # At first, keep the one that was asked for.
             names = list(dict.fromkeys((*names, self.metric)))
         if set(names) != set(self._metrics.options):

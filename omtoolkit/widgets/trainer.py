@@ -11,9 +11,10 @@ import pandas as pd
 import traitlets
 
 from omtoolkit import plots, tables
-from omtoolkit.model_files import save
-from omtoolkit.runs import Run, Training
+from omtoolkit.jobs.runs import Run
+from omtoolkit.jobs.train import Training
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.model_files import save
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig
@@ -21,7 +22,7 @@ from omtoolkit.runtime.training.metrics import METRICS, score_text
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search.results import SETTINGS
 from omtoolkit.targets import DEFAULT_TARGET
-from omtoolkit.targets.boards import Board
+from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import WorkingPanel
 from omtoolkit.widgets.parts import Notes, column, hint, paragraph, row, show

@@ -17,7 +17,7 @@ from omtoolkit.runtime.training.layer_names import same_layers
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
 from omtoolkit.targets import DEFAULT_TARGET, target_named
-from omtoolkit.targets.boards import Board, board_or_default
+from omtoolkit.targets.hardware.boards import Board, board_or_default
 
 Result = TypeVar("Result")
 

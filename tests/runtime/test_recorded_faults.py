@@ -7,7 +7,6 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder, as_saved
-from omtoolkit.runtime.program import compile_model
 from omtoolkit.search.candidates import Space
 from omtoolkit.targets import ONERT_MICRO
 from tests.runtime.device_runs import (
@@ -108,7 +107,7 @@ def test_verdicts_with_and_without_a_plan(name):
 
 @pytest.mark.parametrize("name", VERDICT_FILES)
 def test_a_sweep_rejects_only_what_saving_does_not_mend(name):
-    space = Space(compile_model(verdict_file(name)), CONFIG, None, ONERT_MICRO, "mse")
+    space = Space(ONERT_MICRO.job(verdict_file(name)), CONFIG, None, "mse")
     assert space.assess(PLAN).state == ("pending" if VERDICT_FILES[name][2] else "rejected")
 
 

@@ -11,7 +11,7 @@ from tests.support import ROOT, needs_emulator
 # The signal is sent once the endless loop has begun, so no outcome depends on timing.
 _INTERRUPTED = """
 import os, signal, sys, threading, time
-from omtoolkit.targets import emulator
+from omtoolkit.targets.hardware import emulator
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 source = "void spin(volatile int *flag) { for (;;) *flag = 1; }"

@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from omtoolkit.runtime import quant
+from omtoolkit.runtime.heads import LOGISTIC, SOFTMAX
 from omtoolkit.runtime.kernel import Kernel, Unrunnable
 from omtoolkit.runtime.model import Model, Operator, Quantization, Tensor
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.dequantizing import scaled_bias
 from omtoolkit.runtime.rewrites.draft import Draft
 from omtoolkit.runtime.rewrites.metadata import as_rewritten
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, require_int
-from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, heads
 
 _MOST_CLASSES = 100_000
 _LOGIT_OF_NO = -4.0  # A sigmoid makes 0.02 of it.
@@ -33,7 +34,7 @@ def with_classes(model: Model, classes: int) -> Model:
     """
     program = compile_model(model)
     layer, *behind = _head_kernels(program)
-    ending = heads(program)[0].ending
+    ending = signature(program).main_head.ending
     classes = require_int("classes", classes, 2 if ending == SOFTMAX else 1, _MOST_CLASSES)
     head = _Head(program, layer.node.output.shape[-1], classes)
     if head.known == classes:

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from omtoolkit.runtime.heads import LOGISTIC
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import Batching
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.support.scalars import make_fields_plain
-from omtoolkit.runtime.training.heads import LOGISTIC, heads
 from omtoolkit.runtime.training.losses import LOSSES
 
 OPTIMIZERS = ("sgd", "adam")
@@ -95,7 +96,7 @@ def config_or_default(program: Program, config: TrainConfig | None) -> TrainConf
         return config
     if config is not None:
         raise ToolkitError(f"expected an om.TrainConfig, not a {type(config).__name__}")
-    endings = {head.ending for head in heads(program)}
+    endings = {head.ending for head in signature(program).heads}
     if None in endings:
         return TrainConfig(loss="mse")
     return TrainConfig(loss="binary_cross_entropy") if LOGISTIC in endings else TrainConfig()

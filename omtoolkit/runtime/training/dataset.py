@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from omtoolkit.runtime.heads import SOFTMAX, Head
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted, shape_text
-from omtoolkit.runtime.training.heads import SOFTMAX, Head
 from omtoolkit.runtime.training.one_hot import OneHotRows, TargetRows, Targets, unexpanded
 
 _MOST_LISTED_LABELS = 20

@@ -11,11 +11,11 @@ from omtoolkit.runtime.formats.checkpoint import Checkpoint
 from omtoolkit.runtime.host.loop import execute, new_frame
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.schedule import scheduler
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.cached_data import CachedData, Cut, WidenedCut
 from omtoolkit.runtime.training.config import TrainConfig, batching
-from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.losses import LOSSES, Objective, taken_at_logits
 from omtoolkit.runtime.training.optimizers import Optimizer
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -74,7 +74,7 @@ class EpochLoop:
         self.at_logits = taken_at_logits(program, config.loss)
         self.objectives = [
             Objective(config.loss, config.from_logits, head, self.at_logits)
-            for head in heads(program)
+            for head in signature(program).heads
         ]
         self._lay_out()
         self._first_size = max(self._largest_weight(), 1.0)

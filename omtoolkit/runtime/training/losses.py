@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from omtoolkit.runtime.heads import LOGISTIC, SOFTMAX, Head
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.softmax import softmax
 from omtoolkit.runtime.program import Program
-from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, Head, heads
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.training.metrics import DISTANCES, TINY, Formula
 
 TINY_SPARSE = 1e-19
@@ -49,7 +50,7 @@ def taken_at_logits(program: Program, loss: str) -> frozenset[int]:
     link = LOSSES[loss].link
     if link == SOFTMAX and not program.arithmetic.is_tflite_micro:
         return frozenset()
-    fitting = (head for head in heads(program) if link and head.ending == link)
+    fitting = (head for head in signature(program).heads if link and head.ending == link)
     return frozenset(head.last_kernel for head in fitting if head.last_kernel is not None)
 
 

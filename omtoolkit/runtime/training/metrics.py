@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from omtoolkit.runtime.heads import SOFTMAX, Head
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.training.heads import SOFTMAX, Head
 
 Formula = Callable[[Array, Array], Array]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from omtoolkit.runtime.heads import Head
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.training.heads import Head
 
 
 class OneHotRows:

@@ -2,14 +2,15 @@
 
 import numpy as np
 
+from omtoolkit.runtime.heads import LOGISTIC, SOFTMAX
 from omtoolkit.runtime.host import finite
 from omtoolkit.runtime.kernel import Rank, Unrunnable
 from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.quant import is_quantized
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset, more_classes, other_numbering
-from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, heads
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.metrics import Classifier
 from omtoolkit.runtime.training.selection import COMPUTED_WEIGHTS, has_computed_weights
@@ -59,7 +60,7 @@ def _require_float_model(program: Program) -> None:
 def loss_misfit(program: Program, config: TrainConfig) -> str | None:
     """Why this loss cannot fit the model's outputs, and which can."""
     link = LOSSES[config.loss].link
-    for head in heads(program) if link else ():
+    for head in signature(program).heads if link else ():
         if head.ending is None and not config.from_logits:
             advice = "" if head.size > 1 else " with loss='binary_cross_entropy'"
             return f"{config.loss} needs probabilities, but {_NO_PROBABILITIES.format(advice)}"
@@ -77,7 +78,7 @@ def loss_misfit(program: Program, config: TrainConfig) -> str | None:
 
 def require_stated_loss(program: Program, data: Dataset) -> None:
     """Classes for an output that is no probability could be meant for either kind of loss."""
-    for head, targets in zip(heads(program), data.typical_targets, strict=True):
+    for head, targets in zip(signature(program).heads, data.typical_targets, strict=True):
         classifier = Classifier(head, [targets])
         if head.ending is None and classifier.applies:
             advice = " with loss='binary_cross_entropy'" if classifier.is_yes_or_no else ""
@@ -86,7 +87,9 @@ def require_stated_loss(program: Program, data: Dataset) -> None:
 
 def require_suitable_targets(program: Program, data: Dataset, config: TrainConfig) -> None:
     link = LOSSES[config.loss].link
-    for head, targets in zip(heads(program), data.typical_targets, strict=True) if link else ():
+    for head, targets in (
+        zip(signature(program).heads, data.typical_targets, strict=True) if link else ()
+    ):
         if targets.min() < 0 or targets.max() > 1:
             are_labels = head.size == 1 and targets.min() >= 0 and not (targets % 1).any()
             advice = other_numbering(targets, 2) if head.size == 1 else ""
@@ -131,7 +134,7 @@ def idle_warnings(program: Program, selection: Selection) -> list[str]:
         found.append(
             f"the plan learns nothing, because its kernels ({names}) have no weights{advice}"
         )
-    if all(head.ending == SOFTMAX and head.classes == 1 for head in heads(program)):
+    if all(head.ending == SOFTMAX and head.classes == 1 for head in signature(program).heads):
         found.append("the model learns nothing, because a SOFTMAX over one value is always 1")
     return found
 

@@ -5,9 +5,9 @@ import numpy as np
 from omtoolkit.runtime.host.chunks import chunks
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.metrics import Classifier
 
 _GROUPED = 0.2  # Of the changes of class between neighbours that a random order would have.
@@ -16,7 +16,7 @@ _GROUPED = 0.2  # Of the changes of class between neighbours that a random order
 def sample_classes(program: Program, data: Dataset) -> Array | None:
     """For the first output. None unless each sample has exactly one class."""
     targets = data.target_rows[0]
-    classifier = Classifier(heads(program)[0], data.typical_targets[:1])
+    classifier = Classifier(signature(program).main_head, data.typical_targets[:1])
     if not classifier.applies or (not classifier.is_yes_or_no and classifier.head.cells > 1):
         return None
     pieces = (targets[chunk] for chunk in chunks(program, len(data)))

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from omtoolkit.runtime.heads import LOGISTIC, SOFTMAX
 from omtoolkit.runtime.host.loop import execute, new_frame
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.schedule import scheduler
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.cached_data import CachedData
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.runtime.training.heads import LOGISTIC, SOFTMAX, heads
 from omtoolkit.runtime.training.losses import LOSSES, Objective
 from omtoolkit.runtime.training.metrics import ACCURACIES, DISTANCES, METRICS, Classifier
 
@@ -24,7 +25,8 @@ class Scorer:
     def __init__(self, cached: CachedData, config: TrainConfig, like: Dataset) -> None:
         self._cached, self._config = cached, config
         self._objectives = [
-            Objective(config.loss, config.from_logits, head) for head in heads(cached.program)
+            Objective(config.loss, config.from_logits, head)
+            for head in signature(cached.program).heads
         ]
         self.classifiers = [
             Classifier(objective.head, targets)

@@ -15,7 +15,8 @@ from omtoolkit.targets.c.costs import estimate
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.costs import Costs
-from omtoolkit.targets.protocol import Examples, Job, Order, Target
+from omtoolkit.targets.job import Job, Retraining
+from omtoolkit.targets.protocol import Examples, Order, Target
 from omtoolkit.targets.verdicts import Finding
 
 
@@ -23,19 +24,13 @@ def _inference(program: Program) -> Lowering:
     return Lowering(program, writes_output=True)
 
 
-def lowered(program: Program, job: Job | None) -> Lowering:
-    if job is None:
-        return program.derived(_inference)
-    # A sweep asks for a plan's verdict and then for its RAM, so the last one is kept.
-    latest: list[Lowering] = job.program.derived(_latest)
-    found = latest[:]
-    if not found or found[0].job is not job:
-        latest[:] = found = [Lowering(program, job)]
-    return found[0]
+def _training(job: Job) -> Lowering:
+    return Lowering(job.source, job.training)
 
 
-def _latest(_program: Program) -> list[Lowering]:
-    return []
+def lowered(job: Job) -> Lowering:
+    # Inference depends on the program alone, so all jobs for one model share its lowering.
+    return job.derived(_training) if job.training else job.source.derived(_inference)
 
 
 class GeneratedC(Target):
@@ -52,40 +47,30 @@ class GeneratedC(Target):
     def training_program(self, source: Program) -> Program:
         return source.derived(float_twin)
 
-    def trained_model(self, job: Job, weights: Mapping[int, Array]) -> Model:
-        twin = super().trained_model(job, weights)
-        if job.program is job.source:
+    def trained_model(self, training: Retraining, weights: Mapping[int, Array]) -> Model:
+        twin, selection = super().trained_model(training, weights), training.selection
+        if training.program is training.source:
             return twin
-        return float_from(
-            job.source.model, twin, min(job.selection.ranks, default=job.selection.first)
-        )
+        first = min(selection.ranks, default=selection.first)
+        return float_from(training.source.model, twin, first)
 
-    def costs(self, program: Program, job: Job | None, core: str) -> Costs:
-        if finding := next(rules.end_findings(program), None):
+    def costs(self, job: Job) -> Costs:
+        if finding := next(rules.end_findings(job.source), None):
             raise ToolkitError(f"there is no firmware to estimate: {finding.reason}")
-        return estimate(lowered(program, job), core)
+        return estimate(lowered(job), job.board.core)
 
-    def inference_schedule(self, program: Program) -> Schedule:
-        return lowered(program, None).schedule
+    def schedule(self, job: Job) -> Schedule:
+        return lowered(job).schedule
 
-    def training_schedule(self, job: Job) -> Schedule:
-        return lowered(job.source, job).schedule
-
-    def inference_findings(self, program: Program) -> Iterator[Finding]:
-        yield from rules.end_findings(program)
-        if not program.missing_data:
-            yield from lowered(program, None).findings()
-
-    def training_findings(self, job: Job) -> Iterator[Finding]:
+    def findings(self, job: Job) -> Iterator[Finding]:
         yield from rules.end_findings(job.source)
-        lowering = lowered(job.source, job)
-        yield from lowering.findings()
-        yield from rules.plan_findings(job, lowering)
+        if not job.source.missing_data:
+            yield from lowered(job).findings()
+        if job.training:
+            yield from rules.plan_findings(job.training, lowered(job))
 
-    def firmware(
-        self, program: Program, job: Job | None, order: Order, examples: Examples
-    ) -> dict[str, str]:
-        library, name = Library(lowered(program, job), order), order.name
+    def firmware(self, job: Job, order: Order, examples: Examples) -> dict[str, str]:
+        library, name = Library(lowered(job), order), order.name
         return {
             f"{name}.h": library.header,
             f"{name}.c": library.source,

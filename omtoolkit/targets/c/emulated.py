@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from omtoolkit.runtime.model import Array
-from omtoolkit.targets import emulator
 from omtoolkit.targets.c.costs import exact_ram
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.costs import EMULATED, Costs, Part, StepKey
+from omtoolkit.targets.hardware import emulator
 
 
 class EmulatedLibrary:

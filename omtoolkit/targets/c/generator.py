@@ -4,7 +4,7 @@ import re
 import struct
 from functools import cached_property
 
-from omtoolkit.runtime.training.heads import heads
+from omtoolkit.runtime.signature import signature
 from omtoolkit.targets import c_text as text, templating
 from omtoolkit.targets.c import library, saved_state
 from omtoolkit.targets.c.lowering import Argument, Lowering
@@ -178,7 +178,10 @@ class Library:
 
     def _faults_of_a_sample(self) -> list[str]:
         assert self.job
-        size, classes = f"{self.name.upper()}_TARGET_SIZE", heads(self.job.program)[0].classes
+        size, classes = (
+            f"{self.name.upper()}_TARGET_SIZE",
+            signature(self.job.program).main_head.classes,
+        )
         checks = [text.call("all_finite", "target", size)]
         if self.job.is_sparse:
             checks = [text.call("are_classes", "target", size, classes)]
@@ -200,7 +203,7 @@ class Library:
 
     def _loss(self) -> str:
         assert self.job
-        config, head = self.job.config, heads(self.job.program)[0]
+        config, head = self.job.config, signature(self.job.program).main_head
         y = self._context.pointer(self.lowering.outputs[0], "float32")
         dy = self._context.pointer(self.lowering.seed, "float32")
         if config.loss in ("mse", "mae"):

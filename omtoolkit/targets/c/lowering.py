@@ -18,7 +18,7 @@ from omtoolkit.targets.c.analysis import analysis
 from omtoolkit.targets.c.arena_schedule import ArenaSchedule
 from omtoolkit.targets.c.emitters.base import Emitter
 from omtoolkit.targets.c.saved_state import HEADER_BYTES, SavedState
-from omtoolkit.targets.protocol import Job
+from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.verdicts import Finding
 
 _ALIGNMENT_BYTES = 4
@@ -78,7 +78,7 @@ class Lowering:
     """
 
     def __init__(
-        self, source: Program, job: Job | None = None, *, writes_output: bool = False
+        self, source: Program, job: Retraining | None = None, *, writes_output: bool = False
     ) -> None:
         self.source, self.job, self._count = source, job, len(source.kernels)
         self.first = min(job.selection.ranks, default=self._count) if job else self._count
@@ -213,7 +213,7 @@ class Lowering:
         )
         return use
 
-    def _backward(self, job: Job, uses: dict[int, Use]) -> None:
+    def _backward(self, job: Retraining, uses: dict[int, Use]) -> None:
         learning: set[Place] = set()  # The buffers whose values depend on trained weights.
         for index, use in uses.items():
             trained = {item.slot for item in job.selection.parameters.get(index, ()) if item.rows}

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from omtoolkit.runtime.kernel import Kernel, Verdict
 from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.training import preconditions
-from omtoolkit.runtime.training.heads import heads
 from omtoolkit.targets.c.analysis import analysis
 from omtoolkit.targets.c.emitters.base import emitter_for
 from omtoolkit.targets.c.lowering import Lowering
-from omtoolkit.targets.protocol import Job
+from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.verdicts import Finding
 
 
@@ -48,7 +48,7 @@ def end_findings(program: Program) -> Iterator[Finding]:
                 yield _unsupported(program, kernel, cause)
 
 
-def plan_findings(job: Job, lowering: Lowering) -> Iterator[Finding]:
+def plan_findings(job: Retraining, lowering: Lowering) -> Iterator[Finding]:
     program, selection, saved = job.program, job.selection, lowering.saved
     assert saved
     if not saved.count:
@@ -66,7 +66,7 @@ def plan_findings(job: Job, lowering: Lowering) -> Iterator[Finding]:
             yield _unsupported(
                 program, index, "keeps variables only before the first trained kernel"
             )
-    if job.config.loss == "sparse_cross_entropy" and heads(program)[0].order is not None:
+    if job.config.loss == "sparse_cross_entropy" and signature(program).main_head.order is not None:
         yield _unsupported(
             program, None, "needs cross_entropy where a TRANSPOSE follows the SOFTMAX"
         )

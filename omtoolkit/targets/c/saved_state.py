@@ -17,7 +17,8 @@ from omtoolkit.runtime.model.digests import digest, model_digest
 from omtoolkit.runtime.program import row_count
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import batching
-from omtoolkit.targets.protocol import Job, Probe
+from omtoolkit.targets.job import Retraining
+from omtoolkit.targets.protocol import Probe
 
 VERSION = 1
 _HEADER = struct.Struct("<I8sII")
@@ -42,7 +43,7 @@ class Span(NamedTuple):
 
 
 class SavedState:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Retraining) -> None:
         self._job = job
         self.spans: dict[int, Span] = {}  # By tensor index.
         self.count = 0  # Of trained values.

@@ -3,19 +3,19 @@
 from collections.abc import Iterable
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
-from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.rewrites.mending import Mending
 from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
 from omtoolkit.runtime.rewrites.workarounds.arithmetic import operand_of_another_rank
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.targets.costs import Costs
+from omtoolkit.targets.job import Job, Retraining
 from omtoolkit.targets.onert_micro import traps
-from omtoolkit.targets.onert_micro.costs import estimate
+from omtoolkit.targets.onert_micro.estimates import estimate
 from omtoolkit.targets.onert_micro.file_rules import file_findings
 from omtoolkit.targets.onert_micro.firmware import UPSTREAM_COMMIT, Firmware
 from omtoolkit.targets.onert_micro.graph_rules import GraphRules, in_place_problem, kernel_problem
 from omtoolkit.targets.onert_micro.heap import Heap
-from omtoolkit.targets.protocol import Examples, Job, Order, Target
+from omtoolkit.targets.protocol import Examples, Order, Target
 from omtoolkit.targets.verdicts import Finding
 
 
@@ -28,32 +28,27 @@ class OnertMicro(Target):
         Mending(in_place_problem, [operand_of_another_rank]),
     )
 
-    def costs(self, program: Program, job: Job | None, core: str) -> Costs:
-        return estimate(program, job, core)
+    def costs(self, job: Job) -> Costs:
+        return estimate(job.source, job.training, job.board.core)
 
-    def inference_schedule(self, program: Program) -> Schedule:
-        return program.derived(Heap).inference
+    def schedule(self, job: Job) -> Schedule:
+        heap, training = job.source.derived(Heap), job.training
+        return heap.training(training.selection, training.config) if training else heap.inference
 
-    def training_schedule(self, job: Job) -> Schedule:
-        return job.program.derived(Heap).training(job.selection, job.config)
+    def findings(self, job: Job) -> Iterable[Finding]:
+        rules = job.source.derived(GraphRules)
+        if training := job.training:
+            return rules.training_findings(training.selection, training.config)
+        return rules.inference_findings
 
-    def inference_findings(self, program: Program) -> Iterable[Finding]:
-        return program.derived(GraphRules).inference_findings
+    def file_findings(self, job: Job) -> Iterable[Finding]:
+        return file_findings(job.source, job.training.selection if job.training else None)
 
-    def training_findings(self, job: Job) -> Iterable[Finding]:
-        return job.program.derived(GraphRules).training_findings(job.selection, job.config)
+    def traps(self, job: Job) -> Iterable[str]:
+        return traps.in_training(job.training) if job.training else traps.in_inference(job.source)
 
-    def file_findings(self, program: Program, selection: Selection | None) -> Iterable[Finding]:
-        return file_findings(program, selection)
+    def checkpoint_traps(self, training: Retraining, checkpoint: Checkpoint) -> Iterable[str]:
+        return traps.in_resuming(training, checkpoint)
 
-    def traps(self, program: Program, job: Job | None) -> Iterable[str]:
-        return traps.in_training(job) if job else traps.in_inference(program)
-
-    def checkpoint_traps(self, job: Job, checkpoint: Checkpoint) -> Iterable[str]:
-        return traps.in_resuming(job, checkpoint)
-
-    def firmware(
-        self, program: Program, job: Job | None, order: Order, examples: Examples
-    ) -> dict[str, str]:
-        schedule = self.training_schedule(job) if job else self.inference_schedule(program)
-        return Firmware(program, job, order).files(examples, schedule.peak_bytes)
+    def firmware(self, job: Job, order: Order, examples: Examples) -> dict[str, str]:
+        return Firmware(job.source, job.training, order).files(examples, job.schedule.peak_bytes)

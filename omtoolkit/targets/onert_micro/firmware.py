@@ -13,8 +13,9 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import c_text as text, templating
+from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.onert_micro.operators import TYPES, has_backward
-from omtoolkit.targets.protocol import Examples, Job, Order, Probe
+from omtoolkit.targets.protocol import Examples, Order, Probe
 
 UPSTREAM_COMMIT = "de7f4736dc4c4f5e47f72a4022a9aa9ac6d1ad1a"
 
@@ -53,7 +54,7 @@ def _ends(role: str, tensors: list[Tensor]) -> list[_End]:
 
 
 class Firmware:
-    def __init__(self, program: Program, job: Job | None, order: Order) -> None:
+    def __init__(self, program: Program, job: Retraining | None, order: Order) -> None:
         self._program, self._job, self._order, self._name = program, job, order, order.name
         self._inputs, self._outputs = (
             _ends("input", program.inputs),

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from omtoolkit.runtime.program import Program, parts_of
 from omtoolkit.runtime.schedule import Buffer, Schedule, Step
+from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.onert_micro.allocator import Trace
 from omtoolkit.targets.onert_micro.heap import Heap
 from omtoolkit.targets.onert_micro.operators.buffers import container_bytes
-from omtoolkit.targets.protocol import Job
 
 _NODE_BYTES, _FIRST_BUCKETS = 12, 13  # Of a hash map.
 _GRAPH_BYTES, _VECTOR_BYTES, _LIFETIME_BYTES = 208, 12, 28
@@ -22,7 +22,7 @@ _BATCHES, _BATCHES_BEFORE_PREDICTING = 7, 4
 _MARGIN, _MARGIN_BYTES = 1.06, 128
 
 
-def heap_bytes(program: Program, job: Job | None) -> int:
+def heap_bytes(program: Program, job: Retraining | None) -> int:
     """An estimate that errs high. With a job, it allows for predictions between the batches."""
     trace = Trace()
     interpreter = _Interpreter(trace, program)
@@ -44,7 +44,7 @@ def heap_bytes(program: Program, job: Job | None) -> int:
     return round(trace.worst_heap_bytes() * _MARGIN) + _MARGIN_BYTES
 
 
-def _plan_map(job: Job) -> list[int]:
+def _plan_map(job: Retraining) -> list[int]:
     """The chunks of the map into which it reads a plan of ranks, each time that it needs that."""
     entries = 0 if job.selection.is_last_n else len(job.selection.ranks)
     return [8, 4 * _FIRST_BUCKETS, *[8] * (entries - 1)] if entries else []
@@ -106,7 +106,7 @@ class _Interpreter:
         for part in self._program.with_subprograms():
             self._plan(part.derived(Heap).inference.steps, [], spare_holes)
 
-    def import_for_training(self, schedule: Schedule, job: Job) -> None:
+    def import_for_training(self, schedule: Schedule, job: Retraining) -> None:
         kernels = len(self._program.kernels)
         self._plan(schedule.steps[:kernels], _plan_map(job), 0)
         self._plan(schedule.steps[kernels + 1 :], _plan_map(job), _SPARE_HOLES)
@@ -155,7 +155,7 @@ class _Interpreter:
         for buffer in self._sample(self._program.derived(Heap).inference, []):
             self._release(buffer)
 
-    def train_batch(self, schedule: Schedule, job: Job, *, is_first: bool) -> None:
+    def train_batch(self, schedule: Schedule, job: Retraining, *, is_first: bool) -> None:
         """The first sample's gradients stay, as the batch's sums."""
         gradients = schedule.work[-1].reads
         moments = ("first", "second") if is_first and job.config.optimizer == "adam" else ()

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, serialize_checkpoint
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, Selection
+from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.onert_micro.heap import Heap
 from omtoolkit.targets.onert_micro.metadata import train_info
-from omtoolkit.targets.protocol import Job
 
 
 def in_inference(program: Program) -> Iterator[str]:
@@ -17,7 +17,7 @@ def in_inference(program: Program) -> Iterator[str]:
     yield from _weight_file_warnings(model, model.weight_file_constants)
 
 
-def in_training(job: Job) -> Iterator[str]:
+def in_training(job: Retraining) -> Iterator[str]:
     program, selection, config, _ = job
     trained = selection.tensor_indexes()
     yield from _trainable_ops_warnings(program)
@@ -26,7 +26,7 @@ def in_training(job: Job) -> Iterator[str]:
     yield from _checkpoint_warnings(program, selection, config.optimizer)
 
 
-def in_resuming(job: Job, saved: Checkpoint) -> Iterator[str]:
+def in_resuming(job: Retraining, saved: Checkpoint) -> Iterator[str]:
     """Its loader allocates every moment in a checkpoint, those of frozen layers too."""
     heap = job.program.derived(Heap)
     moment_bytes = 2 * sum(array.nbytes for array in saved.first_moments.values())

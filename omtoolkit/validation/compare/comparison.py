@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from omtoolkit.model_files import load
 from omtoolkit.runtime.host import samples
 from omtoolkit.runtime.kernel import Kernel, Unrunnable, same_samples
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.model.graph import RESOURCE
+from omtoolkit.runtime.model_files import load
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.rewrites.dequantizing import dequantize, float_twin

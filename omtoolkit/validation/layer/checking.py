@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.reports import check
+from omtoolkit.jobs.check import check
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import compile_model

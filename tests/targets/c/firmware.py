@@ -88,7 +88,7 @@ class Firmware:
         """The model after `epochs` on the data, and the last epoch's mean loss."""
         model, plan, config = self.task
         data = load_labelled(model, data)
-        targets = GENERATED_C.job(model, plan, config).device_targets(data.targets[0])
+        targets = GENERATED_C.job(model, plan, config).training.device_targets(data.targets[0])
         for _ in range(config.epochs):
             self.train(data.inputs[0], targets).flush()
         *losses, saved = self.save().results()
@@ -114,6 +114,6 @@ def assert_trains_as_the_toolkit(firmware, data):
     trained, loss = firmware.trained(data)
     assert_agrees(loss, expected.history["loss"].iloc[-1])
     assert_same_weights(trained, expected.model)
-    untrained = GENERATED_C.trained_model(GENERATED_C.job(model, plan, config), {})
+    untrained = GENERATED_C.trained_model(GENERATED_C.job(model, plan, config).training, {})
     assert [t.buffer for t in trained.tensors] != [t.buffer for t in untrained.tensors]
     return expected

@@ -13,7 +13,7 @@ import pytest
 import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder, quantization
 from omtoolkit.runtime.host.samples import random_samples
-from omtoolkit.targets import emulator
+from omtoolkit.targets.hardware import emulator
 from scripts.networks import Network
 from tests.support import RECORDINGS, needs_emulator, program_named
 from tests.targets.c.sanitized import STRICT, run

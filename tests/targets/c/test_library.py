@@ -12,7 +12,7 @@ import pytest
 import omtoolkit as om
 from omtoolkit.cli import main
 from omtoolkit.runtime.builder import GraphBuilder
-from omtoolkit.targets.boards import CORES
+from omtoolkit.targets.hardware.cores import CORES
 from scripts.networks import Network
 from tests.support import RECORDINGS, assert_agrees, program_named
 from tests.targets.c.firmware import Firmware, assert_same_weights

@@ -5,10 +5,10 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.targets import GENERATED_C
-from omtoolkit.targets.boards import CORES
 from omtoolkit.targets.c import lowered
 from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.hardware.cores import CORES
 from omtoolkit.targets.protocol import Order
 from tests.support import assert_agrees, needs_emulator
 from tests.targets.c.test_operators import side_by_side, usable_cases
@@ -20,6 +20,6 @@ from tests.targets.c.test_operators import side_by_side, usable_cases
 def test_int8_kernels_give_the_same_bits(opcode, core):
     needs_emulator()
     model, samples = side_by_side(list(usable_cases(opcode, "int8")))
-    firmware = EmulatedLibrary(Library(lowered(GENERATED_C.program(model), None), Order()), core)
+    firmware = EmulatedLibrary(Library(lowered(GENERATED_C.job(model)), Order()), core)
     outputs = np.stack([firmware.predict(sample) for sample in samples])
     assert_agrees(outputs, om.predict(model, samples, runtime="tflite-micro"))

@@ -3,15 +3,18 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from omtoolkit.reports import memory, verdict_of
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.check import verdict_of
+from omtoolkit.jobs.memory import memory_of
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.markup import captioned, counted, duration_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, target_named
-from omtoolkit.targets.boards import Board, board_or_default
 from omtoolkit.targets.costs import ESTIMATE, Costs
+from omtoolkit.targets.hardware.boards import Board
+from omtoolkit.targets.job import Job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -140,9 +143,12 @@ def footprint(
     board: Board | None = None,
 ) -> Footprint:
     """What the firmware of `om.export` takes of the board. It needs no compiler."""
-    device, board = target_named(target), board_or_default(board)
-    config = memory(model, plan, config, target=target).config  # It refuses what has no figure.
-    verdict = verdict_of(model, plan, config, device.device)
-    job = device.job(model, plan, config) if plan else None
-    costs = device.costs(device.program(model), job, board.core)
-    return Footprint(plan, config, target, board, verdict, model, costs)
+    return footprint_of(resolve(model, plan, config, target=target, board=board))
+
+
+def footprint_of(job: Job) -> Footprint:
+    memory_of(job)  # It refuses a job whose RAM cannot be worked out.
+    verdict = verdict_of(job.on_device)
+    return Footprint(
+        job.plan, job.config, job.target.name, job.board, verdict, job.model, job.costs
+    )

@@ -1,25 +1,21 @@
-"""Building C for a Cortex-M, and calling its functions in Unicorn, which counts instructions.
+"""Calling the functions of an ELF file in Unicorn, which counts instructions.
 
 An emulator is not a board: it knows nothing of cycles, caches or wait states.
 """
 
 import io
-import shutil
 import struct
-import subprocess
-import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.targets.boards import CORES
+from omtoolkit.targets.hardware.cores import CORES
+from omtoolkit.targets.hardware.toolchains import toolchain_for
 
-COMPILER = "arm-none-eabi-gcc"
-
+_UNICORN_MODELS = {"cortex-m4f": "UC_CPU_ARM_CORTEX_M4", "cortex-m3": "UC_CPU_ARM_CORTEX_M3"}
 _FLASH, _RAM, _STACK, _RETURN = 0x0800_0000, 0x2000_0000, 0x6000_0000, 0x0700_0000
 _PAGE_BYTES, _STACK_BYTES = 4096, 2**16
 _POLL_SECONDS = 0.05  # A wait without an end cannot be interrupted on every system.
@@ -35,12 +31,8 @@ _LINKER_SCRIPT = f"""SECTIONS {{
 }}"""
 
 
-def require_tools() -> None:
-    if shutil.which(COMPILER) is None:
-        raise ToolkitError(
-            f"emulating needs {COMPILER} on the PATH: on Debian or Ubuntu, apt install "
-            "gcc-arm-none-eabi libnewlib-arm-none-eabi; elsewhere, install the Arm GNU Toolchain"
-        )
+def require_tools(core: str) -> None:
+    toolchain_for(CORES[core]).require()
     for module in ("unicorn", "elftools"):
         try:
             import_module(module)
@@ -53,20 +45,10 @@ def require_tools() -> None:
 def build(
     sources: Mapping[str, str], entries: Sequence[str], core: str, flags: Sequence[str] = ("-O2",)
 ) -> bytes:
-    """An ELF file with these functions, and all that they need of the C library."""
-    require_tools()
-    with tempfile.TemporaryDirectory(prefix="omtoolkit-") as folder:
-        for name, content in {**sources, "link.ld": _LINKER_SCRIPT}.items():
-            Path(folder, name).write_text(content)
-        command = [COMPILER, *CORES[core].flags, "-std=c99", *flags, "-ffunction-sections"]
-        command += ["-fdata-sections", "--specs=nano.specs", "--specs=nosys.specs", "-nostartfiles"]
-        command += ["-Tlink.ld", "-Wl,--gc-sections", f"-Wl,--entry={entries[0]}"]
-        command += [f"-Wl,--undefined={entry}" for entry in entries]
-        command += [*(name for name in sources if name.endswith(".c")), "-lm", "-o", "firmware.elf"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-        if done.returncode:
-            raise ToolkitError(f"{COMPILER} failed: {' '.join(done.stderr.split())[:400]}")
-        return Path(folder, "firmware.elf").read_bytes()
+    """An ELF file with these functions, laid out for the memory of `Machine`."""
+    require_tools(core)
+    chosen = CORES[core]
+    return toolchain_for(chosen).build(sources, entries, _LINKER_SCRIPT, (*chosen.flags, *flags))
 
 
 def require_within(instructions: float, limit: float) -> None:
@@ -91,8 +73,8 @@ class Machine:
         self._cpu: Any = unicorn.Uc(
             unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS
         )
-        self._cpu.ctl_set_cpu_model(getattr(self._arm, f"UC_CPU_ARM_{CORES[core].unicorn_model}"))
-        self._has_fpu = "-mfloat-abi=hard" in CORES[core].flags
+        self._cpu.ctl_set_cpu_model(getattr(self._arm, _UNICORN_MODELS[core]))
+        self._has_fpu = CORES[core].has_fpu
         image: Any = ELFFile(io.BytesIO(elf))
         sections = {item.name: item for item in image.iter_sections() if item["sh_addr"]}
         sizes = Counter({name: item["sh_size"] for name, item in sections.items()})

@@ -3,26 +3,11 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import NamedTuple
 
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.support.scalars import make_fields_plain
-
-
-class Core(NamedTuple):
-    flags: tuple[str, ...]  # For arm-none-eabi-gcc.
-    unicorn_model: str
-    # Assumed, not measured: loads and branches take two cycles or more, and flash has wait states.
-    cycles_per_instruction: float
-
-
-CORES = {
-    "cortex-m4f": Core(
-        ("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"), "CORTEX_M4", 1.5
-    ),
-    "cortex-m3": Core(("-mcpu=cortex-m3", "-mthumb", "-mfloat-abi=soft"), "CORTEX_M3", 1.5),
-}
+from omtoolkit.targets.hardware.cores import CORES
 
 
 @dataclass(frozen=True, kw_only=True)

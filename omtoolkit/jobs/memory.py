@@ -1,13 +1,13 @@
-"""What a model or a plan costs on a target, and whether the target gets it right."""
+"""The RAM that a model or a plan takes on a target, step by step."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, get_args
 
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.check import verdict_of
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import NO_OWNER, Buffer, Kind, Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import html_table
@@ -15,55 +15,13 @@ from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import describe_step
-from omtoolkit.targets import DEFAULT_TARGET, common_rules, target_named, with_remedies
-from omtoolkit.targets.protocol import Job, Target
-from omtoolkit.targets.verdicts import CheckReport, Finding, by_severity
+from omtoolkit.targets import DEFAULT_TARGET
+from omtoolkit.targets.job import Job
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MEMORY_KINDS: tuple[str, ...] = get_args(Kind)
-
-
-def check(
-    model: Model,
-    plan: TrainPlan | None = None,
-    config: TrainConfig | None = None,
-    *,
-    target: str = DEFAULT_TARGET,
-) -> CheckReport:
-    """Whether the target runs the model correctly or, given a plan, trains it correctly."""
-    device = target_named(target)
-    source = device.program(model)
-    job = None if plan is None else device.job(model, plan, config)
-    if job is None:
-        warnings = list(device.traps(source, None))
-    else:
-        program, selection = job.program, job.selection
-        warnings = [*preconditions.idle_warnings(program, selection), *device.traps(program, job)]
-        warnings += filter(None, [preconditions.loss_misfit(program, job.config)])
-        warnings += common_rules.clamp_warnings(job)
-    warnings += common_rules.hybrid_warnings(source)
-    found = with_remedies(_findings(device, source, job), device, source, job)
-    return CheckReport(by_severity(found), tuple(warnings), device.subject)
-
-
-def verdict_of(
-    model: Model, plan: TrainPlan | None, config: TrainConfig | None, device: Target
-) -> Verdict:
-    """That of `check`, without the time that it takes to try remedies."""
-    job = None if plan is None else device.job(model, plan, config)
-    return CheckReport(by_severity(_findings(device, device.program(model), job))).verdict
-
-
-def _findings(device: Target, source: Program, job: Job | None) -> Iterator[Finding]:
-    yield from common_rules.findings(device, source, job)
-    if job is None:
-        yield from device.inference_findings(source)
-        yield from device.file_findings(source, None)
-    else:
-        yield from device.file_findings(job.program, job.selection)
-        yield from device.training_findings(job)
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,8 +31,9 @@ class MemoryReport:
     model: Model
     plan: TrainPlan | None
     config: TrainConfig | None
+    target: str
+    _job: Job
     _schedule: Schedule
-    target: str = DEFAULT_TARGET
 
     @property
     def peak_bytes(self) -> int:
@@ -94,13 +53,12 @@ class MemoryReport:
     @property
     def is_modelled(self) -> bool:
         """Whether the device cannot run this at all, so that the figures extend its rules."""
-        device = target_named(self.target).device
-        verdict = verdict_of(self.model, self.plan, self.config, device)
-        return verdict == Verdict.UNSUPPORTED or device.name != self.target
+        on_device = self._job.on_device
+        return on_device is not self._job or verdict_of(on_device) == Verdict.UNSUPPORTED
 
     @property
     def _kinds(self) -> list[Kind]:
-        has_weights = target_named(self.target).keeps_model_in_flash
+        has_weights = self._job.target.keeps_model_in_flash
         return [kind for kind in get_args(Kind) if has_weights or kind != "weights"]
 
     @cached_property
@@ -158,11 +116,11 @@ class MemoryReport:
 
     def __repr__(self) -> str:
         work = "one inference" if self.plan is None else f"training '{self.plan}'"
-        steps, device = self._schedule.steps, target_named(self.target).device.name
+        steps, device = self._schedule.steps, self._job.target.device.name
         where = f" in {describe_step(self.model, steps[self.peak_step])}" if steps else ""
         how = f"{device} cannot run this" if device == self.target else f"by the rules of {device}"
         modelled = f" (modelled: {how})" if self.is_modelled else ""
-        if target_named(self.target).keeps_model_in_flash:
+        if self._job.target.keeps_model_in_flash:
             return f"{work}: {self.peak_bytes:,} bytes of RAM besides the stack, fullest{where}"
         return (
             f"{work}: a peak of {self.peak_bytes:,} bytes{where}{modelled}, "
@@ -183,11 +141,11 @@ def memory(
     target: str = DEFAULT_TARGET,
 ) -> MemoryReport:
     """The target's RAM for one inference or, given a plan, for training."""
-    device = target_named(target)
-    if plan is None:
-        schedule = device.inference_schedule(device.program(model))
-        return MemoryReport(model, None, None, schedule, target)
-    job = device.job(model, plan, config)
-    if problem := preconditions.integer_obstacle(job.program, job.selection):
-        raise ToolkitError(f"the plan has no memory figure: {problem}")
-    return MemoryReport(model, plan, job.config, device.training_schedule(job), target)
+    return memory_of(resolve(model, plan, config, target=target))
+
+
+def memory_of(job: Job) -> MemoryReport:
+    training = job.training
+    if training and (why := preconditions.integer_obstacle(training.program, training.selection)):
+        raise ToolkitError(f"the plan has no memory figure: {why}")
+    return MemoryReport(job.model, job.plan, job.config, job.target.name, job, job.schedule)

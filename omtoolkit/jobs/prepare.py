@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from omtoolkit.data import load_or_invent
-from omtoolkit.reports import check
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.check import check_job
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.host.samples import random_samples
@@ -16,13 +17,14 @@ from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
 from omtoolkit.runtime.rewrites.draft import Change
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.support.markup import captioned, counted
 from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.runtime.training.heads import heads
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.targets.common_rules import hybrid_warnings
+from omtoolkit.targets.job import Job
 from omtoolkit.targets.preparing import revised, trained_correctly
 from omtoolkit.targets.verdicts import CheckReport
 
@@ -104,26 +106,26 @@ def prepare(
     With `for_training`, the layers that the target can train become float32, behind whatever is
     int8 before them. The comparison is on `data`, or else on noise.
     """
-    device, original = target_named(target), compile_model(model, "tflite-micro")
+    job, original = resolve(model, target=target), compile_model(model, "tflite-micro")
     if data is None:
         inputs = tuple(random_samples(tensor, _NOISE_SAMPLES) for tensor in original.inputs)
     else:
         inputs = load_or_invent(model, data).inputs
-    revision = revised(model, device, for_training)
-    result = revision.model
-    report = check(result, target=target)
+    revision = revised(job, for_training)
+    result = job.target.job(revision.model)
+    report = check_job(result)
     problems, trainable = report.reasons, []
     if not problems:
-        trainable = trained_correctly(result, device)
+        trainable = trained_correctly(result)
     if for_training and not (problems or trainable):
-        problems = _why_nothing_trains(result, target)
+        problems = _why_nothing_trains(result)
     if problems:
         warnings.warn(f"not mended: {problems[0]}", DeviceWarning, stacklevel=2)
     count = max(map(len, inputs), default=1)
     return Prepared(
-        result,
+        revision.model,
         report,
-        *_agreement(original, device.program(result), inputs),
+        *_agreement(original, result.source, inputs),
         tuple(trainable),
         tuple(problems),
         model,
@@ -132,12 +134,12 @@ def prepare(
     )
 
 
-def _why_nothing_trains(model: Model, target: str) -> list[str]:
+def _why_nothing_trains(job: Job) -> list[str]:
     """Of the float twin, since making it float would not have helped."""
-    twin = float_twin(compile_model(model))
+    twin = float_twin(compile_model(job.model))
     if not twin.trainable:
         return ["the model has no weights to train"]
-    return check(twin.model, TrainPlan({max(twin.trainable): "all"}), target=target).reasons
+    return check_job(job.target.job(twin.model, TrainPlan({max(twin.trainable): "all"}))).reasons
 
 
 def _agreement(
@@ -153,7 +155,7 @@ def _agreement(
         np.where(np.isclose(a, b, 0, 0, equal_nan=True), 0, np.abs(a - b)).max(initial=0)
         for a, b in zip(before, after, strict=True)
     ]
-    head = heads(original)[0]
+    head = signature(original).main_head
     cells = (head.by_cell(side[0].reshape(len(side[0]), -1)) for side in (before, after))
     tops = [cell.argmax(axis=2) if head.classes > 1 else cell > 0.5 for cell in cells]
     return float(np.max(gaps)), float(np.mean(tops[0] == tops[1]))

@@ -10,8 +10,8 @@ import pandas as pd
 from omtoolkit.data.block import folded, some
 from omtoolkit.data.sources import is_path, origin_of
 from omtoolkit.data.spreadsheets import read_figures
-from omtoolkit.footprints import Footprint, footprint
-from omtoolkit.reports import check
+from omtoolkit.jobs.check import check
+from omtoolkit.jobs.footprint import Footprint, footprint
 from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
@@ -19,7 +19,7 @@ from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEVICES, GENERATED_C
-from omtoolkit.targets.boards import Board, board_or_default
+from omtoolkit.targets.hardware.boards import Board, board_or_default
 from omtoolkit.targets.verdicts import CheckReport, Finding
 
 _INDEX_NAMES = ("kernel_index", "kernel index", "kernel", "index")

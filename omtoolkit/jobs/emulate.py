@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.data import load_or_invent
-from omtoolkit.exporting import require_exportable
-from omtoolkit.footprints import Footprint
-from omtoolkit.runs import Training, prepared
+from omtoolkit.jobs.export import require_exportable
+from omtoolkit.jobs.footprint import Footprint
+from omtoolkit.jobs.train import JobTraining, training_data
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.host.samples import unstack
 from omtoolkit.runtime.kernel import Verdict
@@ -22,12 +22,14 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.epochs import sample_order
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.stopping import Stopped, StopSignal
-from omtoolkit.targets import GENERATED_C, emulator
-from omtoolkit.targets.boards import Board, board_or_default
+from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c import lowered
 from omtoolkit.targets.c.companions import TOLERANCE
 from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.hardware import emulator
+from omtoolkit.targets.hardware.boards import Board
+from omtoolkit.targets.job import Job
 from omtoolkit.targets.protocol import Order
 
 MOST_INSTRUCTIONS = 5_000_000_000
@@ -58,29 +60,18 @@ class Emulation(Footprint):
 class Emulating:
     """An emulation in progress. Iterating yields the fraction that is done, and sets `result`."""
 
-    def __init__(
-        self,
-        model: Model,
-        data: Any,
-        plan: TrainPlan | None,
-        config: TrainConfig | None,
-        board: Board | None,
-        max_instructions: int = MOST_INSTRUCTIONS,
-    ) -> None:
-        self._model, self._plan, self._board = model, plan, board_or_default(board)
-        self._limit = require_count("max_instructions", max_instructions)
-        require_exportable(model, plan, config, GENERATED_C)
-        self._program, self._job = GENERATED_C.program(model), None
-        if plan is None:
-            self._data = load_or_invent(model, data)
+    def __init__(self, job: Job, data: Any, max_instructions: int = MOST_INSTRUCTIONS) -> None:
+        self._job, self._limit = job, require_count("max_instructions", max_instructions)
+        require_exportable(job)
+        job.signature.require_one_to_one("the emulator")
+        if job.training is None:
+            self._data = load_or_invent(job.model, data)
         else:
-            self._data, config = prepared(GENERATED_C, model, data, config)
-            self._job = GENERATED_C.job(model, plan, config)
-        self._calls = len(self._data) * (self._job.config.epochs if self._job else 1)
-        expected = GENERATED_C.costs(self._program, self._job, self._board.core)
+            self._data, _ = training_data(job, data, None if job.has_default_config else job.config)
+        self._calls = len(self._data) * (job.config.epochs if job.config else 1)
         # The estimate may be a little high, and the emulator's own count has the last word.
-        emulator.require_within(expected.total_instructions * self._calls // 2, self._limit)
-        emulator.require_tools()
+        emulator.require_within(job.costs.total_instructions * self._calls // 2, self._limit)
+        emulator.require_tools(job.board.core)
         self._stop = StopSignal()
         self.result: Emulation | None = None
 
@@ -88,12 +79,12 @@ class Emulating:
         self._stop.set()
 
     def __iter__(self) -> Iterator[float]:
-        library = Library(lowered(self._program, self._job), Order())
-        self._firmware = EmulatedLibrary(library, self._board.core)
+        library = Library(lowered(self._job), Order())
+        self._firmware = EmulatedLibrary(library, self._job.board.core)
         self._firmware.machine.instruction_limit = self._limit
         self._done = self._counted = 0
         try:
-            yield from self._train() if self._job else self._predict()
+            yield from self._train() if self._job.training else self._predict()
         except Stopped:
             return
 
@@ -111,22 +102,21 @@ class Emulating:
 
     def _predict(self) -> Iterator[float]:
         # The toolkit goes first, because it ends a loop that would never end.
-        (expected,), outputs = infer(self._program, self._data.inputs), []
-        for sample in self._data.inputs[0]:
-            outputs.append(self._firmware.predict(sample))
+        (expected,), outputs = infer(self._job.source, self._data.inputs), []
+        for sample in zip(*self._data.inputs, strict=True):
+            outputs.append(self._firmware.predict(*sample))
             yield self._advance(1)
-        self._finish(self._model, unstack(np.stack(outputs)), [(np.stack(outputs), expected)])
+        self._finish(self._job.model, unstack(np.stack(outputs)), [(np.stack(outputs), expected)])
 
     def _train(self) -> Iterator[float]:
-        assert self._job and self._plan
-        job, firmware, count = self._job, self._firmware, len(self._data)
-        expected = Training(self._model, self._data, self._plan, job.config, target="c")
+        training, firmware, count = self._job.require_training(), self._firmware, len(self._data)
+        expected = JobTraining(self._job, self._data)
         for _ in expected:
             self._stop.check()
-        inputs, targets = self._data.inputs[0], job.device_targets(self._data.targets[0])
-        starts = range(0, count, job.config.batch_size)
-        for epoch in range(job.config.epochs):
-            order = sample_order(job.config, epoch * len(starts), count)
+        (inputs,), targets = self._data.inputs, training.device_targets(*self._data.targets)
+        starts = range(0, count, training.config.batch_size)
+        for epoch in range(training.config.epochs):
+            order = sample_order(training.config, epoch * len(starts), count)
             for rows in np.split(np.arange(count) if order is None else order, starts[1:]):
                 for row in rows:
                     firmware.train(inputs[row], targets[row])
@@ -134,7 +124,7 @@ class Emulating:
                 firmware.flush()
                 yield self._advance(len(rows))
         firmware.machine.stop_counting()
-        trained = GENERATED_C.trained_model(job, firmware.learned_weights())
+        trained = GENERATED_C.trained_model(training, firmware.learned_weights())
         tensors = zip(trained.tensors, expected.run.model.tensors, strict=True)
         self._finish(trained, None, [(a.data, b.data) for a, b in tensors if a.buffer != b.buffer])
 
@@ -142,12 +132,12 @@ class Emulating:
         gaps = [_difference(ours, theirs) for ours, theirs in pairs]
         difference, job = float(np.max(gaps, initial=0)), self._job
         self.result = Emulation(
-            self._plan,
-            job.config if job else None,
+            job.plan,
+            job.config,
             GENERATED_C.name,
-            self._board,
+            self._job.board,
             Verdict.OK,
-            self._model,
+            self._job.model,
             self._firmware.costs(self._counted),
             model,
             outputs,
@@ -176,7 +166,7 @@ def emulate(
 
     Without data an inference runs on noise. The progress bar shows in a terminal or a notebook.
     """
-    running = Emulating(model, data, plan, config, board, max_instructions)
+    running = Emulating(GENERATED_C.job(model, plan, config, board), data, max_instructions)
     if progress is None:
         progress = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
     with progress_bar("emulating", progress) as show:

@@ -40,16 +40,8 @@ class Head:
         return rows if self.order is None else rows[:, np.argsort(self.order)]
 
 
-def heads(program: Program) -> list[Head]:
-    """One for each of the model's outputs."""
-    return program.derived(_heads)
-
-
-def _heads(program: Program) -> list[Head]:
-    return [_head(program, index) for index in program.graph.outputs]
-
-
-def _head(program: Program, tensor: int) -> Head:
+def head_of(program: Program, tensor: int) -> Head:
+    """For the output with this tensor index. `signature(program).heads` has them all."""
     graph = program.graph
     output = graph.tensors[tensor]
     last_axis = next((length for length in reversed(output.shape) if length > 1), 1)

@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from omtoolkit import tables
-from omtoolkit.footprints import Footprint
+from omtoolkit.jobs.footprint import Footprint
+from omtoolkit.jobs.memory import MEMORY_KINDS, MemoryReport
 from omtoolkit.plots.style import (
     GREY,
     RED,
@@ -17,7 +18,6 @@ from omtoolkit.plots.style import (
     literal,
     whole_numbers,
 )
-from omtoolkit.reports import MEMORY_KINDS, MemoryReport
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice
 from omtoolkit.targets import target_named

@@ -8,15 +8,15 @@ from omtoolkit.runtime.ops.control import While
 from omtoolkit.runtime.program import Program, parts_of, row_count
 from omtoolkit.targets import costs
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Counts, Part, StepKey, Work
+from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.onert_micro.heap_trace import heap_bytes
-from omtoolkit.targets.protocol import Job
 
 # The most that was recorded, with the state's interpreter and config and the C library's own data.
 _STACK_BYTES, _STATIC_BYTES = 1_280, 640
 _IMAGE_AXES = 4
 
 
-def estimate(program: Program, job: Job | None, core: str) -> Costs:
+def estimate(program: Program, job: Retraining | None, core: str) -> Costs:
     heap = heap_bytes(program, job)
     weights_bytes = (
         weight_file_bytes(job.program.model, job.selection.tensor_indexes()) if job else 0
@@ -44,7 +44,7 @@ def _file_bytes(program: Program) -> int:
     return len(serialize_model(program.model))
 
 
-def linked(program: Program, job: Job | None) -> Work:
+def linked(program: Program, job: Retraining | None) -> Work:
     """What the exported lists of kernels leave in the runtime."""
     in_range = program.graph.operators[job.selection.first :] if job else ()
     routines = [op.opcode for graph in program.model.graphs for op in graph.operators]
@@ -52,7 +52,7 @@ def linked(program: Program, job: Job | None) -> Work:
     return {routine: {"calls": 1} for routine in routines}
 
 
-def work(program: Program, job: Job | None) -> dict[StepKey, Work]:
+def work(program: Program, job: Retraining | None) -> dict[StepKey, Work]:
     """For one sample."""
     copied = sum(tensor.size_bytes for tensor in program.inputs)
     steps: dict[StepKey, Work] = {("input", None): {"input": {"calls": 1, "bytes": copied}}}
@@ -117,7 +117,7 @@ def _loop_counts(kernel: Kernel) -> Counts:
     }
 
 
-def _backward_work(kernel: Kernel, job: Job) -> Work:
+def _backward_work(kernel: Kernel, job: Retraining) -> Work:
     index, opcode = kernel.node.operator.index, kernel.node.operator.opcode
     counts, loops = costs.sizes(kernel), _loop_counts(kernel)
     if kernel.gives_probabilities:

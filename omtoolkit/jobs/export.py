@@ -1,0 +1,144 @@
+"""Writing firmware."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from omtoolkit.data import load_or_invent
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.check import check_job
+from omtoolkit.jobs.folders import write_files
+from omtoolkit.jobs.runs import Run
+from omtoolkit.jobs.saved_weights import Saved, starting_weights
+from omtoolkit.runtime.kernel import Verdict
+from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.signature import signature
+from omtoolkit.runtime.support import files
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.training import preconditions
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.epochs import DivergedError
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets import DEFAULT_TARGET, selftests
+from omtoolkit.targets.job import Job, Retraining
+from omtoolkit.targets.protocol import Order
+from omtoolkit.targets.templating import require_c_name
+
+# How much of the user's training an export tries, to see whether it diverges.
+_TRIED_STEPS, _TRIED_MACS = 200, 2 * 10**9
+
+
+def export(
+    model: Model,
+    folder: files.PathLike,
+    plan: TrainPlan | None = None,
+    config: TrainConfig | None = None,
+    *,
+    target: str = DEFAULT_TARGET,
+    name: str = "net",
+    data: Any = None,
+    force: bool = False,
+    class_names: Sequence[str] | None = None,
+    start_from: Saved | Run | None = None,
+) -> list[Path]:
+    """Write the firmware that runs the model or, given a plan, trains it. Returns the files.
+
+    The self-test takes the first few samples of `data`, or else noise. The header gets the
+    `class_names`, by default those of `data`. Generated C can `start_from` the weights of a run of
+    the same plan, or from those that a board saved, as bytes or a file.
+
+    A verdict other than ok is refused, and so is a rate that diverges on `data`. `force` exports
+    that rate all the same, and for onert-micro any verdict.
+    """
+    job = resolve(model, plan, config, target=target)
+    contents = firmware_files(
+        job, name, data, force=force, class_names=class_names, start_from=start_from
+    )
+    return write_files(contents, folder)
+
+
+def firmware_files(
+    job: Job,
+    name: str,
+    data: Any,
+    *,
+    force: bool = False,
+    class_names: Sequence[str] | None = None,
+    start_from: Saved | Run | None = None,
+) -> dict[str, str]:
+    """The text of each file that `export` writes, by its name."""
+    require_c_name(name)
+    require_exportable(job, force=force)
+    samples = None if data is None else load_or_invent(job.model, data)
+    first_weights, training = starting_weights(job, start_from), job.training
+    if training:
+        preconditions.require_trainable(training.program, training.config)
+        if training.config.shuffle:
+            message = "firmware trains in the order that it is given; shuffle the samples yourself"
+            warnings.warn(message, DeviceWarning, stacklevel=3)
+        if (
+            samples
+            and samples.targets
+            and (problem := _divergence(training, samples, first_weights))
+        ):
+            if not force:
+                raise ToolkitError(f"{problem}, or export it all the same with force=True")
+            warnings.warn(problem, DeviceWarning, stacklevel=3)
+    examples = selftests.examples(job, samples, first_weights)
+    if training and not examples.lesson:
+        message = (
+            "the self-test cannot check training, because on its samples the weights change too "
+            "little to be seen, or diverge; check the learning rate, and pass data="
+        )
+        warnings.warn(message, DeviceWarning, stacklevel=3)
+    names = tuple(samples.classes or ()) if samples else ()
+    if class_names is not None:
+        names = _checked_names(class_names, job)
+    return job.target.firmware(job, Order(name, names, first_weights), examples)
+
+
+def _checked_names(names: Sequence[str], job: Job) -> tuple[str, ...]:
+    count = max(signature(job.source).main_head.classes, 2)  # One sigmoid tells two classes apart.
+    if isinstance(names, str) or not hasattr(names, "__len__") or len(names) not in (0, count):
+        raise ToolkitError(f"class_names must be a list of {count} names, not {names!r}")
+    return tuple(map(str, names))
+
+
+def _divergence(
+    training: Retraining, data: Dataset, first_weights: Mapping[int, Array]
+) -> str | None:
+    """What is wrong, if the first steps of training on this data diverge."""
+    config = training.config
+    preconditions.require_suitable_targets(training.program, data, config)
+    if not training.selection.ranks:
+        return None
+    batch_size = min(config.batch_size, len(data))
+    batch_macs = batch_size * max(sum(kernel.macs for kernel in training.program.kernels), 1)
+    steps = min(max(_TRIED_MACS // batch_macs, 2), _TRIED_STEPS)
+    loop = selftests.training_loop(
+        training, data.take(slice(steps * batch_size)), config, first_weights
+    )
+    try:
+        list(islice(loop.batches(config.epochs), steps))
+        if not loop.has_diverged():
+            return None
+    except DivergedError:
+        pass
+    return (
+        f"training diverges on the data at a learning_rate of {config.learning_rate:g}, and would "
+        "on the board too; lower it"
+    )
+
+
+def require_exportable(job: Job, *, force: bool = False) -> None:
+    report, device = check_job(job), job.target
+    if report.verdict == Verdict.OK and job.training and device.interprets:
+        report = check_job(job.inference)  # Its predictions run in another mode.
+    if report.verdict != Verdict.OK:
+        problem = f"the verdict for {device.name} is {report.verdict}: {report.reasons[0]}"
+        if not (force and device.can_be_forced):
+            raise ToolkitError(problem)
+        warnings.warn(problem, DeviceWarning, stacklevel=3)

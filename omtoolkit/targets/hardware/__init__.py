@@ -1,0 +1,1 @@
+"""What firmware is built for and run on: cores, boards, toolchains and the emulator."""
