@@ -26,9 +26,9 @@ from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.costs import ANY_ROUTINE, Work, at_prices
 from omtoolkit.targets.hardware.cores import CORES
-from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.onert_micro import estimates as onert_costs
 from omtoolkit.targets.protocol import Order
+from omtoolkit.targets.retraining import Retraining
 from scripts.cost_tasks import Task, task
 
 ROOT = Path(__file__).parents[1]

@@ -8,7 +8,7 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, target_named
 from omtoolkit.targets.hardware.boards import Board
-from omtoolkit.targets.job import Job
+from omtoolkit.targets.protocol import Job
 
 
 def resolve(

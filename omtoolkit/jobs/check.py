@@ -9,7 +9,7 @@ from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, common_rules, with_remedies
-from omtoolkit.targets.job import Job
+from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.verdicts import CheckReport, Finding, by_severity
 
 

@@ -29,8 +29,7 @@ from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.hardware import emulator
 from omtoolkit.targets.hardware.boards import Board
-from omtoolkit.targets.job import Job
-from omtoolkit.targets.protocol import Order
+from omtoolkit.targets.protocol import Job, Order
 
 MOST_INSTRUCTIONS = 5_000_000_000
 # Counting is some twenty times slower than running, so it ends with the batch that passes this.

@@ -23,8 +23,8 @@ from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.epochs import DivergedError
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, selftests
-from omtoolkit.targets.job import Job, Retraining
-from omtoolkit.targets.protocol import Order
+from omtoolkit.targets.protocol import Job, Order
+from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.templating import require_c_name
 
 # How much of the user's training an export tries, to see whether it diverges.

@@ -14,7 +14,7 @@ from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, target_named
 from omtoolkit.targets.costs import ESTIMATE, Costs
 from omtoolkit.targets.hardware.boards import Board
-from omtoolkit.targets.job import Job
+from omtoolkit.targets.protocol import Job
 
 if TYPE_CHECKING:
     import pandas as pd

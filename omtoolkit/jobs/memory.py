@@ -16,7 +16,7 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import describe_step
 from omtoolkit.targets import DEFAULT_TARGET
-from omtoolkit.targets.job import Job
+from omtoolkit.targets.protocol import Job
 
 if TYPE_CHECKING:
     import pandas as pd

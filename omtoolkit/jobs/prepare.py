@@ -24,8 +24,8 @@ from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.targets.common_rules import hybrid_warnings
-from omtoolkit.targets.job import Job
 from omtoolkit.targets.preparing import revised, trained_correctly
+from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.verdicts import CheckReport
 
 if TYPE_CHECKING:

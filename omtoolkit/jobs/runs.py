@@ -21,7 +21,7 @@ from omtoolkit.runtime.training.forgetting import drop_from, drop_text
 from omtoolkit.runtime.training.metrics import HAIR, scores_text
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.scoring import Scorer
-from omtoolkit.targets.job import Job
+from omtoolkit.targets.protocol import Job
 
 if TYPE_CHECKING:
     import pandas as pd

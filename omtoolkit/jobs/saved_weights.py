@@ -8,7 +8,8 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c.saved_state import SavedState
-from omtoolkit.targets.job import Job, Retraining
+from omtoolkit.targets.protocol import Job
+from omtoolkit.targets.retraining import Retraining
 
 Saved = files.PathLike | bytes
 

@@ -29,8 +29,9 @@ from omtoolkit.runtime.training.scoring import Scorer
 from omtoolkit.runtime.training.selection import select
 from omtoolkit.runtime.training.stopping import Stopped, StopSignal
 from omtoolkit.targets import DEFAULT_TARGET
-from omtoolkit.targets.job import Job, Retraining
 from omtoolkit.targets.onert_micro.checkpoints import checkpoint_of
+from omtoolkit.targets.protocol import Job
+from omtoolkit.targets.retraining import Retraining
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -17,8 +17,7 @@ from omtoolkit.runtime.training.selection import backward_macs, trained_weights
 from omtoolkit.search.trials import Trial
 from omtoolkit.targets import with_remedies
 from omtoolkit.targets.hardware.boards import Board
-from omtoolkit.targets.job import Job
-from omtoolkit.targets.protocol import Target
+from omtoolkit.targets.protocol import Job, Target
 from omtoolkit.targets.verdicts import by_severity
 
 # In a deep model the guided search picks among the last layers and evenly spaced earlier ones.

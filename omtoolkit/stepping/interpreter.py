@@ -24,7 +24,7 @@ from omtoolkit.runtime.training.selection import select
 from omtoolkit.stepping.history import History
 from omtoolkit.targets import ONERT_MICRO
 from omtoolkit.targets.hardware.boards import Board
-from omtoolkit.targets.job import Job
+from omtoolkit.targets.protocol import Job
 
 
 class Interpreter:

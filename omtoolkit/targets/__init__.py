@@ -8,9 +8,8 @@ from omtoolkit.targets import tflite_micro
 from omtoolkit.targets.any_device import AnyDevice
 from omtoolkit.targets.c import GeneratedC
 from omtoolkit.targets.hardware.boards import Board
-from omtoolkit.targets.job import Job
 from omtoolkit.targets.onert_micro import OnertMicro
-from omtoolkit.targets.protocol import Target
+from omtoolkit.targets.protocol import Job, Target
 from omtoolkit.targets.remedies import Remedies
 from omtoolkit.targets.verdicts import Finding, by_severity
 

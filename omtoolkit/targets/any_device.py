@@ -6,8 +6,7 @@ from omtoolkit.runtime.kernel import Unrunnable, Verdict
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.targets.costs import Costs
-from omtoolkit.targets.job import Job
-from omtoolkit.targets.protocol import Target
+from omtoolkit.targets.protocol import Job, Target
 from omtoolkit.targets.verdicts import Finding
 
 

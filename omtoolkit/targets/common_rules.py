@@ -9,7 +9,8 @@ from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.rewrites.clamps import dropped_clamps
 from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets.job import Job, Retraining
+from omtoolkit.targets.protocol import Job
+from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding
 
 MOST_RAM_BYTES = 2**31 - 1  # The largest object that C allows on a 32-bit core.

@@ -16,8 +16,7 @@ from omtoolkit.runtime.rewrites.tidying import TIDYING, without_unused_tensors
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets.job import Job
-from omtoolkit.targets.protocol import Target
+from omtoolkit.targets.protocol import Job, Target
 
 _ANY_LOSS = TrainConfig(loss="mse")  # It fits every output, on every target.
 

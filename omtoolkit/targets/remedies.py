@@ -12,9 +12,9 @@ from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import Program, parts_of
 from omtoolkit.runtime.rewrites.draft import Draft
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.protocol import Target
 from omtoolkit.targets.rehearsals import last_trained, works
+from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding
 
 _FOR_TRAINING = "om.prepare(model, for_training=True)"

@@ -16,8 +16,8 @@ from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.epochs import DivergedError, EpochLoop
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets.job import Job, Retraining
-from omtoolkit.targets.protocol import Examples, Lesson, Probe
+from omtoolkit.targets.protocol import Examples, Job, Lesson, Probe
+from omtoolkit.targets.retraining import Retraining
 
 _MOST_SAMPLES = 4
 _SAMPLE_BYTES = 16_384  # More than one sample must fit in this much flash.

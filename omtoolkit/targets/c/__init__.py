@@ -15,8 +15,8 @@ from omtoolkit.targets.c.costs import estimate
 from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.costs import Costs
-from omtoolkit.targets.job import Job, Retraining
-from omtoolkit.targets.protocol import Examples, Order, Target
+from omtoolkit.targets.protocol import Examples, Job, Order, Target
+from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding
 
 

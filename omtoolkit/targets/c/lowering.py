@@ -18,7 +18,7 @@ from omtoolkit.targets.c.analysis import analysis
 from omtoolkit.targets.c.arena_schedule import ArenaSchedule
 from omtoolkit.targets.c.emitters.base import Emitter
 from omtoolkit.targets.c.saved_state import HEADER_BYTES, SavedState
-from omtoolkit.targets.job import Retraining
+from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding
 
 _ALIGNMENT_BYTES = 4

@@ -10,7 +10,7 @@ from omtoolkit.runtime.training import preconditions
 from omtoolkit.targets.c.analysis import analysis
 from omtoolkit.targets.c.emitters.base import emitter_for
 from omtoolkit.targets.c.lowering import Lowering
-from omtoolkit.targets.job import Retraining
+from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding
 
 

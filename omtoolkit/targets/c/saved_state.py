@@ -17,8 +17,8 @@ from omtoolkit.runtime.model.digests import digest, model_digest
 from omtoolkit.runtime.program import row_count
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import batching
-from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.protocol import Probe
+from omtoolkit.targets.retraining import Retraining
 
 VERSION = 1
 _HEADER = struct.Struct("<I8sII")

@@ -8,14 +8,14 @@ from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
 from omtoolkit.runtime.rewrites.workarounds.arithmetic import operand_of_another_rank
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.targets.costs import Costs
-from omtoolkit.targets.job import Job, Retraining
 from omtoolkit.targets.onert_micro import traps
 from omtoolkit.targets.onert_micro.estimates import estimate
 from omtoolkit.targets.onert_micro.file_rules import file_findings
 from omtoolkit.targets.onert_micro.firmware import UPSTREAM_COMMIT, Firmware
 from omtoolkit.targets.onert_micro.graph_rules import GraphRules, in_place_problem, kernel_problem
 from omtoolkit.targets.onert_micro.heap import Heap
-from omtoolkit.targets.protocol import Examples, Order, Target
+from omtoolkit.targets.protocol import Examples, Job, Order, Target
+from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding
 
 

@@ -8,8 +8,8 @@ from omtoolkit.runtime.ops.control import While
 from omtoolkit.runtime.program import Program, parts_of, row_count
 from omtoolkit.targets import costs
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Counts, Part, StepKey, Work
-from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.onert_micro.heap_trace import heap_bytes
+from omtoolkit.targets.retraining import Retraining
 
 # The most that was recorded, with the state's interpreter and config and the C library's own data.
 _STACK_BYTES, _STATIC_BYTES = 1_280, 640

@@ -13,9 +13,9 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import c_text as text, templating
-from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.onert_micro.operators import TYPES, has_backward
 from omtoolkit.targets.protocol import Examples, Order, Probe
+from omtoolkit.targets.retraining import Retraining
 
 UPSTREAM_COMMIT = "de7f4736dc4c4f5e47f72a4022a9aa9ac6d1ad1a"
 

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from omtoolkit.runtime.program import Program, parts_of
 from omtoolkit.runtime.schedule import Buffer, Schedule, Step
-from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.onert_micro.allocator import Trace
 from omtoolkit.targets.onert_micro.heap import Heap
 from omtoolkit.targets.onert_micro.operators.buffers import container_bytes
+from omtoolkit.targets.retraining import Retraining
 
 _NODE_BYTES, _FIRST_BUCKETS = 12, 13  # Of a hash map.
 _GRAPH_BYTES, _VECTOR_BYTES, _LIFETIME_BYTES = 208, 12, 28

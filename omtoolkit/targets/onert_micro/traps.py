@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, serialize_checkpoint
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, Selection
-from omtoolkit.targets.job import Retraining
 from omtoolkit.targets.onert_micro.heap import Heap
 from omtoolkit.targets.onert_micro.metadata import train_info
+from omtoolkit.targets.retraining import Retraining
 
 
 def in_inference(program: Program) -> Iterator[str]:
