@@ -12,9 +12,9 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.builder import GraphBuilder, quantization
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.rewrites.mending import Mending
-from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
 from omtoolkit.targets import ONERT_MICRO
+from omtoolkit.targets.workarounds import WORKAROUNDS
+from omtoolkit.targets.workarounds.mending import Mending
 from scripts.networks import Network
 from tests.converted import converted, model_path
 from tests.runtime.device_runs import parse, recorded, recorded_inputs

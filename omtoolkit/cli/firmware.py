@@ -12,9 +12,9 @@ from omtoolkit.jobs.emulate import MOST_INSTRUCTIONS, emulate
 from omtoolkit.jobs.export import export
 from omtoolkit.jobs.footprint import Footprint, footprint
 from omtoolkit.jobs.prepare import prepare
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model_files import save
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.targets.verdicts import Verdict
 
 
 def add_commands(commands: Any) -> None:

@@ -13,12 +13,12 @@ from omtoolkit.jobs.check import check
 from omtoolkit.jobs.memory import memory
 from omtoolkit.jobs.predict import predict
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.model_files import save
 from omtoolkit.runtime.rewrites.dequantizing import dequantize
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.targets.verdicts import Verdict
 
 
 def add_commands(commands: Any) -> None:

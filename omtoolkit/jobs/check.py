@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 
 from omtoolkit.jobs import resolve
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, common_rules, with_remedies
 from omtoolkit.targets.protocol import Job
-from omtoolkit.targets.verdicts import CheckReport, Finding, by_severity
+from omtoolkit.targets.verdicts import CheckReport, Finding, Verdict, by_severity
 
 
 def check(

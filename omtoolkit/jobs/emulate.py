@@ -14,7 +14,6 @@ from omtoolkit.jobs.footprint import Footprint
 from omtoolkit.jobs.train import JobTraining, training_data
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.host.samples import unstack
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.support.errors import DeviceWarning, require_count
 from omtoolkit.runtime.support.progress import progress_bar
@@ -30,6 +29,7 @@ from omtoolkit.targets.c.generator import Library
 from omtoolkit.targets.hardware import emulator
 from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.targets.protocol import Job, Order
+from omtoolkit.targets.verdicts import Verdict
 
 MOST_INSTRUCTIONS = 5_000_000_000
 # Counting is some twenty times slower than running, so it ends with the batch that passes this.

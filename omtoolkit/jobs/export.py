@@ -12,7 +12,6 @@ from omtoolkit.jobs.check import check_job
 from omtoolkit.jobs.folders import write_files
 from omtoolkit.jobs.runs import Run
 from omtoolkit.jobs.saved_weights import Saved, starting_weights
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support import files
@@ -26,6 +25,7 @@ from omtoolkit.targets import DEFAULT_TARGET, selftests
 from omtoolkit.targets.protocol import Job, Order
 from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.templating import require_c_name
+from omtoolkit.targets.verdicts import Verdict
 
 # How much of the user's training an export tries, to see whether it diverges.
 _TRIED_STEPS, _TRIED_MACS = 200, 2 * 10**9

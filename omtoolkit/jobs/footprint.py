@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from omtoolkit.jobs import resolve
 from omtoolkit.jobs.check import verdict_of
 from omtoolkit.jobs.memory import memory_of
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.markup import captioned, counted, duration_text
 from omtoolkit.runtime.training.config import TrainConfig
@@ -15,6 +14,7 @@ from omtoolkit.targets import DEFAULT_TARGET, target_named
 from omtoolkit.targets.costs import ESTIMATE, Costs
 from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.targets.protocol import Job
+from omtoolkit.targets.verdicts import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, get_args
 
 from omtoolkit.jobs import resolve
 from omtoolkit.jobs.check import verdict_of
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.schedule import NO_OWNER, Buffer, Kind, Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -17,6 +16,7 @@ from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import describe_step
 from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.targets.protocol import Job
+from omtoolkit.targets.verdicts import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,7 +12,6 @@ from omtoolkit.jobs.check import check_job
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.host.samples import random_samples
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
@@ -26,7 +25,7 @@ from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.targets.common_rules import hybrid_warnings
 from omtoolkit.targets.preparing import revised, trained_correctly
 from omtoolkit.targets.protocol import Job
-from omtoolkit.targets.verdicts import CheckReport
+from omtoolkit.targets.verdicts import CheckReport, Verdict
 
 if TYPE_CHECKING:
     import pandas as pd

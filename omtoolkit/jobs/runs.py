@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from omtoolkit.jobs.check import verdict_of
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, serialize_checkpoint
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import DeviceWarning, UnsupportedError
@@ -22,6 +21,7 @@ from omtoolkit.runtime.training.metrics import HAIR, scores_text
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.scoring import Scorer
 from omtoolkit.targets.protocol import Job
+from omtoolkit.targets.verdicts import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd

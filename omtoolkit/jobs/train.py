@@ -12,7 +12,6 @@ from omtoolkit.jobs import resolve
 from omtoolkit.jobs.check import check_job
 from omtoolkit.jobs.runs import Run
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, parse_checkpoint
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import DeviceWarning, concerning
@@ -32,6 +31,7 @@ from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.targets.onert_micro.checkpoints import checkpoint_of
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.retraining import Retraining
+from omtoolkit.targets.verdicts import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd

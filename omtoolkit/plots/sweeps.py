@@ -27,13 +27,13 @@ from omtoolkit.plots.style import (
     whole_numbers,
 )
 from omtoolkit.plots.training import Runs, named_runs
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice
 from omtoolkit.runtime.training.forgetting import kept_metric
 from omtoolkit.runtime.training.metrics import higher_is_better, score_text
 from omtoolkit.search.results import SweepResult
 from omtoolkit.search.trials import Trial, by_size, pareto_front
 from omtoolkit.targets import target_named
+from omtoolkit.targets.verdicts import Verdict
 
 _MOST_LABELS = 7
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from omtoolkit.runtime.kernel import Rank, Verdict
+from omtoolkit.runtime.kernel import Rank
 from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import counted
@@ -18,7 +18,7 @@ from omtoolkit.search.trials import Trial
 from omtoolkit.targets import with_remedies
 from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.targets.protocol import Job, Target
-from omtoolkit.targets.verdicts import by_severity
+from omtoolkit.targets.verdicts import Verdict, by_severity
 
 # In a deep model the guided search picks among the last layers and evenly spaced earlier ones.
 _LAST_LAYERS, _EARLIER_LAYERS = 16, 16

@@ -9,7 +9,6 @@ from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
 from omtoolkit.runtime.support.markup import captioned, counted, duration_text
 from omtoolkit.runtime.training.config import settings_text
@@ -26,6 +25,7 @@ from omtoolkit.search.candidates import Space
 from omtoolkit.search.trials import Trial, by_score, by_size, pareto_front, smallest_near_best
 from omtoolkit.targets import target_named
 from omtoolkit.targets.hardware.boards import Board
+from omtoolkit.targets.verdicts import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.metrics import HAIR, higher_is_better
 from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets.verdicts import Verdict
 
 Key = tuple[TrainPlan, TrainConfig]
 

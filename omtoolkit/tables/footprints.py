@@ -12,7 +12,6 @@ from omtoolkit.data.sources import is_path, origin_of
 from omtoolkit.data.spreadsheets import read_figures
 from omtoolkit.jobs.check import check
 from omtoolkit.jobs.footprint import Footprint, footprint
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
 from omtoolkit.runtime.support.markup import counted
@@ -20,7 +19,7 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEVICES, GENERATED_C
 from omtoolkit.targets.hardware.boards import Board, board_or_default
-from omtoolkit.targets.verdicts import CheckReport, Finding
+from omtoolkit.targets.verdicts import CheckReport, Finding, Verdict
 
 _INDEX_NAMES = ("kernel_index", "kernel index", "kernel", "index")
 

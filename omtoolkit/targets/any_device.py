@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from omtoolkit.runtime.kernel import Unrunnable, Verdict
+from omtoolkit.runtime.kernel import Unrunnable
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.protocol import Job, Target
-from omtoolkit.targets.verdicts import Finding
+from omtoolkit.targets.verdicts import Finding, Verdict
 
 
 class AnyDevice(Target):

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from omtoolkit.runtime.host import finite
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.rewrites.clamps import dropped_clamps
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.retraining import Retraining
-from omtoolkit.targets.verdicts import Finding
+from omtoolkit.targets.verdicts import Finding, Verdict
 
 MOST_RAM_BYTES = 2**31 - 1  # The largest object that C allows on a 32-bit core.
 # Above what any target holds for one value: its gradients, moments, copies and scratch.

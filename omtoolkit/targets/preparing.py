@@ -7,7 +7,6 @@ from functools import partial
 from omtoolkit.runtime.builder import as_saved
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.rewrites import tails
 from omtoolkit.runtime.rewrites.clamps import restore_clamps
 from omtoolkit.runtime.rewrites.dequantizing import float_from, float_twin
 from omtoolkit.runtime.rewrites.draft import Change, Revision
@@ -17,6 +16,7 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets.protocol import Job, Target
+from omtoolkit.targets.workarounds import tails
 
 _ANY_LOSS = TrainConfig(loss="mse")  # It fits every output, on every target.
 

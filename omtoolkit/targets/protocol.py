@@ -9,11 +9,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.quant import Arithmetic
-from omtoolkit.runtime.rewrites.mending import Mending
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.signature import Signature, signature
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -23,7 +21,8 @@ from omtoolkit.runtime.training.selection import select
 from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.hardware.boards import Board, board_or_default
 from omtoolkit.targets.retraining import Retraining
-from omtoolkit.targets.verdicts import Finding
+from omtoolkit.targets.verdicts import Finding, Verdict
+from omtoolkit.targets.workarounds.mending import Mending
 
 Derived = TypeVar("Derived")
 

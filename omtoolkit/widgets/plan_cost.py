@@ -9,9 +9,9 @@ from omtoolkit import plots
 from omtoolkit.jobs.check import check
 from omtoolkit.jobs.footprint import footprint
 from omtoolkit.jobs.memory import memory
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.support.markup import counted
+from omtoolkit.targets.verdicts import Verdict
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import Notes

@@ -10,13 +10,13 @@ import traitlets
 
 from omtoolkit.jobs.check import check
 from omtoolkit.jobs.prepare import Prepared, prepare
-from omtoolkit.runtime.kernel import Verdict
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.rewrites.dequantizing import dequantize
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET
+from omtoolkit.targets.verdicts import Verdict
 from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import Notes, checkbox, column, paragraph, row, show
 from omtoolkit.widgets.settings import TargetForm

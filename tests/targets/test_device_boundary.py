@@ -17,6 +17,7 @@ from tests.support import ROOT
 DEVICE_WORDS = re.compile("onert|tflite_micro|verdict|(?<!de)fault|refusal|host_only", re.I)
 # To ask which `Arithmetic` preset is in use is part of computing.
 PRESET_NAMES = {"is_tflite_micro", "follows_tflite_micro"}
+DEMANDS = "omtoolkit.runtime.ops.base.demands"
 
 PROGRAM = """
 import numpy as np, omtoolkit as om, warnings
@@ -102,6 +103,17 @@ def test_a_user_says_which_types_the_devices_lack():
         "kernel 0 (GELU): onert-micro lacks this operator for float32",
         "kernel 0 (GELU): TFLite Micro lacks this operator for float32",
     ]
+
+
+def test_the_package_imports_each_name_from_its_home():
+    roundabout = [
+        (file, alias.name)
+        for file, node in nodes_under("omtoolkit")
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+        if alias.name in HOMES.get(node.module, ()) or f"{node.module}.{alias.name}" == DEMANDS
+    ]
+    assert roundabout == []
 
 
 def test_every_former_name_still_imports():

@@ -6,8 +6,6 @@ from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.rewrites.dequantizing import float_from, float_twin
-from omtoolkit.runtime.rewrites.mending import Mending
-from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.targets.c import companions, emitters, loops, rules  # noqa: F401  (they register)
@@ -18,6 +16,8 @@ from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.protocol import Examples, Job, Order, Target
 from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding
+from omtoolkit.targets.workarounds import WORKAROUNDS
+from omtoolkit.targets.workarounds.mending import Mending
 
 
 def _inference(program: Program) -> Lowering:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Reads, Verdict
+from omtoolkit.runtime.kernel import Reads
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import NO_OWNER, Buffer, Buffers, Schedule, Step
@@ -19,7 +19,7 @@ from omtoolkit.targets.c.arena_schedule import ArenaSchedule
 from omtoolkit.targets.c.emitters.base import Emitter
 from omtoolkit.targets.c.saved_state import HEADER_BYTES, SavedState
 from omtoolkit.targets.retraining import Retraining
-from omtoolkit.targets.verdicts import Finding
+from omtoolkit.targets.verdicts import Finding, Verdict
 
 _ALIGNMENT_BYTES = 4
 VARIABLE = "variable"  # The part of a buffer that lasts from one call to the next.

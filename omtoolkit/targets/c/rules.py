@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from omtoolkit.runtime.kernel import Kernel, Verdict
+from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import UnsupportedError
@@ -11,7 +11,7 @@ from omtoolkit.targets.c.analysis import analysis
 from omtoolkit.targets.c.emitters.base import emitter_for
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.retraining import Retraining
-from omtoolkit.targets.verdicts import Finding
+from omtoolkit.targets.verdicts import Finding, Verdict
 
 
 def _unsupported(program: Program, kernel_index: int | None, cause: str) -> Finding:

@@ -3,9 +3,6 @@
 from collections.abc import Iterable
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
-from omtoolkit.runtime.rewrites.mending import Mending
-from omtoolkit.runtime.rewrites.workarounds import WORKAROUNDS
-from omtoolkit.runtime.rewrites.workarounds.arithmetic import operand_of_another_rank
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.onert_micro import traps
@@ -17,6 +14,9 @@ from omtoolkit.targets.onert_micro.heap import Heap
 from omtoolkit.targets.protocol import Examples, Job, Order, Target
 from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding
+from omtoolkit.targets.workarounds import WORKAROUNDS
+from omtoolkit.targets.workarounds.arithmetic import operand_of_another_rank
+from omtoolkit.targets.workarounds.mending import Mending
 
 
 class OnertMicro(Target):

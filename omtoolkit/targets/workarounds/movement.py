@@ -11,7 +11,7 @@ from omtoolkit.runtime.ops.joining import Concatenation, Cutting, Pack
 from omtoolkit.runtime.ops.layout import Tile
 from omtoolkit.runtime.ops.resizing import ResizeNearest
 from omtoolkit.runtime.rewrites.draft import Draft
-from omtoolkit.runtime.rewrites.workarounds.settings import add_slice
+from omtoolkit.targets.workarounds.settings import add_slice
 
 _GROUP = 6  # The most inputs that a kernel has on onert-micro.
 

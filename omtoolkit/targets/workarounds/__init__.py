@@ -1,6 +1,6 @@
 """Other ways to compute what one kernel does. None of them knows which target needs it."""
 
-from omtoolkit.runtime.rewrites.workarounds import arithmetic, floats, layers, movement, settings
+from omtoolkit.targets.workarounds import arithmetic, floats, layers, movement, settings
 
 # Those that keep a kernel's type and cost come first.
 WORKAROUNDS = (

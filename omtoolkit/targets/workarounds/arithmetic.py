@@ -12,7 +12,7 @@ from omtoolkit.runtime.ops.rectifiers import HardSwish, Prelu
 from omtoolkit.runtime.ops.reduction import Reduction
 from omtoolkit.runtime.ops.resizing import ResizeBilinear
 from omtoolkit.runtime.rewrites.draft import Draft
-from omtoolkit.runtime.rewrites.workarounds.movement import gathered
+from omtoolkit.targets.workarounds.movement import gathered
 
 
 def hard_swish_from_relu6(kernel: Kernel, draft: Draft) -> str | None:
