@@ -12,26 +12,27 @@ from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.model.variables import VariableStore
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
-from omtoolkit.runtime.schedule import Step
+from omtoolkit.runtime.schedule import Schedule, Step, scheduler
 from omtoolkit.runtime.signature import signature
-from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_int
+from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_choice, require_int
 from omtoolkit.runtime.training import preconditions
-from omtoolkit.runtime.training.config import TrainConfig, config_or_default
+from omtoolkit.runtime.training.config import TrainConfig, batching, config_or_default
 from omtoolkit.runtime.training.dataset import encode_targets
 from omtoolkit.runtime.training.losses import Objective
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
 from omtoolkit.stepping.history import History
-from omtoolkit.targets import ONERT_MICRO
+from omtoolkit.targets import DEFAULT_TARGET, TARGETS, target_named
 from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.targets.protocol import Job
 
 
 class Interpreter:
-    """Runs a model a step at a time, with the heap as onert-micro has it.
+    """Runs a model a step at a time, with the buffers as the target named by `device` has them.
 
-    With a `target` it is in train mode: the steps go on through the loss and the backward pass of
-    `plan`, or of the last `num_train_layers` kernels. It computes gradients and changes no weights.
+    `target` is the wanted output. With it the interpreter is in train mode: the steps go on through
+    the loss and the backward pass of `plan`, or of the last `num_train_layers` kernels. It computes
+    gradients and changes no weights. The arithmetic is that of `runtime`, whatever the device.
     """
 
     def __init__(
@@ -43,18 +44,20 @@ class Interpreter:
         num_train_layers: int = 0,
         config: TrainConfig | None = None,
         runtime: str | Arithmetic = "onert-micro",
+        device: str = DEFAULT_TARGET,
     ) -> None:
         self.model = model
         self._program = program = compile_model(model, runtime)
         self.is_train_mode = target is not None
         self.num_train_layers = 0
         self.plan, self.config = plan, config
-        self._job = Job(ONERT_MICRO, program, Board())
-        self._schedule = self._job.schedule
+        require_choice("device", device, TARGETS)
+        self._job = Job(target_named(device), program, Board())
         if self.is_train_mode:
             self._prepare_training(plan or TrainPlan.last(num_train_layers), config)
         elif plan or num_train_layers:
             raise ToolkitError("train mode needs a target=")
+        self._schedule = self._new_schedule()
         self._begin(inputs, target, {}, {})
 
     def _prepare_training(self, plan: TrainPlan, config: TrainConfig | None) -> None:
@@ -65,9 +68,18 @@ class Interpreter:
         if problem := preconditions.obstacle(program, self._selection):
             raise ToolkitError(problem)
         self.num_train_layers = len(program.kernels) - self._selection.first
-        self._schedule = self._job.with_plan(plan, self.config).schedule
+        self._job = self._job.with_plan(plan, self.config)
         loss, from_logits = self.config.loss, self.config.from_logits
         self._objectives = [Objective(loss, from_logits, head) for head in signature(program).heads]
+
+    def _new_schedule(self) -> Schedule:
+        job, plain = self._job, scheduler(self._program)
+        if job.target.interprets:
+            return job.schedule
+        # Its own steps skip and join kernels, so each kernel gets the buffers that it needs.
+        if job.config is None:
+            return plain.inference
+        return plain.training(self._selection, batching(job.config))
 
     def _begin(
         self, inputs: Sequence[Any], target: Any, state: dict[int, Any], variables: VariableStore
