@@ -9,8 +9,9 @@ import numpy as np
 from omtoolkit.cli import parsing
 from omtoolkit.cli.outputs import guard_outputs
 from omtoolkit.cli.parsing import Args
-from omtoolkit.jobs.check import check
-from omtoolkit.jobs.memory import memory
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.check import check_job
+from omtoolkit.jobs.memory import memory, memory_of
 from omtoolkit.jobs.predict import predict
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.model import Array
@@ -120,9 +121,10 @@ def _check(args: Args) -> int:
     model = parsing.open_model(args)
     plan = parsing.read_plan(args.plan) if args.plan else None
     config = parsing.read_config(args, model)
-    report, ram, problem = check(model, plan, config, target=args.target), None, ""
+    job = resolve(model, plan, config, target=args.target)
+    report, ram, problem = check_job(job), None, ""
     try:
-        ram = memory(model, plan, config, target=args.target)
+        ram = memory_of(job)
     except ToolkitError as error:  # Some of what a target cannot do has no figure.
         problem = str(error)
     if args.json:

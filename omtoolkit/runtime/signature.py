@@ -29,12 +29,12 @@ class Signature:
         return sum(tensor.size_bytes for tensor in self.outputs)
 
     @property
-    def has_state(self) -> bool:
-        return bool(self.state or self.variable_bytes)
+    def main_output(self) -> Tensor:
+        """Class names, the top class and the confusion matrix are about the first output."""
+        return self.outputs[0]
 
     @property
     def main_head(self) -> Head:
-        """Class names, the top class and the confusion matrix are about the first output."""
         return self.heads[0]
 
     @property

@@ -1,7 +1,7 @@
 """What a model costs: kernel by kernel, and on each target."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,17 @@ import pandas as pd
 from omtoolkit.data.block import folded, some
 from omtoolkit.data.sources import is_path, origin_of
 from omtoolkit.data.spreadsheets import read_figures
-from omtoolkit.jobs.check import check
-from omtoolkit.jobs.footprint import Footprint, footprint
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.check import check_job
+from omtoolkit.jobs.footprint import Footprint, footprint_of
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEVICES, GENERATED_C
-from omtoolkit.targets.hardware.boards import Board, board_or_default
+from omtoolkit.targets.hardware.boards import Board
+from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.verdicts import CheckReport, Finding, Verdict
 
 _INDEX_NAMES = ("kernel_index", "kernel index", "kernel", "index")
@@ -73,23 +75,26 @@ def targets(
     board: Board | None = None,
 ) -> pd.DataFrame:
     """The footprint's totals on each target. One that gets the model wrong has only a reason."""
-    return targets_with_footprints(model, plan, config, board)[0]
+    return targets_with_footprints(
+        lambda target: resolve(model, plan, config, target=target, board=board)
+    )[0]
 
 
 def targets_with_footprints(
-    model: Model, plan: TrainPlan | None, config: TrainConfig | None, board: Board | None
+    job_on: Callable[[str], Job],
 ) -> tuple[pd.DataFrame, dict[str, Footprint]]:
     """The table of `targets`, and by target the footprints behind its figures."""
-    rows, costs, board = [], {}, board_or_default(board)
+    rows, costs = [], {}
     for target in DEVICES:
         try:
-            report = check(model, plan, config, target=target)
+            job = job_on(target)
+            report = check_job(job)
         except ToolkitError as error:  # As for a plan on float16 weights, which only C unpacks.
-            check(model, plan, config, target=GENERATED_C.name)  # A plan that suits neither raises.
+            check_job(job_on(GENERATED_C.name))  # A plan that suits neither raises.
             report = CheckReport((Finding(Verdict.UNSUPPORTED, None, str(error)),))
         figures: tuple[Any, ...] = (None, None, None, math.nan, None)
         if report.verdict == Verdict.OK:
-            costs[target] = cost = footprint(model, plan, config, target=target, board=board)
+            costs[target] = cost = footprint_of(job)
             figures = (cost.ram_bytes, cost.flash_bytes, cost.instructions, cost.seconds, cost.fits)
         rows.append((target, report.verdict.value, *figures, "".join(report.reasons[:1])))
     counts = ["ram_bytes", "flash_bytes", "instructions"]

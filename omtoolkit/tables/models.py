@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from omtoolkit.jobs.check import check
-from omtoolkit.jobs.memory import memory
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.check import check_job
+from omtoolkit.jobs.memory import memory_of
 from omtoolkit.jobs.predict import kernel_at, params as kernel_params
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import REGISTRY, Kernel
@@ -21,7 +22,7 @@ from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.runtime.training.layer_names import layer_names
-from omtoolkit.targets import DEFAULT_TARGET, target_named, tflite_micro
+from omtoolkit.targets import DEFAULT_TARGET, tflite_micro
 from omtoolkit.targets.onert_micro import operators as onert_micro
 
 _COUNTS = ("weights", "macs")
@@ -33,15 +34,14 @@ def kernels(model: Model, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
     `weights` and `macs` are missing where they are not known. `trainable` says whether a plan for
     this target can list the kernel, and `layer` by what name.
     """
-    program = compile_model(model)
-    graph, findings = program.graph, check(model, target=target).findings
+    program, job = compile_model(model), resolve(model, target=target)
+    graph, findings = program.graph, check_job(job).findings
     verdicts = {item.kernel_index: item.verdict.value for item in reversed(findings)}
     live_bytes: dict[int, int] = {}
     with suppress(UnsupportedError):  # Generated C has no figures for a model that it cannot run.
-        timeline = memory(model, target=target).timeline
+        timeline = memory_of(job).timeline
         live_bytes = dict(zip(timeline["kernel_index"], timeline["total_bytes"], strict=True))
-    device = target_named(target)
-    trainable = device.training_program(device.program(model)).trainable
+    trainable = job.trained_form.trainable
     rows = []
     for op, kernel in zip(graph.operators, program.kernels, strict=True):
         sources = [graph.producers.get(i, "input") for i in program.activation_inputs[op.index]]

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from omtoolkit.jobs.check import check
+from omtoolkit.jobs import resolve
+from omtoolkit.jobs.check import check_job
 from omtoolkit.jobs.predict import kernel_at
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host import statistics
@@ -15,6 +16,7 @@ from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.stepping.interpreter import Interpreter
 from omtoolkit.tables.models import tensor_roles
 from omtoolkit.targets import DEFAULT_TARGET
+from omtoolkit.targets.protocol import Job
 
 
 def step_arrays(interpreter: Interpreter) -> Iterator[tuple[str, Tensor, Array]]:
@@ -74,9 +76,13 @@ def gradient_faults(interpreter: Interpreter, *, target: str = DEFAULT_TARGET) -
     A fault in the forward pass or the loss reaches them all. One in a kernel's backward step is
     taken to reach all that the step writes, and so every gradient that follows from those.
     """
-    model, reached = interpreter.model, dict[int, str]()
-    findings = check(model, interpreter.plan, interpreter.config, target=target).findings
-    forward = {item.cause for item in check(model, target=target).findings}
+    job = resolve(interpreter.model, interpreter.plan, interpreter.config, target=target)
+    return gradient_faults_of(interpreter, job)
+
+
+def gradient_faults_of(interpreter: Interpreter, job: Job) -> pd.DataFrame:
+    model, reached, findings = job.model, dict[int, str](), check_job(job).findings
+    forward = {item.cause for item in check_job(job.inference).findings}
     by_kernel = {item.kernel_index: item.cause for item in reversed(findings)}
     general = [f.cause for f in findings if f.kernel_index is None or f.cause in forward]
     for step in interpreter.steps:

@@ -8,6 +8,7 @@ import warnings
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -15,12 +16,11 @@ import ipywidgets
 import traitlets
 
 from omtoolkit import plots
-from omtoolkit.jobs import resolve
 from omtoolkit.jobs.emulate import Emulating, Emulation
 from omtoolkit.jobs.export import firmware_files
 from omtoolkit.jobs.folders import write_files
-from omtoolkit.jobs.footprint import footprint
-from omtoolkit.jobs.memory import memory
+from omtoolkit.jobs.footprint import footprint_of
+from omtoolkit.jobs.memory import memory_of
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.support.markup import counted, duration_text
@@ -29,6 +29,7 @@ from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.tables.footprints import targets_with_footprints
 from omtoolkit.targets import DEFAULT_TARGET, DEVICES, GENERATED_C, target_named
 from omtoolkit.targets.hardware.boards import Board
+from omtoolkit.targets.protocol import Job
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.firmware_folder import FirmwareFolder
 from omtoolkit.widgets.first_weights import FirstWeights
@@ -138,11 +139,12 @@ class Deployer(WorkingPanel):
         title = ipywidgets.HTML(heading("Emulator"))
         return [row(title, *controls, note), self._emulator_problem, self.emulated]
 
-    def _job(self) -> tuple[Model, TrainPlan | None, TrainConfig]:
+    def _job(self, target: str | None = None) -> Job:
+        """It raises while an entry that counts for the firmware is refused."""
         if not self.trains:
-            return self.model, None, self.setup.config
+            return self.setup.job(target, trains=False)
         self._plan_field.entered()
-        return self.model, self.setup.chosen_plan(), self.form.read()
+        return self.form.entered().job(target, trains=True)
 
     def _refused(self) -> list[str]:
         """The entries that count for the firmware and were refused, as its facts name them."""
@@ -182,8 +184,8 @@ class Deployer(WorkingPanel):
         self._caution()
         with self.errors_shown():
             setup = self.setup
-            job = (self.model, setup.chosen_plan() if self.trains else None, setup.config)
-            table, costs = targets_with_footprints(*job, setup.board)
+            job_on = partial(setup.job, trains=self.trains)
+            table, costs = targets_with_footprints(job_on)
             text = table[["reason"]].map(self.words)
             text["seconds"] = table["seconds"].map(duration_text, na_action="ignore").fillna("")
             text["fits"] = table["fits"].astype(object).map({True: "yes", False: "no"}).fillna("")
@@ -200,14 +202,14 @@ class Deployer(WorkingPanel):
                 self._verdict.say(cost.summary().replace("\n", "; "), style=style)
                 self.parts.show(cost.table)
                 plot = plots.arena if device.keeps_model_in_flash else plots.memory
-                self.arena.draw(plot, memory(*job, target=device.name))
+                self.arena.draw(plot, memory_of(job_on(device.name)))
 
     def _excess(self) -> str:
         """A warning, if the firmware does not fit the board."""
         setup = self.setup
         with suppress(ToolkitError):  # What has no footprint cannot be built, and Build says why.
             if setup.board.is_bounded:
-                cost = footprint(*self._job(), target=setup.target, board=setup.board)
+                cost = footprint_of(self._job())
                 if excess := setup.board.excess(cost.ram_bytes, cost.flash_bytes):
                     return f"This firmware does not fit: it is about {excess}."
         return ""
@@ -243,11 +245,7 @@ class Deployer(WorkingPanel):
             start = self.first_weights.chosen()
             with self.warnings_noted() as notes:
                 self.files = firmware_files(
-                    resolve(*self._job(), target=setup.target),
-                    name,
-                    data,
-                    class_names=names,
-                    start_from=start,
+                    self._job(), name, data, class_names=names, start_from=start
                 )
             self._build_notes.say(*notes)
             self.header.value = f'<pre class="om-code">{escape(self.files[f"{name}.h"])}</pre>'
@@ -276,15 +274,16 @@ class Deployer(WorkingPanel):
             if self._emulating:
                 raise self.workspace.busy("an emulation is in progress; stop it first")
             self._forget(self.emulated)
-            (model, plan, config), self.emulation = self._job(), None
+            job, self.emulation = self._job(GENERATED_C.name), None
             data = self.setup.train or self.setup.test
-            if plan and data is None:
+            if self.trains and data is None:
                 raise ToolkitError(
                     "training needs data; open some, or untick 'train on the device'"
                 )
             data, facts = data and data.take(slice(self.samples.value)), self._facts(self.emulated)
             with self.warnings_noted():
-                job = GENERATED_C.job(model, plan, replace(config, epochs=1), self.setup.board)
+                if job.plan and job.config:
+                    job = job.with_plan(job.plan, replace(job.config, epochs=1))
                 running = Emulating(job, data)
             facts.pop("epochs", None)
             self._set_emulating(running)

@@ -7,8 +7,8 @@ import pandas as pd
 import traitlets
 
 from omtoolkit import plots, tables
-from omtoolkit.jobs.check import check
-from omtoolkit.jobs.footprint import footprint
+from omtoolkit.jobs.check import check_job
+from omtoolkit.jobs.footprint import footprint_of
 from omtoolkit.plots.kernels import has_window
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.markup import counted
@@ -101,7 +101,7 @@ class Inspector(Panel):
             self._target = self.setup.target
             self._kernels = tables.kernels(self.model, target=self._target)
             self._readable = with_unknowns_named(self._kernels)
-            self._findings = check(self.model, target=self._target).findings
+            self._findings = check_job(self.setup.job(trains=False)).findings
             show(self._key, self._findings)
             self._render()
         if is_new or self.cost in (_RUNNING, _TRAINING):
@@ -121,8 +121,7 @@ class Inspector(Panel):
             return self._kernels[_COUNTS[self.cost]]
         if self.cost == _OWN:
             return tables.by_kernel(self.model, path).iloc[:, 2] if path else self._costs
-        plan = setup.chosen_plan() if self.cost == _TRAINING else None
-        cost = footprint(self.model, plan, setup.config, target=setup.target, board=setup.board)
+        cost = footprint_of(setup.job(trains=self.cost == _TRAINING))
         return cost.kernels["instructions"]
 
     def _list_kernels(self) -> None:

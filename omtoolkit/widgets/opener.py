@@ -10,7 +10,9 @@ import ipywidgets
 from omtoolkit.data import load_data
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.model_files import load
+from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.rewrites.new_head import with_classes
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.widgets.panel import Panel
@@ -166,7 +168,7 @@ class Opener(Panel):
         if not count:
             return model
         resized = with_classes(model, int(count))
-        known = model.tensors[model.outputs[0]].shape[-1]
+        known = signature(compile_model(model)).main_output.shape[-1]
         if int(count) < known:
             cut = f"'number of classes' cuts the last layer from {known} outputs to {int(count)}"
             warnings.warn(f"{cut}; empty that field to keep them all", stacklevel=1)

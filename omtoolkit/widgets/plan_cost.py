@@ -6,9 +6,9 @@ from contextlib import suppress
 import ipywidgets
 
 from omtoolkit import plots
-from omtoolkit.jobs.check import check
-from omtoolkit.jobs.footprint import footprint
-from omtoolkit.jobs.memory import memory
+from omtoolkit.jobs.check import check_job
+from omtoolkit.jobs.footprint import footprint_of
+from omtoolkit.jobs.memory import memory_of
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.targets.verdicts import Verdict
@@ -23,17 +23,17 @@ _MOST_REASONS = 3
 
 def warn_of_plan(setup: Setup) -> None:
     """Warn if the plan has a bad verdict, is over the budget or does not fit the board."""
-    job, problems = (setup.model, setup.chosen_plan(), setup.config), []
-    report = check(*job, target=setup.target)
+    job, problems = setup.job(trains=True), []
+    report = check_job(job)
     if report.verdict != Verdict.OK:
         problems.append(f"has the verdict {report.verdict} on {setup.target}: {report.reasons[0]}")
     with suppress(ToolkitError):  # A plan without a memory figure has a bad verdict.
-        peak_bytes = memory(*job, target=setup.target).peak_bytes
+        peak_bytes = memory_of(job).peak_bytes
         if 0 < setup.budget < peak_bytes:
             problems.append(
                 f"is over the budget of {setup.budget:,} bytes, with a peak of {peak_bytes:,}"
             )
-        cost = footprint(*job, target=setup.target, board=setup.board)
+        cost = footprint_of(job)
         if excess := setup.board.excess(cost.ram_bytes, cost.flash_bytes):
             problems.append(f"does not fit: it is about {excess}")
     for problem in problems:
@@ -56,14 +56,14 @@ class PlanCost(ipywidgets.VBox):
             notes.say()
         self.timeline.clear()
         with self._panel.errors_shown(self._problem):
-            job = (setup.model, setup.chosen_plan(), setup.config)
-            report = check(*job, target=setup.target)
+            job = setup.job(trains=True)
+            report = check_job(job)
             more = len(report.reasons) - _MOST_REASONS
             lines = (*report.reasons[:_MOST_REASONS], *[f"and {more} more"] * (more > 0))
             notes_text = (f"Note: {text}" for text in report.warnings)
             self._reasons.say(*map(self._panel.words, (*lines, *notes_text)), style="om-hint")
-            ram = memory(*job, target=setup.target)
-            cost = footprint(*job, target=setup.target, board=setup.board)
+            ram = memory_of(job)
+            cost = footprint_of(job)
             spare = setup.budget - ram.peak_bytes
             fit = f"{counted(abs(spare), 'byte')} {'under' if spare >= 0 else 'over'} the budget"
             facts = (

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import ipywidgets
 import traitlets
 
-from omtoolkit.jobs.check import check
+from omtoolkit.jobs.check import check_job, verdict_of
 from omtoolkit.jobs.prepare import Prepared, prepare
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.rewrites.dequantizing import dequantize
@@ -107,7 +107,7 @@ class Preparer(Panel):
         if not setup.trained_by:
             self._untrained = setup
         with self.errors_shown():
-            report = check(setup.model, target=setup.target)
+            report = check_job(setup.job(trains=False))
             verdicts = {"running it": report.verdict, **self._training_verdict()}
             is_good = set(verdicts.values()) == {Verdict.OK}
             text = "; ".join(f"{work}: {verdict}" for work, verdict in verdicts.items())
@@ -126,7 +126,7 @@ class Preparer(Panel):
         if setup.plan is None or not self.workspace.trains:
             return {}
         try:
-            verdict = check(setup.model, setup.plan, setup.config, target=setup.target).verdict
+            verdict = verdict_of(setup.job(trains=True))
         except ToolkitError:  # The plan lists weights that this target cannot even see.
             verdict = Verdict.UNSUPPORTED
         return {f"training '{clipped(str(setup.plan), 40)}'": verdict}

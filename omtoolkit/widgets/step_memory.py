@@ -3,9 +3,10 @@
 import ipywidgets
 
 from omtoolkit import plots
-from omtoolkit.jobs.memory import MemoryReport, memory
+from omtoolkit.jobs.memory import MemoryReport, memory_of
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.stepping.interpreter import Interpreter, describe_step
+from omtoolkit.targets.protocol import Job
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import Notes, column, row
@@ -24,10 +25,10 @@ class StepMemory(ipywidgets.VBox):
         super().__init__([self._problem, views])
         self.add_class("om-column")
 
-    def begin(self, interpreter: Interpreter, target: str) -> None:
+    def begin(self, interpreter: Interpreter, job: Job) -> None:
         self._interpreter, self._report = interpreter, None
         with self._panel.errors_shown(self._problem):
-            report = memory(interpreter.model, interpreter.plan, interpreter.config, target=target)
+            report = memory_of(job)
             steps = [step[:2] for step in interpreter.steps]
             for peak in report.timeline[report.peak_step :][:1].itertuples():
                 self.peak_position = steps.index((peak.phase, peak.kernel_index))

@@ -9,7 +9,7 @@ import traitlets
 
 from omtoolkit import plots, tables
 from omtoolkit.data import load_or_invent
-from omtoolkit.jobs.check import check
+from omtoolkit.jobs.check import check_job
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import is_quantized, real_values
@@ -18,7 +18,7 @@ from omtoolkit.runtime.support.markup import kernels_text, share_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import Interpreter, describe_step
-from omtoolkit.tables.steps import is_written
+from omtoolkit.tables.steps import gradient_faults_of, is_written
 from omtoolkit.targets import DEFAULT_TARGET, target_named
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import Panel
@@ -224,11 +224,11 @@ class Stepper(Panel):
             ) from error
         if not interpreter.steps:
             raise ToolkitError("the model has no kernels")
-        job = (self.model, interpreter.plan, interpreter.config)
-        self._findings = check(*job, target=setup.target).findings
-        faults = tables.gradient_faults(interpreter, target=setup.target)
+        job = setup.job(trains=trains)
+        self._findings = check_job(job).findings
+        faults = gradient_faults_of(interpreter, job)
         self._faults = dict(zip(faults["tensor_index"], faults["cause"], strict=True))
-        self._memory.begin(interpreter, setup.target)
+        self._memory.begin(interpreter, job)
         last = len(interpreter.steps) - 1
         self.position = min(self.position, last)
         runs_to_the_end = self.run_target.value == self.run_target.max

@@ -13,7 +13,6 @@ import pandas as pd
 import traitlets
 
 from omtoolkit import tables
-from omtoolkit.jobs import resolve
 from omtoolkit.jobs.train import metrics_for
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -152,9 +151,7 @@ class Sweeper(WorkingPanel):
     def _offer_metrics(self) -> None:
         setup, names = self.setup, [LOSSES[self.setup.config.loss].metric]
         if setup.train and setup.train.targets:
-            names = metrics_for(
-                resolve(setup.model, target=setup.target), setup.train, setup.config
-            )
+            names = metrics_for(setup.job(trains=False), setup.train, setup.config)
         if self._metrics.options == METRICS:  # At first, keep the one that was asked for.
             names = list(dict.fromkeys((*names, self.metric)))
         if set(names) != set(self._metrics.options):

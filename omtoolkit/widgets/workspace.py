@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import traitlets
 
 from omtoolkit.data import load_or_invent
+from omtoolkit.jobs import resolve
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
@@ -18,6 +19,7 @@ from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
 from omtoolkit.targets import DEFAULT_TARGET, target_named
 from omtoolkit.targets.hardware.boards import Board, board_or_default
+from omtoolkit.targets.protocol import Job
 
 Result = TypeVar("Result")
 
@@ -65,6 +67,9 @@ class Setup:
     budget: int = 0  # Bytes of peak; 0 for none.
     holdout: float = 0  # The share of the test data that is set aside.
     trained_by: str = ""  # The run that made the model's weights, unless they are as opened.
+    _jobs: dict[tuple[str, bool], Job] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def __post_init__(self) -> None:
         if self.budget:
@@ -80,6 +85,15 @@ class Setup:
         if self.plan is None:
             raise ToolkitError("every layer is frozen; give one a rank")
         return self.plan.with_ranks(select(self.layers, self.plan).ranks)
+
+    def job(self, target: str | None = None, *, trains: bool) -> Job:
+        """For the chosen target unless another is named. All tabs share it, and what it keeps."""
+        target = target or self.target
+        if (target, trains) not in self._jobs:
+            plan = self.chosen_plan() if trains else None
+            job = resolve(self.model, plan, self.config, target=target, board=self.board)
+            self._jobs[target, trains] = job
+        return self._jobs[target, trains]
 
     def with_last_layer(self) -> "Setup":
         last = max(self.layers.trainable, default=None)

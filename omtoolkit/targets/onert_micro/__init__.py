@@ -29,7 +29,7 @@ class OnertMicro(Target):
     )
 
     def costs(self, job: Job) -> Costs:
-        return estimate(job.source, job.training, job.board.core)
+        return estimate(job)
 
     def schedule(self, job: Job) -> Schedule:
         heap, training = job.source.derived(Heap), job.training
@@ -51,4 +51,4 @@ class OnertMicro(Target):
         return traps.in_resuming(training, checkpoint)
 
     def firmware(self, job: Job, order: Order, examples: Examples) -> dict[str, str]:
-        return Firmware(job.source, job.training, order).files(examples, job.schedule.peak_bytes)
+        return Firmware(job, order).files(examples, job.schedule.peak_bytes)

@@ -6,9 +6,11 @@ from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.ops.control import While
 from omtoolkit.runtime.program import Program, parts_of, row_count
+from omtoolkit.runtime.signature import signature
 from omtoolkit.targets import costs
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Counts, Part, StepKey, Work
 from omtoolkit.targets.onert_micro.heap_trace import heap_bytes
+from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.retraining import Retraining
 
 # The most that was recorded, with the state's interpreter and config and the C library's own data.
@@ -16,27 +18,32 @@ _STACK_BYTES, _STATIC_BYTES = 1_280, 640
 _IMAGE_AXES = 4
 
 
-def estimate(program: Program, job: Retraining | None, core: str) -> Costs:
-    heap = heap_bytes(program, job)
+def estimate(job: Job) -> Costs:
+    program, training, core = job.source, job.training, job.board.core
+    heap = heap_bytes(program, training)
     weights_bytes = (
-        weight_file_bytes(job.program.model, job.selection.tensor_indexes()) if job else 0
+        weight_file_bytes(training.program.model, training.selection.tensor_indexes())
+        if training
+        else 0
     )
-    input_bytes = sum(tensor.size_bytes for tensor in program.inputs)
-    samples_bytes = job.config.batch_size * job.sample_bytes if job else input_bytes
+    input_bytes = job.signature.input_bytes
+    samples_bytes = training.config.batch_size * training.sample_bytes if training else input_bytes
     ram = (
         Part("the heap", heap, ESTIMATE),
         Part("the trained weights", weights_bytes, EXACT),
-        Part("your batch of samples" if job else "your sample", samples_bytes, EXACT),
-        Part("your output", sum(tensor.size_bytes for tensor in program.outputs), EXACT),
+        Part("your batch of samples" if training else "your sample", samples_bytes, EXACT),
+        Part("your output", job.signature.output_bytes, EXACT),
         Part("the stack and static data", _STACK_BYTES + _STATIC_BYTES, ESTIMATE),
     )
-    code_bytes = round(costs.priced(linked(program, job), __package__, core, "code_bytes"))
+    code_bytes = round(costs.priced(linked(program, training), __package__, core, "code_bytes"))
     flash = (
         Part("the model", program.derived(_file_bytes), EXACT),
         Part("the trained weights' first values", weights_bytes, EXACT),
         Part("the code", code_bytes, ESTIMATE),
     )
-    steps = {key: costs.priced(item, __package__, core) for key, item in work(program, job).items()}
+    steps = {
+        key: costs.priced(item, __package__, core) for key, item in work(program, training).items()
+    }
     return Costs(ram, flash, steps, heap)
 
 
@@ -44,27 +51,30 @@ def _file_bytes(program: Program) -> int:
     return len(serialize_model(program.model))
 
 
-def linked(program: Program, job: Retraining | None) -> Work:
+def linked(program: Program, training: Retraining | None) -> Work:
     """What the exported lists of kernels leave in the runtime."""
-    in_range = program.graph.operators[job.selection.first :] if job else ()
+    in_range = program.graph.operators[training.selection.first :] if training else ()
     routines = [op.opcode for graph in program.model.graphs for op in graph.operators]
-    routines += [*(f"{op.opcode} backward" for op in in_range), "training" if job else "inference"]
+    routines += [
+        *(f"{op.opcode} backward" for op in in_range),
+        "training" if training else "inference",
+    ]
     return {routine: {"calls": 1} for routine in routines}
 
 
-def work(program: Program, job: Retraining | None) -> dict[StepKey, Work]:
+def work(program: Program, training: Retraining | None) -> dict[StepKey, Work]:
     """For one sample."""
-    copied = sum(tensor.size_bytes for tensor in program.inputs)
+    copied = signature(program).input_bytes
     steps: dict[StepKey, Work] = {("input", None): {"input": {"calls": 1, "bytes": copied}}}
     steps |= {("forward", n): item for n, item in enumerate(program.derived(_forward_work))}
-    if job is None:
+    if training is None:
         return steps
-    selection, config = job.selection, job.config
+    selection, config = training.selection, training.config
     listed = 0 if selection.is_last_n else len(selection.ranks)
-    loss: Counts = {"calls": 1, "outputs": program.outputs[0].size, "listed": listed}
+    loss: Counts = {"calls": 1, "outputs": signature(program).main_head.size, "listed": listed}
     steps["loss", None] = {"loss": loss}
     for index in reversed(range(selection.first, len(program.kernels))):
-        steps["backward", index] = _backward_work(program.kernels[index], job)
+        steps["backward", index] = _backward_work(program.kernels[index], training)
     parameters = selection.all_parameters()
     trained: Counts = {"calls": 1, "tensors": len(parameters)}
     trained["values"] = (
@@ -117,20 +127,20 @@ def _loop_counts(kernel: Kernel) -> Counts:
     }
 
 
-def _backward_work(kernel: Kernel, job: Retraining) -> Work:
+def _backward_work(kernel: Kernel, training: Retraining) -> Work:
     index, opcode = kernel.node.operator.index, kernel.node.operator.opcode
     counts, loops = costs.sizes(kernel), _loop_counts(kernel)
     if kernel.gives_probabilities:
         counts["macs"] = kernel.node.output.size**2
     found = {f"{opcode} backward": counts}
     nest, window = costs.loops(kernel), getattr(kernel, "window", None)
-    if index > job.selection.first:
+    if index > training.selection.first:
         found[f"{opcode} input gradient"] = counts | loops
         if nest and window and isinstance(kernel, Linear):  # It slides over the input.
             pairs = counts["inputs"] * nest.channels
             sliding = {"pairs": pairs, "pair_rows": pairs * nest.height}
             found[f"{opcode} input gradient"] |= sliding | {"pair_taps": pairs * window.area}
-    for item in job.selection.parameters.get(index, ()):
+    for item in training.selection.parameters.get(index, ()):
         is_weights = kernel.trainable and item.slot in kernel.trainable.weights
         routine = f"{opcode} {'weight' if is_weights else 'bias'} gradient"
         share = len(item.rows) / row_count(item.tensor)

@@ -1,5 +1,6 @@
 """The C++ files that run or train one model on onert-micro."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -7,15 +8,13 @@ from omtoolkit.runtime.formats import c_array
 from omtoolkit.runtime.formats.circle_writer import serialize_model
 from omtoolkit.runtime.formats.wof import serialize_weights, tensor_offset_bytes
 from omtoolkit.runtime.model import Tensor
-from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import c_text as text, templating
 from omtoolkit.targets.onert_micro.operators import TYPES, has_backward
-from omtoolkit.targets.protocol import Examples, Order, Probe
-from omtoolkit.targets.retraining import Retraining
+from omtoolkit.targets.protocol import Examples, Job, Order, Probe
 
 UPSTREAM_COMMIT = "de7f4736dc4c4f5e47f72a4022a9aa9ac6d1ad1a"
 
@@ -46,7 +45,7 @@ class _End(NamedTuple):
     tensor: Tensor
 
 
-def _ends(role: str, tensors: list[Tensor]) -> list[_End]:
+def _ends(role: str, tensors: Sequence[Tensor]) -> list[_End]:
     for tensor in tensors:
         if tensor.type_name not in text.C_TYPES:
             raise ToolkitError(f"C has no type for {tensor}, which is {tensor.type_name}")
@@ -54,26 +53,28 @@ def _ends(role: str, tensors: list[Tensor]) -> list[_End]:
 
 
 class Firmware:
-    def __init__(self, program: Program, job: Retraining | None, order: Order) -> None:
-        self._program, self._job, self._order, self._name = program, job, order, order.name
-        self._inputs, self._outputs = (
-            _ends("input", program.inputs),
-            _ends("output", program.outputs),
-        )
-        if job and (len(self._inputs), len(self._outputs)) != (1, 1):
-            raise ToolkitError("firmware trains only a model with one input and one output")
+    def __init__(self, job: Job, order: Order) -> None:
+        program, training = job.source, job.training
+        self._program, self._training = program, training
+        self._order, self._name = order, order.name
+        self._inputs = _ends("input", job.signature.inputs)
+        self._outputs = _ends("output", job.signature.outputs)
+        if training:
+            job.signature.require_one_to_one("firmware that trains")
         self._model = serialize_model(program.model)
         # With only the trained tensors, so that all others stay in flash.
         self._weights = (
-            serialize_weights(job.program.model, job.selection.tensor_indexes()) if job else b""
+            serialize_weights(training.program.model, training.selection.tensor_indexes())
+            if training
+            else b""
         )
 
     def files(self, examples: Examples, peak_bytes: int) -> dict[str, str]:
-        name, job = self._name, self._job
+        name, training = self._name, self._training
         used = {op.opcode for graph in self._program.model.graphs for op in graph.operators}
-        in_range = self._program.kernels[job.selection.first :] if job else ()
+        in_range = self._program.kernels[training.selection.first :] if training else ()
         trained = {kernel.node.operator.opcode for kernel in in_range if has_backward(type(kernel))}
-        use = f"{name}_train and {name}_predict" if job else f"{name}_predict"
+        use = f"{name}_train and {name}_predict" if training else f"{name}_predict"
         return {
             f"{name}.h": self._header(),
             f"{name}.cpp": self._source(),
@@ -86,7 +87,7 @@ class Firmware:
         }
 
     def _filled(self, template: str, **fields: object) -> str:
-        summary = templating.summary(self._program, self._job)
+        summary = templating.summary(self._program, self._training)
         return templating.filled(__package__, template, self._name, summary, **fields)
 
     def _size(self, end: _End) -> str:
@@ -114,15 +115,15 @@ class Firmware:
                 lines.append(f"#define {prefix.upper()}_SCALE {text.literal(tensor.scale)}")
                 lines.append(f"#define {prefix.upper()}_ZERO_POINT ({tensor.zero_point})")
         parts = {"includes": "", "functions": "", "state": self._filled("inference_state.h")}
-        if job := self._job:
+        if training := self._training:
             parts["includes"] = '#include "OMTrainingInterpreter.h"\n'
             parts["functions"] = self._filled("training.h")
             parts["state"] = "\n" + self._filled(
                 "training_state.h",
-                target_size=job.target_size,
-                target="a class number" if job.is_sparse else "the wanted output",
-                batch_size=job.config.batch_size,
-                epochs=job.config.epochs,
+                target_size=training.target_size,
+                target="a class number" if training.is_sparse else "the wanted output",
+                batch_size=training.config.batch_size,
+                epochs=training.config.epochs,
                 weights_bytes=len(self._weights),
             )
         predict = text.block([f"onert_micro::{self._predict}"], depth=0)
@@ -131,12 +132,12 @@ class Firmware:
 
     def _source(self) -> str:
         arrays = [c_array.definition("const unsigned char", "model", self._model)]
-        if job := self._job:
+        if training := self._training:
             arrays.append(
                 c_array.definition("const unsigned char", "initial_weights", self._weights)
             )
-            if not job.selection.is_last_n:
-                plan = TrainPlan(job.selection.ranks).file_content()
+            if not training.selection.is_last_n:
+                plan = TrainPlan(training.selection.ranks).file_content()
                 arrays.append(c_array.definition("char", "plan", plan))
         words = [end.word for end in (*self._inputs, *self._outputs)]
         inputs = (
@@ -148,7 +149,7 @@ class Firmware:
             for n, (word, tensor) in enumerate(self._outputs)
         )
         functions = self._filled(
-            "training.cpp" if job else "inference.cpp",
+            "training.cpp" if training else "inference.cpp",
             predict=text.block([self._predict], depth=0),
             arguments=", ".join(words),
         )
@@ -163,23 +164,23 @@ class Firmware:
         )
 
     def _settings(self) -> list[str]:
-        job = self._job
-        config = job.config if job else TrainConfig()
-        last = job.selection if job and job.selection.is_last_n else None
+        training = self._training
+        config = training.config if training else TrainConfig()
+        last = training.selection if training and training.selection.is_last_n else None
         general = {
             "keep_input": "false",
             "cmsis_nn": "false",
-            "wof_ptr": "state->weights" if job else "nullptr",
-            "train_mode": "true" if job else "false",
+            "wof_ptr": "state->weights" if training else "nullptr",
+            "train_mode": "true" if training else "false",
             "model_ptr": "(char *)model",
             "model_size": "sizeof model",
         }
         lines = [f"config->{field} = {value};" for field, value in general.items()]
-        if not job:
+        if not training:
             return ["(void)state;", *lines, "config->training_context = OMTrainingContext();"]
-        training = {
+        context = {
             "batch_size": f"{self._name.upper()}_BATCH_SIZE",
-            "num_of_train_layers": len(job.program.kernels) - last.first if last else 0,
+            "num_of_train_layers": len(training.program.kernels) - last.first if last else 0,
             "optimizer": config.optimizer.upper(),
             "loss": config.loss.upper(),
             "learning_rate": float(config.learning_rate),
@@ -191,7 +192,7 @@ class Firmware:
             "epochs": f"{self._name.upper()}_EPOCHS",
             "training_config_info_data": "nullptr" if last else "plan",
         }
-        fields = training.items()
+        fields = context.items()
         return [*lines, *(f"config->training_context.{k} = {text.literal(v)};" for k, v in fields)]
 
     def _selftest(self, examples: Examples) -> str:
@@ -234,6 +235,6 @@ class Firmware:
         return self._filled(
             "README.md",
             commit=UPSTREAM_COMMIT,
-            flags=", `ENABLE_TRAINING` among them" * bool(self._job),
+            flags=", `ENABLE_TRAINING` among them" * bool(self._training),
             figures="\n".join(rows),
         )

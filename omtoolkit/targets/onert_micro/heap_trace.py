@@ -22,31 +22,31 @@ _BATCHES, _BATCHES_BEFORE_PREDICTING = 7, 4
 _MARGIN, _MARGIN_BYTES = 1.06, 128
 
 
-def heap_bytes(program: Program, job: Retraining | None) -> int:
-    """An estimate that errs high. With a job, it allows for predictions between the batches."""
+def heap_bytes(program: Program, training: Retraining | None) -> int:
+    """An estimate that errs high. In training, it allows for predictions between the batches."""
     trace = Trace()
     interpreter = _Interpreter(trace, program)
-    if job is None:
+    if training is None:
         interpreter.import_for_inference(_SPARE_HOLES)
         trace.fill()
         for _ in range(_BATCHES):
             interpreter.predict()
     else:
-        schedule = program.derived(Heap).training(job.selection, job.config)
-        interpreter.import_for_training(schedule, job)
+        schedule = program.derived(Heap).training(training.selection, training.config)
+        interpreter.import_for_training(schedule, training)
         for number in range(_BATCHES):
             if number >= _BATCHES_BEFORE_PREDICTING:
                 with trace.scope():
                     passing = _Interpreter(trace, program)
                     passing.import_for_inference(0)
                     passing.predict()
-            interpreter.train_batch(schedule, job, is_first=not number)
+            interpreter.train_batch(schedule, training, is_first=not number)
     return round(trace.worst_heap_bytes() * _MARGIN) + _MARGIN_BYTES
 
 
-def _plan_map(job: Retraining) -> list[int]:
+def _plan_map(training: Retraining) -> list[int]:
     """The chunks of the map into which it reads a plan of ranks, each time that it needs that."""
-    entries = 0 if job.selection.is_last_n else len(job.selection.ranks)
+    entries = 0 if training.selection.is_last_n else len(training.selection.ranks)
     return [8, 4 * _FIRST_BUCKETS, *[8] * (entries - 1)] if entries else []
 
 
@@ -106,16 +106,16 @@ class _Interpreter:
         for part in self._program.with_subprograms():
             self._plan(part.derived(Heap).inference.steps, [], spare_holes)
 
-    def import_for_training(self, schedule: Schedule, job: Retraining) -> None:
+    def import_for_training(self, schedule: Schedule, training: Retraining) -> None:
         kernels = len(self._program.kernels)
-        self._plan(schedule.steps[:kernels], _plan_map(job), 0)
-        self._plan(schedule.steps[kernels + 1 :], _plan_map(job), _SPARE_HOLES)
-        for index, rank in job.selection.ranks.items():
+        self._plan(schedule.steps[:kernels], _plan_map(training), 0)
+        self._plan(schedule.steps[kernels + 1 :], _plan_map(training), _SPARE_HOLES)
+        for index, rank in training.selection.ranks.items():
             if rank.is_half:
                 self._enter("ranks", index)
                 self._enter("shapes", index)
                 self._trace.allocate("shape", _LIFETIME_BYTES)
-        self._trace.allocate("optimizer", _OPTIMIZER_BYTES[job.config.optimizer])
+        self._trace.allocate("optimizer", _OPTIMIZER_BYTES[training.config.optimizer])
         self._trace.fill()
         for table in ("inputs", "targets"):
             self._enter(table, 0)
@@ -155,11 +155,11 @@ class _Interpreter:
         for buffer in self._sample(self._program.derived(Heap).inference, []):
             self._release(buffer)
 
-    def train_batch(self, schedule: Schedule, job: Retraining, *, is_first: bool) -> None:
+    def train_batch(self, schedule: Schedule, training: Retraining, *, is_first: bool) -> None:
         """The first sample's gradients stay, as the batch's sums."""
         gradients = schedule.work[-1].reads
-        moments = ("first", "second") if is_first and job.config.optimizer == "adam" else ()
-        left = self._sample(schedule, _plan_map(job))
+        moments = ("first", "second") if is_first and training.config.optimizer == "adam" else ()
+        left = self._sample(schedule, _plan_map(training))
         for buffer in reversed(gradients):
             for moment in moments:
                 self._trace.allocate((moment, "values", buffer), buffer.size_bytes)
@@ -172,8 +172,8 @@ class _Interpreter:
                 self._leave(buffer.kind, buffer)
             else:
                 self._release(buffer)
-        for _ in range(min(job.config.batch_size, _MOST_SAMPLES) - 1):
-            for buffer in self._sample(schedule, _plan_map(job)):
+        for _ in range(min(training.config.batch_size, _MOST_SAMPLES) - 1):
+            for buffer in self._sample(schedule, _plan_map(training)):
                 self._release(buffer)
         for buffer in gradients:
             self._trace.free(("sum", buffer))

@@ -17,8 +17,8 @@ def in_inference(program: Program) -> Iterator[str]:
     yield from _weight_file_warnings(model, model.weight_file_constants)
 
 
-def in_training(job: Retraining) -> Iterator[str]:
-    program, selection, config, _ = job
+def in_training(training: Retraining) -> Iterator[str]:
+    program, selection, config, _ = training
     trained = selection.tensor_indexes()
     yield from _trainable_ops_warnings(program)
     yield from _shared_buffer_warnings(program, trained)
@@ -26,14 +26,14 @@ def in_training(job: Retraining) -> Iterator[str]:
     yield from _checkpoint_warnings(program, selection, config.optimizer)
 
 
-def in_resuming(job: Retraining, saved: Checkpoint) -> Iterator[str]:
+def in_resuming(training: Retraining, saved: Checkpoint) -> Iterator[str]:
     """Its loader allocates every moment in a checkpoint, those of frozen layers too."""
-    heap = job.program.derived(Heap)
+    heap = training.program.derived(Heap)
     moment_bytes = 2 * sum(array.nbytes for array in saved.first_moments.values())
-    peak_bytes = heap.training(job.selection, job.config).peak_bytes
-    resumed_bytes = heap.resumed(job.selection, job.config, moment_bytes).peak_bytes
+    peak_bytes = heap.training(training.selection, training.config).peak_bytes
+    resumed_bytes = heap.resumed(training.selection, training.config, moment_bytes).peak_bytes
     if resumed_bytes > peak_bytes:
-        file_bytes = len(serialize_checkpoint(saved, job.program.model))
+        file_bytes = len(serialize_checkpoint(saved, training.program.model))
         yield (
             f"resuming from this checkpoint on onert-micro takes a peak of {resumed_bytes:,} bytes "
             f"and not {peak_bytes:,}, because it keeps Adam's moments for frozen weights too; the "
