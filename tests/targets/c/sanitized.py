@@ -56,9 +56,9 @@ def build(folders, optimization="-O0"):
             source,
             f'#include "{DRIVER}"\n',
         ]
-        units.append(folder / "driven.c")
+        units.append(folder / "driven.unit")  # Not .c, since other tests build *.c here.
         units[-1].write_text("\n".join(lines))
-    main, binary = folders[0] / "cases.c", folders[0] / "driver"
+    main, binary = folders[0] / "cases.unit", folders[0] / "driver"
     main.write_text(
         "#include <stdlib.h>\n"
         f"int {', '.join(f'{case}(void)' for case in cases)};\n"
@@ -66,5 +66,5 @@ def build(folders, optimization="-O0"):
         "int main(int count, char **words) { return cases[atoi(words[count - 1])](); }\n"
     )
     flags = (*STRICT, *SANITIZED, optimization, "-Wno-unused-function")
-    run(program_named("cc"), *flags, main, *units, "-lm", "-o", binary)
+    run(program_named("cc"), *flags, "-xc", main, *units, "-lm", "-o", binary)
     return [(binary, number) for number in range(len(folders))]
