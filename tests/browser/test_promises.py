@@ -149,6 +149,13 @@ def test_views_outlive_anywidgets_two_seconds_to_load(page, tmp_path):
         page.get_by_role("cell", name="MAX_POOL_2D").click()
         expect(button(page, "kernel 1 MAX_POOL_2D")).to_have_attribute("aria-pressed", "true")
         expect(page.get_by_role("cell", name="maxpool1/output")).to_be_visible()
+        for _ in range(3):
+            page.keyboard.press("ArrowDown")
+        expect(page.locator(".om-inspector h4")).to_contain_text("kernel 4 ")
+        expect(page.locator('.om-inspector tr[aria-selected="true"] td').first).to_have_text("4")
+        opener = tab(page, "Open")  # An upload goes on only as the kernel answers.
+        upload(page, "model", om.examples.WATCH_FOLDER / "residual_int8.circle")
+        expect(field(opener, "model")).to_have_value(re.compile("residual_int8"))
 
 
 def test_the_browser_is_opened_past_the_login(page, tmp_path, monkeypatch):

@@ -157,13 +157,36 @@ function drawUpload(model, el) {
 }
 
 // anywidget gives up on a widget whose script takes two seconds to load, and then drops every
-// message for it. So messages go straight to the base class, and what was missed is asked for again.
+// message for it. So the script takes the messages from the widget's comm itself, in Jupyter's widget
+// protocol, and asks again for what was missed.
 async function stayConnected(model) {
   const widget = await model.widget_manager.get_model(model.get("own_id"));
-  const base = Object.getPrototypeOf(Object.getPrototypeOf(widget));
   if (widget.isDirect || !widget.comm) return;
   widget.isDirect = true;
-  widget.comm.on_msg(base._handle_comm_msg.bind(widget));
+  // The kernel echoes each change to every page. An echo of an older one must not undo a newer.
+  const unechoed = new Map();
+  let isFromKernel = false;
+  widget.on("change", () => {
+    for (const [name, value] of isFromKernel ? [] : Object.entries(widget.changed)) {
+      unechoed.set(name, JSON.stringify(value));
+    }
+  });
+  const isCurrent = (name, echo) => {
+    if (unechoed.get(name) === JSON.stringify(echo)) unechoed.delete(name);
+    return !unechoed.has(name);
+  };
+  widget.comm.on_msg(({ content: { data }, buffers }) => {
+    if (data.method === "custom") return void widget.trigger("msg:custom", data.content, buffers);
+    const traits = Object.entries(data.state ?? {})
+      .filter(([name]) => !(name in widget.constructor.serializers)) // The layout, a widget itself.
+      .filter(([name, value]) => data.method === "update" || isCurrent(name, value));
+    isFromKernel = true;
+    try {
+      widget.set_state(Object.fromEntries(traits));
+    } finally {
+      isFromKernel = false;
+    }
+  });
   widget.comm.send({ method: "request_state" }, {});
 }
 
