@@ -18,6 +18,7 @@ from omtoolkit.data.block import some
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.messages import argument
 
 _DAMAGE = (ValueError, EOFError, SyntaxError, TypeError, TokenError, MemoryError, RuntimeError)
 _BYTES_LOOKED_AT = 16_384
@@ -86,7 +87,7 @@ def read_samples(path: files.PathLike, dtype: Any, option: str) -> Array:
         if len(start) % 4:
             raise ToolkitError(
                 f"its {len(start):,} bytes do not divide into float32 values; state another type "
-                f"with {option}="
+                "with " + argument(option, "=")
             )
     return start.view("<f4")
 
@@ -110,7 +111,9 @@ def _why_not_float32(start: bytes, option: str) -> str | None:
     if not len(sizes):
         return None
     if sizes.max() < np.finfo(np.float32).tiny:
-        return f"it holds integers, not float32; state their type, as {option}='int32'"
+        return "it holds integers, not float32; state their type, as " + argument(
+            option, "='int32'"
+        )
     is_wild = np.mean(sizes > _WILD) > _WILD_SHARE
     # Round numbers in float64 read as zeros, each followed by a float32 a little over 1.
     is_round = (
@@ -121,9 +124,10 @@ def _why_not_float32(start: bytes, option: str) -> str | None:
     )
     doubles = np.abs(np.frombuffer(start, "<f8", len(start) // 8))
     if (is_wild or is_round) and len(start) % 8 == 0 and (doubles < _WILD).all():
-        return f"it looks like float64, not float32; if it is, say {option}='float64'"
+        return "it looks like float64, not float32; if it is, say " + argument(option, "='float64'")
     if is_wild:
         return (
-            f"as float32 it has values up to {np.nanmax(sizes):.1g}; state its type with {option}="
+            f"as float32 it has values up to {np.nanmax(sizes):.1g}; state its type with "
+            + argument(option, "=")
         )
     return None

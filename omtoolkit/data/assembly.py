@@ -15,13 +15,9 @@ from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_choice, require_int
 from omtoolkit.runtime.support.markup import counted
+from omtoolkit.runtime.support.messages import Message, argument
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.one_hot import Targets
-
-_REAL_OR_STORED = (
-    "load them with om.load_data(..., quantize=True). If they are stored values, say so with "
-    "dtype='{0}' there, or with x.astype('{0}')"
-)
 
 
 def load_data(
@@ -169,11 +165,16 @@ def _inputs(block: Block, program: Program, position: int, quantize: Any, dtype:
     tensor = program.inputs[position]
     with concerning(block.origin):
         if block.columns is not None and (count := len(block.columns)) != tensor.size:
-            advice = "; name the label's column with label=, and leave out others with ignore="
+            advice = Message(
+                "; name the label's column with ",
+                argument("label", "="),
+                ", and leave out others with ",
+                argument("ignore", "="),
+            )
             raise ToolkitError(
                 f"the model takes {counted(tensor.size, 'value')}, but besides any label and index "
                 f"there {'is' if count == 1 else 'are'} {counted(count, 'column')}: "
-                f"{some(block.columns)}{advice * (count > tensor.size)}"
+                f"{some(block.columns)}" + (advice if count > tensor.size else "")
             )
         values = sample_arrays.as_numbers(block.values)
         if block.is_raw:
@@ -190,7 +191,12 @@ def _inputs(block: Block, program: Program, position: int, quantize: Any, dtype:
         stored = sample_arrays.typed(values, tensor)
     input_doubts.warn_of_float_input(stored, program, position, block.origin)
     if dtype is None or arrays.number_type(dtype, "dtype") != tensor.dtype:
-        remedy = _REAL_OR_STORED.format(tensor.type_name)
+        remedy = Message(
+            "load them with om.load_data(..., quantize=True). If they are stored values, "
+            "say so with ",
+            argument("dtype", f"='{tensor.type_name}'"),
+            f" there, or with x.astype('{tensor.type_name}')",
+        )
         input_doubts.warn_if_taken_as_stored(values, tensor, block.origin, remedy)
     is_callers = not block.is_own and np.may_share_memory(stored, block.values)
     return np.array(stored, order="C", copy=is_callers or None)
@@ -201,12 +207,12 @@ def _raw_samples(values: Array, tensor: Tensor, quantize: bool | str) -> Array:
         raise ToolkitError(
             f"it was read as {values.dtype}, and the model takes {tensor.type_name}; for real "
             "values use quantize=True or --quantize, and for stored ones "
-            f"dtype='{tensor.type_name}'"
+            + argument("dtype", f"='{tensor.type_name}'")
         )
     if not tensor.size or values.size % tensor.size:
         raise ToolkitError(
             f"its {values.nbytes:,} bytes do not divide into samples of {tensor.size:,} "
             f"{values.dtype} values ({values.itemsize * tensor.size:,} bytes); state another type "
-            "with dtype="
+            "with " + argument("dtype", "=")
         )
     return values.reshape(-1, tensor.size)

@@ -14,6 +14,7 @@ from omtoolkit.runtime.heads import Head
 from omtoolkit.runtime.host.samples import as_numbers
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support.errors import ToolkitError, warn_caller
+from omtoolkit.runtime.support.messages import argument
 from omtoolkit.runtime.training.dataset import class_order, encode_targets, more_classes, read_as
 from omtoolkit.runtime.training.one_hot import TargetRows
 
@@ -22,9 +23,11 @@ Classes = tuple[str, ...]
 MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>")  # Unless `classes` lists it.
 TRUTHS = {"false": 0.0, "true": 1.0}
 _PREFIX = re.compile(r"[^_]*_")  # What pandas.get_dummies puts before a class.
-_GUESSED_ORDER = (
-    "the order of the classes is a guess, made by sorting their names ({}). If the model's outputs "
-    "are in another order, training and scores are wrong; give the order with classes="
+_CLASSES = argument("classes", "=")
+_GUESSED_ORDER = "the order of the classes is a guess, made by sorting their names"
+_GIVE_ORDER = (
+    "If the model's outputs are in another order, training and scores are wrong; give the order "
+    "with " + _CLASSES
 )
 
 
@@ -42,7 +45,7 @@ def class_names(classes: Any) -> Classes:
     }
     if len(readings) != 1:
         raise ToolkitError(
-            f"classes={classes!r} does not give one name for each output from 0 to "
+            _CLASSES + f"{classes!r} does not give one name for each output from 0 to "
             f"{len(classes) - 1}; list the names in the order of the outputs"
         )
     return readings.pop()
@@ -77,7 +80,9 @@ def read_targets(
             positions = _positions(block, names, codes, _checked(order, cell))
             targets = encode_targets(positions, count, head, block.place)
             if is_guessed:
-                warn_caller(f"{block.origin}: {_GUESSED_ORDER.format(class_order(order))}")
+                warn_caller(
+                    f"{block.origin}: {_GUESSED_ORDER} ({class_order(order)}). " + _GIVE_ORDER
+                )
             return targets, order
         values = np.array(numbers)[codes].reshape(values.shape)
     block.require_finite(as_numbers(values), count)
@@ -131,9 +136,9 @@ def _distinct(block: Block, allowed: Classes) -> tuple[list[str], Array]:
     for code, name in enumerate(names):
         if name.lower() in MISSING and name not in allowed:
             row = int(np.argmax(codes == code)) * len(np.atleast_1d(block.values)) // len(codes)
-            advice = f"; if {name!r} is a class, list it in classes=" if name else ""
+            advice = f"; if {name!r} is a class, list it in " + _CLASSES if name else ""
             column = f", column {some(block.columns)}" if block.columns else ""
-            raise ToolkitError(f"{block.place(row)}{column}: the label is missing{advice}")
+            raise ToolkitError(f"{block.place(row)}{column}: the label is missing" + advice)
     return names, codes
 
 
@@ -152,9 +157,9 @@ def _checked(order: Classes, head: Head) -> Classes:
     if len(set(map(_key, order))) != count or len(order) != count:
         raise ToolkitError(
             f"the model has {count} classes, but the labels are {some(order)}; list all classes "
-            "in the order of the model's outputs with classes="
-            + more_classes(len(order))
-            * (len(set(order)) > count)
+            "in the order of the model's outputs with "
+            + _CLASSES
+            + (more_classes(len(order)) if len(set(order)) > count else "")
         )
     return order
 
@@ -167,6 +172,6 @@ def _positions(block: Block, names: list[str], codes: Array, order: Classes) -> 
         label = some([names[codes[first]]])
         advice = more_classes(len(positions.keys() | map(_key, names)))
         raise ToolkitError(
-            f"{block.place(row)}: the label {label} is none of {some(order)}{advice}"
+            f"{block.place(row)}: the label {label} is none of {some(order)}" + advice
         )
     return found

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from omtoolkit.data.block import Options, folded, plain_text
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.messages import action
 
 SPACES = r"\s+"
 _SEPARATORS = "\t;,|"
@@ -15,7 +16,7 @@ _NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf)|true|false", re
 _GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 AMBIGUOUS = (
     "may be a decimal mark or group thousands; say which mark is the decimal one with "
-    "decimal=',' or decimal='.'"
+    + action("choose_decimal", "decimal=',' or decimal='.'")
 )
 
 Row = list[str]
@@ -121,7 +122,7 @@ def _refuse_counting(rows: list[Row], start: int) -> None:
     if rows[0] == _counting(width) and not is_usual:
         raise ToolkitError(
             f"line {start + 1} counts from 0: that may be pandas' header or a sample; say "
-            "header=True or header=False"
+            + action("choose_header", "header=True or header=False")
         )
 
 
@@ -138,6 +139,6 @@ def _decimal_mark(rows: dict[int, Row], names: list[str], separator: str) -> str
         number, name, cell = may_group[0]
         word = "comma" if commas else "point"
         raise ToolkitError(
-            f"line {number + 1}, column {name!r}: the {word} in {cell!r} {AMBIGUOUS}"
+            f"line {number + 1}, column {name!r}: the {word} in {cell!r} " + AMBIGUOUS
         )
     return "," if commas else "."

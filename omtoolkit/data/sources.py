@@ -11,6 +11,7 @@ import numpy as np
 from omtoolkit.data import arrays
 from omtoolkit.data.block import Block, Options, some
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.messages import argument
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _RAW_SUFFIXES = (".bin", ".raw", ".dat", ".data", ".f32", "")
@@ -47,7 +48,9 @@ def read(source: Any, options: Options, *, is_targets: bool) -> tuple[Block, Blo
     if suffix is not None and (archive := _ARCHIVE.fullmatch(origin)):
         return _from_archive(archive[1], archive[2], options, is_targets)
     if options.columns and not is_targets:
-        raise ToolkitError(f"{origin}: it has no named columns for columns= to choose from")
+        raise ToolkitError(
+            f"{origin}: it has no named columns for " + argument("columns", "=") + " to choose from"
+        )
     if suffix in _RAW_SUFFIXES:
         option = "label_dtype" if is_targets else "dtype"
         values = arrays.read_samples(source, getattr(options, option), option)

@@ -18,11 +18,18 @@ from omtoolkit.data.layout import AMBIGUOUS, Layout, find_layout
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
+from omtoolkit.runtime.support.messages import Message, argument
 
 _INDEX_NAMES = ("", "unnamed: 0")  # What pandas calls an index that it wrote, and read back.
 _LINE_ENDINGS = (b"\r\r\n", b"\r\n", b"\n\r", b"\r")  # Serial logs have all of these.
 _MOST_LINES, _FEWEST_LINES, _ENOUGH_BYTES = 50, 8, 2**20  # To find the layout in.
-_ADVICE = " (name a label's column with label=, and leave out others with ignore=)"
+_ADVICE = Message(
+    " (name a label's column with ",
+    argument("label", "="),
+    ", and leave out others with ",
+    argument("ignore", "="),
+    ")",
+)
 
 
 def read_table(
@@ -174,9 +181,9 @@ def _number(cell: Any, mark: str, stated_mark: str | None) -> float:
 def _refuse_first(is_unread: Array, cells: Any, block: Block, advice: str = _ADVICE) -> None:
     for row, column in np.argwhere(is_unread)[:1] if is_unread.any() else ():
         cell = "" if pd.isna(cells.iat[row, column]) else str(cells.iat[row, column]).strip()
-        problem = f"expected a number, not {some([cell])}{advice}"
+        problem = f"expected a number, not {some([cell])}" + advice
         if cell.lower() in (*MISSING, "null"):
             problem = f"expected a value, not {cell or 'an empty cell'}"
         elif re.fullmatch(r"[-+]?[\d.,]+", cell):
-            problem = f"a mark in {cell!r} {AMBIGUOUS}"
-        raise ToolkitError(f"{block.place(row, column)}: {problem}")
+            problem = f"a mark in {cell!r} " + AMBIGUOUS
+        raise ToolkitError(f"{block.place(row, column)}: " + problem)

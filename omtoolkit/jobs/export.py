@@ -16,6 +16,7 @@ from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.support.messages import action, setting
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
@@ -29,6 +30,7 @@ from omtoolkit.targets.verdicts import Verdict
 
 # How much of the user's training an export tries, to see whether it diverges.
 _TRIED_STEPS, _TRIED_MACS = 200, 2 * 10**9
+_OR_FORCE = action("force", ", or export it all the same with force=True")
 
 
 def export(
@@ -85,13 +87,14 @@ def firmware_files(
             and (problem := _divergence(training, samples, first_weights))
         ):
             if not force:
-                raise ToolkitError(f"{problem}, or export it all the same with force=True")
+                raise ToolkitError(problem + _OR_FORCE)
             warnings.warn(problem, DeviceWarning, stacklevel=3)
     examples = selftests.examples(job, samples, first_weights)
     if training and not examples.lesson:
         message = (
             "the self-test cannot check training, because on its samples the weights change too "
-            "little to be seen, or diverge; check the learning rate, and pass data="
+            "little to be seen, or diverge; check the learning rate, and "
+            + action("give_data", "pass data=")
         )
         warnings.warn(message, DeviceWarning, stacklevel=3)
     names = tuple(samples.classes or ()) if samples else ()
@@ -127,10 +130,10 @@ def _divergence(
             return None
     except DivergedError:
         pass
-    return (
-        f"training diverges on the data at a learning_rate of {config.learning_rate:g}, and would "
-        "on the board too; lower it"
+    rate = setting(
+        "learning_rate", config.learning_rate, f"a learning_rate of {config.learning_rate:g}"
     )
+    return "training diverges on the data at " + rate + ", and would on the board too; lower it"
 
 
 def require_exportable(job: Job, *, force: bool = False) -> None:
@@ -138,7 +141,7 @@ def require_exportable(job: Job, *, force: bool = False) -> None:
     if report.verdict == Verdict.OK and job.training and device.interprets:
         report = check_job(job.inference)  # Its predictions run in another mode.
     if report.verdict != Verdict.OK:
-        problem = f"the verdict for {device.name} is {report.verdict}: {report.reasons[0]}"
+        problem = f"the verdict for {device.name} is {report.verdict}: " + report.reasons[0]
         if not (force and device.can_be_forced):
             raise ToolkitError(problem)
         warnings.warn(problem, DeviceWarning, stacklevel=3)

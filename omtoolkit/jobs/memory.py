@@ -147,5 +147,5 @@ def memory(
 def memory_of(job: Job) -> MemoryReport:
     training = job.training
     if training and (why := preconditions.integer_obstacle(training.program, training.selection)):
-        raise ToolkitError(f"the plan has no memory figure: {why}")
+        raise ToolkitError("the plan has no memory figure: " + why)
     return MemoryReport(job.model, job.plan, job.config, job.target.name, job, job.schedule)

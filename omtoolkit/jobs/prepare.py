@@ -19,6 +19,7 @@ from omtoolkit.runtime.rewrites.draft import Change
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
 from omtoolkit.runtime.support.markup import captioned, counted
+from omtoolkit.runtime.support.messages import joined
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET
@@ -91,7 +92,7 @@ class Prepared:
             noun = "kernel" if len(self.trainable_kernels) == 1 else "the kernels"
             lines.append(f"it can train {noun} {', '.join(map(str, self.trainable_kernels))}")
         lines += (f"warning: {text}" for text in hybrid_warnings(compile_model(self._original)))
-        return "\n".join((*lines, *(f"not mended: {problem}" for problem in self.problems)))
+        return joined("\n", (*lines, *("not mended: " + problem for problem in self.problems)))
 
     def _repr_html_(self) -> str:
         return captioned(repr(self), self.changes.to_html(index=False) * bool(self._changes))

@@ -12,6 +12,7 @@ from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import DeviceWarning, UnsupportedError
 from omtoolkit.runtime.support.markup import captioned, counted
+from omtoolkit.runtime.support.messages import argument, joined
 from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.runtime.training.cached_data import CachedData
 from omtoolkit.runtime.training.config import TrainConfig
@@ -110,7 +111,9 @@ class Run:
         within = [epoch for epoch, drop in drops.items() if drop <= self._max_drop + HAIR]
         last = f"; it last kept that bound after epoch {within[-1]}" if within else ""
         return (
-            f"the run forgets more than max_drop={self._max_drop:g} allows{last}. Try a lower "
+            "the run forgets more than "
+            + argument("max_drop", f"={self._max_drop:g}")
+            + f" allows{last}. Try a lower "
             "learning rate, or mix old samples into the training data"
         )
 
@@ -150,9 +153,9 @@ class Run:
             figures.append(f"on the holdout {scores_text(held)}")
         if "keep_" in self._scored:
             figures.append(drop_text(self.untrained, self.scores, self._metrics[0]))
-        notes = (f"warning: {x}" for x in (*self._warnings, self._forgetting_warning()) if x)
-        return "\n".join(
-            filter(None, (text, "; ".join(figures), *notes, class_order(self.classes)))
+        notes = ("warning: " + x for x in (*self._warnings, self._forgetting_warning()) if x)
+        return joined(
+            "\n", filter(None, (text, "; ".join(figures), *notes, class_order(self.classes)))
         )
 
     def _repr_html_(self) -> str:

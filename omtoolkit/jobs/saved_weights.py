@@ -4,6 +4,7 @@ from omtoolkit.jobs.runs import Run
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
+from omtoolkit.runtime.support.messages import setting
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import GENERATED_C
@@ -19,7 +20,9 @@ def starting_weights(job: Job, start: Saved | Run | None) -> dict[int, Array]:
         return {}
     if job.target is not GENERATED_C or job.training is None:
         raise ToolkitError(
-            "start_from needs target='c' and the plan that was trained; otherwise export the "
+            "start_from needs "
+            + setting("target", "c")
+            + " and the plan that was trained; otherwise export the "
             "trained model itself: run.model, or that of om.load_state"
         )
     with concerning("start_from"):
@@ -31,7 +34,9 @@ def starting_weights(job: Job, start: Saved | Run | None) -> dict[int, Array]:
 def _run_weights(training: Retraining, run: Run) -> dict[int, Array]:
     ours, theirs = SavedState(training), SavedState(run._job.require_training())
     if run.target != GENERATED_C.name or ours.trained != theirs.trained:
-        raise ToolkitError("this is no run of the same model and plan with target='c'")
+        raise ToolkitError(
+            "this is no run of the same model and plan with " + setting("target", "c")
+        )
     if run.state == "diverged":
         raise ToolkitError("this run diverged; lower the learning rate, and train again")
     return {index: run._checkpoint.weights[index] for index in ours.spans}

@@ -253,5 +253,5 @@ def metrics_for(job: Job, data: Dataset, config: TrainConfig) -> list[str]:
 def warn_of_verdict(job: Job) -> None:
     report = check_job(job)
     if report.verdict != Verdict.OK:
-        message = f"the device would not train this way ({report.verdict}): {report.reasons[0]}"
+        message = f"the device would not train this way ({report.verdict}): " + report.reasons[0]
         warnings.warn(message, DeviceWarning, stacklevel=3)

@@ -20,6 +20,7 @@ from omtoolkit.plots.style import (
 )
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice
+from omtoolkit.runtime.support.messages import setting
 from omtoolkit.targets import target_named
 
 _MOST_NAMED_KERNELS = 20
@@ -68,7 +69,9 @@ def _over_steps(ax: Axes | None, report: MemoryReport, ylabel: str) -> Axes:
 def arena(report: MemoryReport, *, ax: Axes | None = None) -> Axes:
     """The arena of generated C: each buffer at its offset, over the steps during which it lives."""
     if not target_named(report.target).keeps_model_in_flash:
-        raise ToolkitError(f"{report.target} has no arena; use target='c', or plots.memory")
+        raise ToolkitError(
+            f"{report.target} has no arena; use " + setting("target", "c") + ", or plots.memory"
+        )
     ax = _over_steps(ax, report, "offset in the arena (bytes)")
     for kind, rows in report.arena.groupby("kind"):
         ax.bar(

@@ -20,6 +20,7 @@ from omtoolkit.runtime.model.integrity import missing_constants
 from omtoolkit.runtime.model.variables import Variable, variables_by_handle
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError, concerning
+from omtoolkit.runtime.support.messages import action
 
 Derived = TypeVar("Derived")
 
@@ -200,8 +201,10 @@ class Program:
             if index in self.graph.outputs
             or any(self.graph.operators[k].opcode in REGISTRY for k in self.graph.readers[index])
         ]
-        advice = "if the weights are in a weight-only file, pass it as wof= or --wof"
-        return f"{self.graph.tensors[missing[0]]} has no data; {advice}" if missing else None
+        advice = "if the weights are in a weight-only file, pass it " + action(
+            "give_weights", "as wof= or --wof"
+        )
+        return f"{self.graph.tensors[missing[0]]} has no data; " + advice if missing else None
 
     def require_data(self) -> None:
         if self.missing_data:

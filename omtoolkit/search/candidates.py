@@ -10,6 +10,7 @@ from omtoolkit.runtime.kernel import Rank
 from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import counted
+from omtoolkit.runtime.support.messages import setting
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -167,7 +168,7 @@ class Space:
             size = f"{count:,}" if count < 10**15 else f"about 10^{math.floor(math.log10(count))}"
             raise ToolkitError(
                 f"an exhaustive search of {len(ranks)} layers has {size} plans, past "
-                f"max_plans={max_plans:,}; use search='guided'"
+                f"max_plans={max_plans:,}; use " + setting("search", "guided")
             )
 
     def all_plans(self, *, likely: bool = False) -> Iterator[TrainPlan]:

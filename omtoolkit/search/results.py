@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
 from omtoolkit.runtime.support.markup import captioned, counted, duration_text
+from omtoolkit.runtime.support.messages import argument, joined
 from omtoolkit.runtime.training.config import settings_text
 from omtoolkit.runtime.training.forgetting import (
     checked_drop,
@@ -46,7 +47,9 @@ def checked_budget(budget: Any) -> int | None:
 
 def checked_diff(acceptable_diff: Any, metric: str) -> float:
     if not isinstance(acceptable_diff, Real) or not float(acceptable_diff) >= 0:
-        raise ToolkitError(f"acceptable_diff must be 0 or more, not {acceptable_diff!r}")
+        raise ToolkitError(
+            argument("acceptable_diff") + f" must be 0 or more, not {acceptable_diff!r}"
+        )
     if higher_is_better(metric):
         refuse_percent("acceptable_diff", float(acceptable_diff))
     return float(acceptable_diff)
@@ -69,10 +72,10 @@ def nothing_fits(trials: list[Trial], space: Space) -> ToolkitError:
         )
     with_weights = [trial for trial in trials if trial.plan.ranks]
     if not with_weights:
-        return ToolkitError(f"the model has no weights to train; {COMPUTED_WEIGHTS}")
+        return ToolkitError("the model has no weights to train; " + COMPUTED_WEIGHTS)
     nearest = max(with_weights, key=lambda trial: min(trial.plan.ranks))
-    advice = f"; {target.way_out}" if target.way_out else ""
-    return ToolkitError(f"no plan can be trained: {nearest.reason}{advice}")
+    advice = "; " + target.way_out if target.way_out else ""
+    return ToolkitError("no plan can be trained: " + nearest.reason + advice)
 
 
 @dataclass(frozen=True, repr=False)
@@ -137,9 +140,13 @@ class SweepResult:
         if forgetful := [t for t in self._fitting(self.trials) if t.state == "trained"]:
             least = min(forgetful, key=lambda trial: trial.drop)
             return (
-                f"every plan forgets more than max_drop={self.max_drop:g} allows, '{least.plan}' "
+                "every plan forgets more than "
+                + argument("max_drop", f"={self.max_drop:g}")
+                + f" allows, '{least.plan}' "
                 f"least: {drop_text(self.untrained, least.scores, self.metric)}. Try a lower "
-                "learning rate or tune=True, or mix old samples into the training data"
+                "learning rate or "
+                + argument("tune", "=True")
+                + ", or mix old samples into the training data"
             )
         if self.front:
             return (
@@ -279,7 +286,7 @@ class SweepResult:
             f"{'' if self.is_complete else ' (unfinished)'}"
         ]
         reasons = Counter(trial.reason for trial in self.trials if trial.state == "rejected")
-        lines += [f"{n:,} rejected for {reason}" for reason, n in reasons.most_common(1) if n > 1]
+        lines += [f"{n:,} rejected for " + reason for reason, n in reasons.most_common(1) if n > 1]
         if self.untrained:
             lines.append(f"untrained: {scores_text(self._leading(self.untrained))}")
         if not self.has_best:
@@ -304,11 +311,11 @@ class SweepResult:
             if self.has_keep:
                 lines.append(drop_text(self.untrained, best.scores, self.metric))
             if best.verdict != Verdict.OK:
-                lines.append(f"not for the device ({best.verdict}): {best.reason}")
+                lines.append(f"not for the device ({best.verdict}): " + best.reason)
         lines += [self.no_gain_warning, self.caution]
         if self.swept_budget and (self.budget or math.inf) > self.swept_budget:
             lines.append(f"no plan above {self.swept_budget:,} bytes was trained; sweep again")
-        return "\n".join(filter(None, (*lines, self.class_order)))
+        return joined("\n", filter(None, (*lines, self.class_order)))
 
     def _leading(self, scores: Mapping[str, float]) -> dict[str, float]:
         return {name: scores[name] for name in (self.metric, *self.metrics) if name in scores}

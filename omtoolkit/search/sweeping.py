@@ -13,6 +13,7 @@ from omtoolkit.jobs.train import training_data
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.support.messages import SHUFFLE, argument
 from omtoolkit.runtime.support.progress import progress_bar
 from omtoolkit.runtime.support.scalars import plain
 from omtoolkit.runtime.training.config import TrainConfig
@@ -77,7 +78,7 @@ class Sweep:
         if tune is True:
             self._configs = tuning.families(config) if self._tunes else tuning.grid(config)
         if require_int("repeats", repeats, 1) > 1 and not all(c.shuffle for c in self._configs):
-            raise ToolkitError("repeats differ only in the order of batches; set shuffle=True")
+            raise ToolkitError("repeats differ only in the order of batches; " + SHUFFLE)
         found = (order_warning(job.trained_form, train, item) for item in self._configs)
         if warning := next(filter(None, found), ""):
             warnings.warn(warning, stacklevel=3)
@@ -210,12 +211,14 @@ def _given_configs(config: Any, tune: Any) -> list[TrainConfig | None]:
             raise ToolkitError(f"tune must be True, False or a list of configs, not {tune!r}")
         return [config]
     if len(lists) > 1 or tune is True:
-        raise ToolkitError("give either a list of configs or tune=True")
+        raise ToolkitError("give either a list of configs or " + argument("tune", "=True"))
     configs = lists[0]
     if not configs or not all(isinstance(item, TrainConfig) for item in configs):
         raise ToolkitError("a list of configs must hold one om.TrainConfig or more")
     if len({(item.loss, item.from_logits) for item in configs}) > 1:
-        raise ToolkitError("the configs of one sweep must share their loss and from_logits")
+        raise ToolkitError(
+            "the configs of one sweep must share their loss and " + argument("from_logits")
+        )
     return list(dict.fromkeys(configs))
 
 

@@ -77,14 +77,14 @@ def targets(
     """The footprint's totals on each target. One that gets the model wrong has only a reason."""
     return targets_with_footprints(
         lambda target: resolve(model, plan, config, target=target, board=board)
-    )[0]
+    )[0].infer_objects()
 
 
 def targets_with_footprints(
     job_on: Callable[[str], Job],
 ) -> tuple[pd.DataFrame, dict[str, Footprint]]:
     """The table of `targets`, and by target the footprints behind its figures."""
-    rows, costs = [], {}
+    rows, reasons, costs = [], [], {}
     for target in DEVICES:
         try:
             job = job_on(target)
@@ -96,7 +96,9 @@ def targets_with_footprints(
         if report.verdict == Verdict.OK:
             costs[target] = cost = footprint_of(job)
             figures = (cost.ram_bytes, cost.flash_bytes, cost.instructions, cost.seconds, cost.fits)
-        rows.append((target, report.verdict.value, *figures, "".join(report.reasons[:1])))
+        rows.append((target, report.verdict.value, *figures))
+        reasons.append(next(iter(report.reasons), ""))
     counts = ["ram_bytes", "flash_bytes", "instructions"]
-    table = pd.DataFrame(rows, columns=["target", "verdict", *counts, "seconds", "fits", "reason"])
+    table = pd.DataFrame(rows, columns=["target", "verdict", *counts, "seconds", "fits"])
+    table["reason"] = pd.Series(reasons, dtype=object)  # A column of text would drop the mentions.
     return table.astype(dict.fromkeys(counts, "Int64") | {"fits": "boolean"}), costs

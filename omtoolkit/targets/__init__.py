@@ -43,4 +43,4 @@ def preset_warning(program: Program) -> str:
     job = Job(ONERT_MICRO, program, Board())  # With the program's own rounding.
     found = (*ONERT_MICRO.findings(job), *ONERT_MICRO.file_findings(job))
     gravest = with_remedies(by_severity(found)[:1], job)
-    return f"{gravest[0].reason} (om.check lists all such kernels)" if gravest else ""
+    return gravest[0].reason + " (om.check lists all such kernels)" if gravest else ""

@@ -11,13 +11,18 @@ from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import Program, parts_of
 from omtoolkit.runtime.rewrites.draft import Draft
+from omtoolkit.runtime.support.messages import (
+    DEQUANTIZE,
+    PREPARE_FOR_TRAINING,
+    action,
+    joined,
+    setting,
+)
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets.protocol import Target
 from omtoolkit.targets.rehearsals import last_trained, works
 from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding
-
-_FOR_TRAINING = "om.prepare(model, for_training=True)"
 
 
 class Remedies:
@@ -46,7 +51,7 @@ class Remedies:
     def _with_remedy(
         self, finding: Finding, target: Target, training: Retraining | None
     ) -> Finding:
-        is_untried = finding.remedy.startswith(_FOR_TRAINING)
+        is_untried = finding.remedy.startswith(PREPARE_FOR_TRAINING)
         if finding.remedy and (not is_untried or self._trains_once_prepared(target)):
             return finding
         return finding.with_remedy(self._remedy(finding, target, training))
@@ -64,11 +69,13 @@ class Remedies:
         # Mending makes a kernel run, but gives it no backward pass.
         is_mendable = finding in self._inference_findings(target)
         if not ways and index is not None and is_mendable and self._is_mended(target, index):
-            ways.append(f"om.prepare(model, target={target.name!r}) mends this")
+            call = action("prepare", f"om.prepare(model, target={target.name!r})")
+            ways.append(call + " mends this")
         for other in self._devices:
             if other is not target and self._can(other, training):
-                ways.append(f"target={other.name!r} {'trains' if training else 'runs'} it as it is")
-        return ", and ".join(ways) or self._last_resort(kernel, target, training)
+                verb = "trains" if training else "runs"
+                ways.append(setting("target", other.name) + f" {verb} it as it is")
+        return joined(", and ", ways) or self._last_resort(kernel, target, training)
 
     def _is_mended(self, target: Target, index: int) -> bool:
         if (target.name, index) not in self._mended:
@@ -113,8 +120,10 @@ class Remedies:
         last = None if self._inference_findings(target) else self._last_trained(target)
         if last is None:
             trains = self._trains_once_prepared(target)
-            call = f"om.prepare(model, target={target.name!r}, for_training=True)"
-            return f"{call} gives a model with layers that it trains" if trains else None
+            call = action(
+                "prepare", f"om.prepare(model, target={target.name!r}, for_training=True)"
+            )
+            return call + " gives a model with layers that it trains" if trains else None
         if kernel and kernel.node.operator.index < last:
             return "train only the kernels behind it"
         return f"choose another plan or loss, since it can train kernel {last}"
@@ -123,17 +132,20 @@ class Remedies:
         types = {t.type_name for t in self._source.graph.tensors if quant.is_quantized(t)}
         rehearse = partial(works, self._source.model, target, training=training, dequantized=True)
         if types and rehearse():
-            call = "om.dequantize(model)"
+            call = DEQUANTIZE
         elif types and rehearse(prepared=True):
             option = ", for_training=True" * training
-            call = f"om.prepare(om.dequantize(model), target={target.name!r}{option})"
+            call = action(
+                "prepare_twin_for_training" if training else "prepare_twin",
+                f"om.prepare(om.dequantize(model), target={target.name!r}{option})",
+            )
         else:
             return None
-        remedy = f"{call} gives a float32 model"
+        remedy = call + " gives a float32 model"
         if types.isdisjoint({"uint8", "int16"}) or (training and target.interprets):
             return remedy
         return (
-            f"{remedy}; or convert with supported_ops = [TFLITE_BUILTINS_INT8] and tf.int8 at "
+            remedy + "; or convert with supported_ops = [TFLITE_BUILTINS_INT8] and tf.int8 at "
             "both ends"
         )
 
@@ -152,12 +164,12 @@ def _for_training(program: Program, kernel: Kernel) -> list[str]:
     node, known = kernel.node, known_values(program)
     computed = [t for t in (*node.inputs, *node.outputs) if t and not t.is_constant]
     if any(tensor.index in known for tensor in computed):
-        return [f"{_FOR_TRAINING} folds what never changes into constants"]
+        return [PREPARE_FOR_TRAINING + " folds what never changes into constants"]
     is_hybrid = isinstance(kernel, Linear) and kernel.is_hybrid
     if is_hybrid or any(quant.is_quantized(t) or t.dtype == np.float16 for t in computed):
-        return [f"{_FOR_TRAINING} makes as many layers float32 as can be trained"]
+        return [PREPARE_FOR_TRAINING + " makes as many layers float32 as can be trained"]
     if kernel.only_reshapes and node.operator.opcode != "RESHAPE":
-        return [f"{_FOR_TRAINING} makes it a RESHAPE"]
+        return [PREPARE_FOR_TRAINING + " makes it a RESHAPE"]
     return []
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from omtoolkit.runtime.support.messages import joined
+
 
 class Verdict(StrEnum):
     """What the device makes of a model or a plan. Of several, the first decides."""
@@ -36,7 +38,8 @@ class Finding:
         return self.reason.removesuffix(f"; {self.remedy}")
 
     def with_remedy(self, remedy: str) -> "Finding":
-        return replace(self, reason=f"{self.cause}; {remedy}", remedy=remedy)
+        cause = self.cause if self.remedy else self.reason  # `cause` drops any mentions.
+        return replace(self, reason=cause + "; " + remedy, remedy=remedy)
 
 
 def by_severity(found: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -61,5 +64,5 @@ class CheckReport:
         return [finding.reason for finding in self.findings]
 
     def __repr__(self) -> str:
-        notes = (*self.reasons, *(f"warning: {text}" for text in self.warnings))
-        return "\n  ".join((f"verdict: {self.verdict} (for {self.subject})", *notes))
+        notes = (*self.reasons, *("warning: " + text for text in self.warnings))
+        return joined("\n  ", (f"verdict: {self.verdict} (for {self.subject})", *notes))

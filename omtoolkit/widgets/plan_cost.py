@@ -26,7 +26,7 @@ def warn_of_plan(setup: Setup) -> None:
     job, problems = setup.job(trains=True), []
     report = check_job(job)
     if report.verdict != Verdict.OK:
-        problems.append(f"has the verdict {report.verdict} on {setup.target}: {report.reasons[0]}")
+        problems.append(f"has the verdict {report.verdict} on {setup.target}: " + report.reasons[0])
     with suppress(ToolkitError):  # A plan without a memory figure has a bad verdict.
         peak_bytes = memory_of(job).peak_bytes
         if 0 < setup.budget < peak_bytes:
@@ -37,7 +37,7 @@ def warn_of_plan(setup: Setup) -> None:
         if excess := setup.board.excess(cost.ram_bytes, cost.flash_bytes):
             problems.append(f"does not fit: it is about {excess}")
     for problem in problems:
-        warnings.warn(f"the plan '{setup.plan}' {problem}", DeviceWarning, stacklevel=2)
+        warnings.warn(f"the plan '{setup.plan}' " + problem, DeviceWarning, stacklevel=2)
 
 
 class PlanCost(ipywidgets.VBox):
@@ -60,7 +60,7 @@ class PlanCost(ipywidgets.VBox):
             report = check_job(job)
             more = len(report.reasons) - _MOST_REASONS
             lines = (*report.reasons[:_MOST_REASONS], *[f"and {more} more"] * (more > 0))
-            notes_text = (f"Note: {text}" for text in report.warnings)
+            notes_text = ("Note: " + text for text in report.warnings)
             self._reasons.say(*map(self._panel.words, (*lines, *notes_text)), style="om-hint")
             ram = memory_of(job)
             cost = footprint_of(job)

@@ -138,7 +138,7 @@ class Preparer(Panel):
             self._details.titles = [
                 f"Prepared for {ready.report.subject}: {counted(count, 'change')}"
             ]
-            self._report.say(*map(self.words, repr(ready).splitlines()[1:]), style="")
+            self._report.say(*self.words(repr(ready)).splitlines()[1:], style="")
             self.changes.show(ready.changes.drop(columns="subgraph"))
 
     def prepare(self) -> None:
@@ -149,7 +149,7 @@ class Preparer(Panel):
             if ready.changes.empty:
                 layers = ", ".join(map(str, ready.trainable_kernels)) or "none"
                 advice = f"The kernels that {setup.target} trains correctly: {layers}."
-                reason = "".join(ready.problems[:1]) or advice
+                reason = next(iter(ready.problems), advice)
                 self._message.say(f"No rewrite helps here. {self.words(reason)}")
                 return
             self._switch(self._rewritten(setup, recipe, ready))

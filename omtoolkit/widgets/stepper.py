@@ -15,6 +15,7 @@ from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import is_quantized, real_values
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import kernels_text, share_text
+from omtoolkit.runtime.support.messages import DEQUANTIZE, Message
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import Interpreter, describe_step
@@ -211,16 +212,14 @@ class Stepper(Panel):
             if trains and not sample.targets:
                 raise ToolkitError("it needs data with targets")
             if trains and any(map(is_quantized, compile_model(self.model).outputs)):
-                raise ToolkitError(
-                    "it steps through float32 alone; om.dequantize(model) gives that"
-                )
+                raise ToolkitError("it steps through float32 alone; " + DEQUANTIZE + " gives that")
             if trains:
                 target = sample.targets[0] if len(sample.targets) == 1 else sample.targets
                 terms |= {"target": target, "plan": setup.chosen_plan(), "config": setup.config}
             interpreter = Interpreter(self.model, *sample.inputs, **terms)
         except ToolkitError as error:
             raise ToolkitError(
-                f"{'train mode is off, so this is inference: ' * trains}{error}"
+                Message("train mode is off, so this is inference: " * trains, error)
             ) from error
         if not interpreter.steps:
             raise ToolkitError("the model has no kernels")

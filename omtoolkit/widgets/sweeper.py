@@ -305,7 +305,7 @@ class Sweeper(WorkingPanel):
                 if self.result is None:  # There is no sweep, or the terms were refused.
                     self.outcome.hide()
             if result := self.result:
-                self.summary.say(*map(self.words, result.summary().splitlines()), style="")
+                self.summary.say(*self.words(result.summary()).splitlines(), style="")
                 self.views.show(result)
                 self._mark()
 

@@ -223,8 +223,8 @@ class Trainer(WorkingPanel):
             self._list_runs()
             self._draw_curves()
             has_ended = bool(record and record.state in ("stopped", "trained"))
-            lines = repr(record.result).splitlines() if has_ended else []
-            self._summary.say(*map(self.words, lines), style="")
+            lines = self.words(repr(record.result)).splitlines() if has_ended else []
+            self._summary.say(*lines, style="")
             if record and record.failure:
                 self.show_error(ToolkitError(record.failure), self._summary)
             self.norms.clear()

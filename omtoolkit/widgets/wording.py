@@ -1,40 +1,48 @@
-"""Between the screen's words and the library's, whose messages name arguments and not controls."""
+"""What the screen calls each argument, setting and action that a message can mention."""
 
 import re
 
+from omtoolkit.runtime.support.messages import Mention, Message
+
+# By a mention's kind and name. "{}" stands for its value.
 _CONTROLS = {
-    r"decimal=',' or decimal='\.'": "the field 'decimal mark'",
-    r"header=True or header=False": "the field 'header'",
-    r"numbered_by='kernel' or 'tensor'": "under 'numbers mean' which it is",
-    r"pass x=None": 'tick "use the dump\'s own input"',
-    r"set shuffle=True": "tick 'shuffle'",
-    r"set from_logits=True": "tick 'from logits'",
-    r"\bfrom_logits\b": "'from logits'",
-    r"\btune=True": "'tune the settings'",
-    r"\bmax_drop(=[\d.e-]+)?": "'most accuracy to lose'",
-    r"\bacceptable_diff\b": "'for less RAM, give up'",
-    r"(?<![\w(])(loss|search|target)='([\w-]+)'": r"the \1 '\2'",
-    r"\bbatch_size must": "the batch must",
-    r"\blearning_rate must": "the rate must",
-    r"\b(ram|flash)_bytes must": r"the board's \1 must",
-    r"\bclock_mhz must": "MHz must",
-    r"\ba learning_rate of": "a rate of",
-    r", or export it all the same with force=True": "",
-    r"\band pass data=": "and open training data",
-    r"\blabel=": "the field 'label column'",
-    r"\bignore=": "the field 'columns to leave out'",
-    r"\bcolumns=": "the field 'input columns'",
-    r"\bclasses=": "the field 'class names'",
-    r"\blabel_dtype=('\w+')?": "the field 'raw target type'",
-    r"\bdtype=('\w+')?": "the field 'raw input type'",
-    r"as wof= or --wof": "under 'weight-only file'",
+    ("argument", "acceptable_diff"): "'for less RAM, give up'",
+    ("argument", "batch_size"): "the batch",
+    ("argument", "classes"): "the field 'class names'",
+    ("argument", "clock_mhz"): "MHz",
+    ("argument", "columns"): "the field 'input columns'",
+    ("argument", "dtype"): "the field 'raw input type'",
+    ("argument", "flash_bytes"): "the board's flash",
+    ("argument", "from_logits"): "'from logits'",
+    ("argument", "ignore"): "the field 'columns to leave out'",
+    ("argument", "label"): "the field 'label column'",
+    ("argument", "label_dtype"): "the field 'raw target type'",
+    ("argument", "learning_rate"): "the rate",
+    ("argument", "max_drop"): "'most accuracy to lose'",
+    ("argument", "ram_bytes"): "the board's ram",
+    ("argument", "tune"): "'tune the settings'",
+    ("setting", "learning_rate"): "a rate of {:g}",
+    ("setting", "loss"): "the loss '{}'",
+    ("setting", "search"): "the search '{}'",
+    ("setting", "target"): "the target '{}'",
+    ("action", "choose_decimal"): "the field 'decimal mark'",
+    ("action", "choose_header"): "the field 'header'",
+    ("action", "choose_numbering"): "under 'numbers mean' which it is",
+    ("action", "force"): "",  # No widget can.
+    ("action", "from_logits"): "tick 'from logits'",
+    ("action", "give_data"): "open training data",
+    ("action", "give_weights"): "under 'weight-only file'",
+    ("action", "shuffle"): "tick 'shuffle'",
+    ("action", "use_dumped_input"): 'tick "use the dump\'s own input"',
 }
 # Only a dashboard has these.
 _BUTTONS = {
-    r"om\.prepare\(model, for_training=True\)": "'Prepare', with 'for training' ticked,",
-    r"om\.prepare\(model[^)]*\)|om\.prepare": "'Prepare'",
-    r"om\.dequantize\(model\)": "'Float twin'",
-    r"om\.with_classes\(model, (\d+)\)": r"\1 in the field 'number of classes'",
+    ("action", "dequantize"): "'Float twin'",
+    ("action", "prepare"): "'Prepare'",
+    ("action", "prepare_for_training"): "'Prepare', with 'for training' ticked,",
+    ("action", "prepare_twin"): "'Float twin', and then 'Prepare',",
+    ("action", "prepare_twin_for_training"): "'Float twin', and then 'Prepare' for training,",
+    ("action", "with_classes"): "{} in the field 'number of classes'",
 }
 
 
@@ -44,7 +52,11 @@ def unquoted(text: str) -> str:
 
 
 def on_screen(message: object, *, in_dashboard: bool) -> str:
-    text = str(message)
-    for argument, control in (_BUTTONS | _CONTROLS if in_dashboard else _CONTROLS).items():
-        text = re.sub(argument, control, text)
-    return text
+    """A mention that has no control here stays as Python writes it."""
+    labels = _BUTTONS | _CONTROLS if in_dashboard else _CONTROLS
+
+    def label(mention: Mention) -> str:
+        words = labels.get((mention.kind, mention.name))
+        return mention.in_python if words is None else words.format(mention.value)
+
+    return Message(message).worded(label)

@@ -21,7 +21,7 @@ def warn_if_taken_as_stored(values: Array, tensor: Tensor, subject: str, remedy:
     if (scales != 1).any() or zero_points.any():  # Otherwise both readings are the same.
         warn_caller(
             f"{subject}: these whole numbers were taken as the {tensor.type_name} values that the "
-            f"model stores. If they are real values, such as a sensor's counts, {remedy}"
+            f"model stores. If they are real values, such as a sensor's counts, " + remedy
         )
 
 

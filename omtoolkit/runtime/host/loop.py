@@ -15,6 +15,7 @@ from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.schedule import Step, scheduler
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.messages import Message
 
 # From the graph's outputs to their gradients.
 LossGradient = Callable[[Sequence[Array]], Iterable[Array]]
@@ -113,7 +114,7 @@ def forward(kernel: Kernel, frame: Frame) -> None:
         else:
             results = kernel.forward(*inputs)
     except ToolkitError as error:
-        raise type(error)(f"{operator}: {error}") from error
+        raise type(error)(Message(f"{operator}: ", error)) from error
     if isinstance(results, np.ndarray):
         values[operator.outputs[0]] = results.reshape(len(results), *node.outputs[0].shape)
         return

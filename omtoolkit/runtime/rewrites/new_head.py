@@ -14,6 +14,7 @@ from omtoolkit.runtime.rewrites.draft import Draft
 from omtoolkit.runtime.rewrites.metadata import as_rewritten
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, require_int
+from omtoolkit.runtime.support.messages import action
 
 _MOST_CLASSES = 100_000
 _LOGIT_OF_NO = -4.0  # A sigmoid makes 0.02 of it.
@@ -133,7 +134,11 @@ class _Head(Draft):
             maker = graph.producers.get(tensor.index)
             is_own = maker is not None and len(graph.readers[tensor.index]) == 1
             if maker is None or not (is_own and self.program.kernels[maker].only_requantizes):
-                raise ToolkitError(f"{operator} computes its weights; use om.prepare first")
+                raise ToolkitError(
+                    f"{operator} computes its weights; use "
+                    + action("prepare", "om.prepare")
+                    + " first"
+                )
             self._reshape(tensor, axis)
             self.resize_input(self.program.kernels[maker], 0, axis, new_value)
             return

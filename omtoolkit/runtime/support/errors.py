@@ -6,11 +6,15 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral
 
+from omtoolkit.runtime.support.messages import Message
 from omtoolkit.runtime.support.scalars import plain
 
 
 class ToolkitError(Exception):
-    """Something that the user can put right. The message says what."""
+    """Something that the user can put right. The message says what.
+
+    One that names an argument or an action is a `Message`, so that a widget can name its control.
+    """
 
 
 class UnsupportedError(ToolkitError):
@@ -35,7 +39,7 @@ def concerning(subject: object) -> Iterator[None]:
     try:
         yield
     except ToolkitError as error:
-        error.args = (f"{subject}: {error}",)
+        error.args = (Message(f"{subject}: ", error),)
         raise
 
 
@@ -49,7 +53,7 @@ def require_int(name: str, value: object, low: int, high: int | None = None) -> 
     if isinstance(value, Integral) and low <= int(value) and (high is None or int(value) <= high):
         return int(value)
     span = f"of at least {low}" if high is None else f"from {low} to {high}"
-    raise ToolkitError(f"{name} must be a whole number {span}, not {value!r}")
+    raise ToolkitError(name + f" must be a whole number {span}, not {value!r}")
 
 
 def require_count(name: str, value: object) -> int:

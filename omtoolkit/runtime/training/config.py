@@ -12,6 +12,7 @@ from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import Batching
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.support.messages import argument
 from omtoolkit.runtime.support.scalars import make_fields_plain
 from omtoolkit.runtime.training.losses import LOSSES
 
@@ -46,16 +47,20 @@ class TrainConfig:
             object.__setattr__(self, name, _checked_float(name, getattr(self, name)))
         for name in ("shuffle", "from_logits"):
             if getattr(self, name) not in (True, False):
-                raise ToolkitError(f"{name} must be True or False")
+                raise ToolkitError(argument(name) + " must be True or False")
             object.__setattr__(self, name, bool(getattr(self, name)))
         if self.from_logits and LOSSES[self.loss].link is None:
-            raise ToolkitError(f"from_logits is for the cross-entropies, not for {self.loss}")
+            raise ToolkitError(
+                argument("from_logits") + f" is for the cross-entropies, not for {self.loss}"
+            )
 
 
 def _checked_count(name: str, value: object) -> int:
-    count = require_int(name, value, 1)
+    count = require_int(argument(name), value, 1)
     if count > _INT32_MAX:
-        raise ToolkitError(f"{name} must fit the device's int32, which ends at {_INT32_MAX:,}")
+        raise ToolkitError(
+            argument(name) + f" must fit the device's int32, which ends at {_INT32_MAX:,}"
+        )
     return count
 
 
@@ -68,7 +73,7 @@ def _checked_float(name: str, value: Any) -> float:
         return bool(0 <= number < 1 if is_beta else 0 < number < math.inf)
 
     if not (isinstance(value, Real) and is_in_range(value)):
-        raise ToolkitError(f"{name} must be a number {span}, not {value!r}")
+        raise ToolkitError(argument(name) + f" must be a number {span}, not {value!r}")
     try:
         with np.errstate(over="ignore"):
             on_device = np.float32(float(value))
@@ -76,7 +81,8 @@ def _checked_float(name: str, value: Any) -> float:
         on_device = np.float32(math.inf)
     if not is_in_range(on_device):
         raise ToolkitError(
-            f"{name} must be a number {span} in the device's float32, where {value!r} becomes "
+            argument(name)
+            + f" must be a number {span} in the device's float32, where {value!r} becomes "
             f"{on_device:g}"
         )
     return float(value)

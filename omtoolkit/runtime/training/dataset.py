@@ -9,6 +9,7 @@ from omtoolkit.runtime.heads import SOFTMAX, Head
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted, shape_text
+from omtoolkit.runtime.support.messages import action, argument
 from omtoolkit.runtime.training.one_hot import OneHotRows, TargetRows, Targets, unexpanded
 
 _MOST_LISTED_LABELS = 20
@@ -72,7 +73,8 @@ def class_order(classes: tuple[str, ...] | None) -> str:
 
 def more_classes(count: int) -> str:
     """The end of an error about a label that the model has no output for."""
-    return f"; if there are new classes, om.with_classes(model, {count}) makes room for them"
+    call = action("with_classes", f"om.with_classes(model, {count})", count)
+    return "; if there are new classes, " + call + " makes room for them"
 
 
 def other_numbering(labels: Array, classes: int) -> str:
@@ -87,8 +89,9 @@ def other_numbering(labels: Array, classes: int) -> str:
     numbers = [str(int(number)) for number in distinct]
     listed = numbers if classes <= _MOST_LISTED_LABELS else [*numbers[:2], "...", numbers[-1]]
     return (
-        f"; if the labels {reading} list them in the order of the outputs with classes= "
-        f"({', '.join(listed)})"
+        f"; if the labels {reading} list them in the order of the outputs with "
+        + argument("classes", "=")
+        + f" ({', '.join(listed)})"
     )
 
 
@@ -117,7 +120,7 @@ def encode_targets(
         raise ToolkitError(
             f"{samples} but {counted(values.size, 'target value')}; "
             f"expected {counted(count * head.cells, 'label')}{each}, or "
-            f"{counted(head.size, 'value')} for each sample{advice}"
+            f"{counted(head.size, 'value')} for each sample" + advice
         )
     labels = values.reshape(-1)
     (bad,) = np.nonzero((labels < 0) | (labels >= head.classes) | (labels != np.floor(labels)))
@@ -128,6 +131,6 @@ def encode_targets(
         advice += more_classes(int(top) + 1) if is_extra else ""
         raise ToolkitError(
             f"{place(int(bad[0]) // head.cells)} has the label {labels[bad[0]]:g}, but the model's "
-            f"{head.classes} classes are the whole numbers 0 to {head.classes - 1}{advice}"
+            f"{head.classes} classes are the whole numbers 0 to {head.classes - 1}" + advice
         )
     return OneHotRows(labels.astype(np.int32).reshape(count, head.cells), head)

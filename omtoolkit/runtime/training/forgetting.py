@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.messages import argument
 from omtoolkit.runtime.training.metrics import higher_is_better, score_text
 
 
@@ -34,9 +35,11 @@ def checked_drop(max_drop: Any, has_keep: bool, metrics: Collection[str]) -> flo
     if max_drop is None:
         return None
     if not has_keep:
-        raise ToolkitError("max_drop needs the data to keep; give that as keep=")
+        raise ToolkitError(argument("max_drop") + " needs the data to keep; give that as keep=")
     if not isinstance(max_drop, Real) or not float(max_drop) >= 0:
-        raise ToolkitError(f"max_drop must be 0 or more, as 0.05 for five points, not {max_drop!r}")
+        raise ToolkitError(
+            argument("max_drop") + f" must be 0 or more, as 0.05 for five points, not {max_drop!r}"
+        )
     if any(map(higher_is_better, metrics)):
         refuse_percent("max_drop", float(max_drop))
     return float(max_drop)
@@ -46,4 +49,4 @@ def refuse_percent(name: str, share: float) -> None:
     """Infinity passes, since nobody means a percentage by it."""
     if 1 < share < math.inf:
         advice = f"; for {share:g}%, give {share / 100:g}" if share <= 100 else ""
-        raise ToolkitError(f"{name} is a share from 0 to 1, not {share:g}{advice}")
+        raise ToolkitError(argument(name) + f" is a share from 0 to 1, not {share:g}{advice}")

@@ -9,6 +9,7 @@ from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.messages import DEQUANTIZE, Message, action, argument, setting
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset, more_classes, other_numbering
 from omtoolkit.runtime.training.losses import LOSSES
@@ -16,13 +17,13 @@ from omtoolkit.runtime.training.metrics import Classifier
 from omtoolkit.runtime.training.selection import COMPUTED_WEIGHTS, has_computed_weights
 
 _DEQUANTIZE = (
-    "only float32 can be trained here; target='c' trains an int8 model as it is, and "
-    "om.dequantize(model) gives the float model"
+    "only float32 can be trained here; "
+    + setting("target", "c")
+    + " trains an int8 model as it is, and "
+    + DEQUANTIZE
+    + " gives the float model"
 )
-_NO_PROBABILITIES = (
-    "the model does not end in SOFTMAX or LOGISTIC; set from_logits=True{} if it gives logits, or "
-    "use loss='mse'"
-)
+_BINARY_LOSS = setting("loss", "binary_cross_entropy")
 _STREAMING = (
     "a streaming model cannot be trained, because its variables make each sample depend on the "
     "ones before it; train the model's non-streaming form, and convert that again"
@@ -51,10 +52,20 @@ def _require_float_model(program: Program) -> None:
         for index, slots in program.trainable.items()
     ]
     if weights and all(tensor.dtype != np.float32 for tensor in weights):
-        raise ToolkitError(f"the model's weights are {weights[0].type_name}, and {_DEQUANTIZE}")
+        raise ToolkitError(f"the model's weights are {weights[0].type_name}, and " + _DEQUANTIZE)
     for tensor in program.outputs:
         if tensor.dtype != np.float32:
-            raise ToolkitError(f"the model's output is {tensor.type_name}, and {_DEQUANTIZE}")
+            raise ToolkitError(f"the model's output is {tensor.type_name}, and " + _DEQUANTIZE)
+
+
+def _no_probabilities(is_yes_or_no: bool) -> str:
+    return Message(
+        "the model does not end in SOFTMAX or LOGISTIC; ",
+        action("from_logits", "set from_logits=True"),
+        " with " + _BINARY_LOSS if is_yes_or_no else "",
+        " if it gives logits, or use ",
+        setting("loss", "mse"),
+    )
 
 
 def loss_misfit(program: Program, config: TrainConfig) -> str | None:
@@ -62,17 +73,16 @@ def loss_misfit(program: Program, config: TrainConfig) -> str | None:
     link = LOSSES[config.loss].link
     for head in signature(program).heads if link else ():
         if head.ending is None and not config.from_logits:
-            advice = "" if head.size > 1 else " with loss='binary_cross_entropy'"
-            return f"{config.loss} needs probabilities, but {_NO_PROBABILITIES.format(advice)}"
+            return f"{config.loss} needs probabilities, but " + _no_probabilities(head.size <= 1)
         if link == SOFTMAX and head.ending == LOGISTIC:
             return (
                 f"{config.loss} only pushes outputs up, so a model that ends in LOGISTIC would "
-                "learn to answer 1 for everything; use loss='binary_cross_entropy'"
+                "learn to answer 1 for everything; use " + _BINARY_LOSS
             )
         if head.ending and config.from_logits:
-            return "from_logits is set, but the model already gives probabilities"
+            return argument("from_logits") + " is set, but the model already gives probabilities"
         if link == SOFTMAX and config.from_logits and head.classes == 1:
-            return f"{config.loss} needs two or more logits; use loss='binary_cross_entropy'"
+            return f"{config.loss} needs two or more logits; use " + _BINARY_LOSS
     return None
 
 
@@ -81,8 +91,9 @@ def require_stated_loss(program: Program, data: Dataset) -> None:
     for head, targets in zip(signature(program).heads, data.typical_targets, strict=True):
         classifier = Classifier(head, [targets])
         if head.ending is None and classifier.applies:
-            advice = " with loss='binary_cross_entropy'" if classifier.is_yes_or_no else ""
-            raise ToolkitError(f"the targets are classes, but {_NO_PROBABILITIES.format(advice)}")
+            raise ToolkitError(
+                "the targets are classes, but " + _no_probabilities(classifier.is_yes_or_no)
+            )
 
 
 def require_suitable_targets(program: Program, data: Dataset, config: TrainConfig) -> None:
@@ -96,13 +107,13 @@ def require_suitable_targets(program: Program, data: Dataset, config: TrainConfi
             advice += more_classes(int(targets.max()) + 1) if are_labels else ""
             raise ToolkitError(
                 f"{config.loss} needs targets from 0 to 1, and these go from {targets.min():g} to "
-                f"{targets.max():g}{advice}"
+                f"{targets.max():g}" + advice
             )
         most = head.by_cell(targets).sum(axis=2).max()
         if link == SOFTMAX and most > _MOST_PROBABILITY:
             raise ToolkitError(
                 f"{config.loss} is for one class at a time, but some targets sum to {most:g}; for "
-                "several at once use loss='binary_cross_entropy', on logits or after a LOGISTIC"
+                "several at once use " + _BINARY_LOSS + ", on logits or after a LOGISTIC"
             )
 
 
@@ -123,7 +134,7 @@ def idle_warnings(program: Program, selection: Selection) -> list[str]:
         if selection.is_last_n:
             found.append(
                 f"the plan{'' if selection.ranks else ' learns nothing: it'} spans layers "
-                f"that stay as they are, because {COMPUTED_WEIGHTS}"
+                "that stay as they are, because " + COMPUTED_WEIGHTS
             )
     elif not selection.ranks:
         names = ", ".join(
@@ -143,10 +154,10 @@ def integer_obstacle(program: Program, selection: Selection) -> str | None:
     """Why a plan has no memory figure: it asks for gradients of what is stored as integers."""
     for index, parameters in selection.parameters.items():
         if any(item.tensor.dtype != np.float32 for item in parameters):
-            return f"{program.graph.operators[index]}: {_DEQUANTIZE}"
+            return f"{program.graph.operators[index]}: " + _DEQUANTIZE
     for tensor in program.outputs:
         if is_quantized(tensor):
-            return f"the model's output is {tensor.type_name}, and {_DEQUANTIZE}"
+            return f"the model's output is {tensor.type_name}, and " + _DEQUANTIZE
     return None
 
 
@@ -161,7 +172,7 @@ def obstacle(program: Program, selection: Selection) -> str | None:
             if operator.index not in program.differentiable:
                 is_float = all(item.dtype.kind == "f" for item in kernel.node.outputs)
                 if operator.index in selection.ranks:
-                    return f"{operator}: {_DEQUANTIZE}"
+                    return f"{operator}: " + _DEQUANTIZE
                 if is_float:
                     return f"{operator}: the toolkit has no gradient for it; train later kernels"
                 continue  # No gradient flows through integers, such as a SHAPE.

@@ -6,6 +6,7 @@ from omtoolkit.runtime.host.chunks import chunks
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.signature import signature
+from omtoolkit.runtime.support.messages import SHUFFLE
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.metrics import Classifier
@@ -38,6 +39,7 @@ def order_warning(program: Program, data: Dataset, config: TrainConfig) -> str:
         return ""
     return (
         f"the training data is {'sorted' if is_sorted else 'sorted into long runs'} by class, so "
-        "the model will favour the classes that come last; set shuffle=True, and mix the samples "
-        "on the device too"
+        "the model will favour the classes that come last; "
+        + SHUFFLE
+        + ", and mix the samples on the device too"
     )

@@ -4,12 +4,14 @@ from omtoolkit.runtime.kernel import Rank
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, Selection, compile_model, row_count
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.messages import DEQUANTIZE
 from omtoolkit.runtime.training.layer_names import kernel_named
 from omtoolkit.runtime.training.plan import TrainPlan
 
 COMPUTED_WEIGHTS = (
-    "weights that the graph computes, as from float16, cannot be trained; om.dequantize(model) "
-    "makes them float32 constants"
+    "weights that the graph computes, as from float16, cannot be trained; "
+    + DEQUANTIZE
+    + " makes them float32 constants"
 )
 
 
@@ -56,8 +58,8 @@ def _why_not_trainable(program: Program, index: int) -> str:
         problem = f"the plan lists kernel {index}, but the model has {len(program.kernels)}"
     else:
         problem = f"the plan lists {program.graph.operators[index]}, which has nothing to train"
-    remedy = f"; {COMPUTED_WEIGHTS}" if has_computed_weights(program) else ""
-    return f"{problem}; the kernels with weights are: {choices}{remedy}"
+    remedy = "; " + COMPUTED_WEIGHTS if has_computed_weights(program) else ""
+    return f"{problem}; the kernels with weights are: {choices}" + remedy
 
 
 def as_ranks(model: Model, plan: TrainPlan) -> TrainPlan:

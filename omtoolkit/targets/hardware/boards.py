@@ -6,6 +6,7 @@ from numbers import Real
 
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
 from omtoolkit.runtime.support.markup import counted
+from omtoolkit.runtime.support.messages import argument
 from omtoolkit.runtime.support.scalars import make_fields_plain
 from omtoolkit.targets.hardware.cores import CORES
 
@@ -25,14 +26,14 @@ class Board:
         require_choice("core", self.core, CORES)
         for name in ("ram_bytes", "flash_bytes"):
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, require_count(name, getattr(self, name)))
+                object.__setattr__(self, name, require_count(argument(name), getattr(self, name)))
         if self.cycles_per_instruction is None:
             assumed = CORES[self.core].cycles_per_instruction
             object.__setattr__(self, "cycles_per_instruction", assumed)
         for name in ("clock_mhz", "cycles_per_instruction"):
             value = getattr(self, name)
             if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-                raise ToolkitError(f"{name} must be a number above 0, not {value!r}")
+                raise ToolkitError(argument(name) + f" must be a number above 0, not {value!r}")
 
     @property
     def is_bounded(self) -> bool:

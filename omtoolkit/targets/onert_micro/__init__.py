@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
 from omtoolkit.runtime.schedule import Schedule
+from omtoolkit.runtime.support.messages import setting
 from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.onert_micro import traps
 from omtoolkit.targets.onert_micro.estimates import estimate
@@ -22,7 +23,12 @@ from omtoolkit.targets.workarounds.mending import Mending
 class OnertMicro(Target):
     name = "onert-micro"
     subject = f"onert-micro at commit {UPSTREAM_COMMIT[:9]}"
-    way_out = "target='c' trains more, and target='any' lifts all of the device's limits"
+    way_out = (
+        setting("target", "c")
+        + " trains more, and "
+        + setting("target", "any")
+        + " lifts all of the device's limits"
+    )
     mendings = (
         Mending(kernel_problem, WORKAROUNDS),
         Mending(in_place_problem, [operand_of_another_rank]),

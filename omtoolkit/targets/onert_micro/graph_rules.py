@@ -13,6 +13,7 @@ from omtoolkit.runtime.kernel import REGISTRY, Kernel, Unrunnable, registered_ty
 from omtoolkit.runtime.model import Model, Operator
 from omtoolkit.runtime.program import Program, Selection, parts_of
 from omtoolkit.runtime.quant import is_quantized
+from omtoolkit.runtime.support.messages import PREPARE_FOR_TRAINING
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.targets.onert_micro import operators
 from omtoolkit.targets.onert_micro.heap import Heap
@@ -159,7 +160,7 @@ def _model_training_findings(model: Model) -> Iterator[Finding]:
                 f"onert-micro copies 4 bytes for each value of a training sample, and {tensor} "
                 f"is {tensor.type_name}"
             )
-            remedy = "om.prepare(model, for_training=True) gives the model a float32 input"
+            remedy = PREPARE_FOR_TRAINING + " gives the model a float32 input"
             finding = Finding(verdict, None, reason)
             yield finding.with_remedy(remedy) if tensor.type_name == "int8" else finding
     if len(model.inputs) > 1 or len(model.outputs) > 1:

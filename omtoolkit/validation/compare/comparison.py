@@ -19,6 +19,7 @@ from omtoolkit.runtime.rewrites.dequantizing import dequantize, float_twin
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.support.markup import captioned, counted, kernels_text
+from omtoolkit.runtime.support.messages import action, joined
 from omtoolkit.validation.compare import causes, dumps, peers, twins
 from omtoolkit.validation.compare.disagreement import Disagreement
 from omtoolkit.validation.compare.mixups import Mixup, suspected_mixup
@@ -31,6 +32,7 @@ FLOAT_TWIN = "float twin"  # As a typed name for the other side.
 
 _MOST_SUSPECTS_TRIED_SINGLY = 8
 _MOST_KERNELS_NAMED = 8
+_USE_DUMPED_INPUT = action("use_dumped_input", "pass x=None")
 
 
 @dataclass(frozen=True, repr=False)
@@ -111,8 +113,8 @@ class Comparison:
         for index, reason in self.skipped.items():
             groups.setdefault(reason, []).append(str(self.model.operators[index]))
         notes = (f"not compared, since {why}: {_listed(names)}" for why, names in groups.items())
-        return "\n".join(
-            (self._twin_text() if self.is_of_twins else self._divergence_text(), *notes)
+        return joined(
+            "\n", (self._twin_text() if self.is_of_twins else self._divergence_text(), *notes)
         )
 
     def _twin_text(self) -> str:
@@ -151,7 +153,7 @@ class Comparison:
             else "unexplained: none of the usual causes reproduces it"
             * (self._mixup_source is None),
         )
-        return "\n".join(filter(None, lines))
+        return joined("\n", filter(None, lines))
 
     def _mixup_text(self) -> str:
         if self._mixup is None:
@@ -159,7 +161,7 @@ class Comparison:
         if self._mixup_source is None:
             return (
                 "the dump may be of another sample, since it is far off from its first tensor on; "
-                "dump the model's input too, and pass x=None"
+                "dump the model's input too, and " + _USE_DUMPED_INPUT
             )
         return (
             f"the dump seems to be of another sample: its sample {self._mixup.sample} is just what "
@@ -332,8 +334,7 @@ def _dump_inputs(program: Program, x: Any, theirs: Mapping[int, Array]) -> list[
         if index in theirs and not np.array_equal(values, theirs[index], equal_nan=True):
             raise ToolkitError(
                 "the dumped input already differs from x: it is another sample, or the board "
-                "prepares it differently; "
-                "pass x=None to compare on the board's input"
+                "prepares it differently; " + _USE_DUMPED_INPUT + " to compare on the board's input"
             )
     return inputs
 

@@ -11,6 +11,7 @@ from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
 from omtoolkit.runtime.support.markup import counted, shape_text
+from omtoolkit.runtime.support.messages import action
 
 _SUFFIXES = (".npy", ".bin", ".raw", ".dat")
 _NUMBERED = re.compile(r"(?:(kernel|k|op|layer)|(tensor|t))?_?(\d+)(?:_(\d+))?")
@@ -77,7 +78,10 @@ def _tensor_named(model: Model, name: str, numbered_by: str | None) -> Tensor:
         )
     by = "kernel" if match[1] else "tensor" if match[2] else numbered_by
     if by is None:
-        raise ToolkitError("a bare number is ambiguous; say numbered_by='kernel' or 'tensor'")
+        raise ToolkitError(
+            "a bare number is ambiguous; say "
+            + action("choose_numbering", "numbered_by='kernel' or 'tensor'")
+        )
     try:
         if by == "tensor":
             return model.tensors[int(match[3])]

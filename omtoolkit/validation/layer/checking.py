@@ -13,6 +13,7 @@ from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic, integer_range
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted
+from omtoolkit.runtime.support.messages import joined
 from omtoolkit.targets import target_named
 from omtoolkit.targets.verdicts import CheckReport
 from omtoolkit.validation.layer import building, reference
@@ -66,12 +67,12 @@ class LayerReport:
         )
         lines = [f"{title}, {values}"]
         if report and report.findings:
-            lines = [f"{title}, {report!r}", f"in the toolkit's own kernel, {values}"]
+            lines = [f"{title}, " + repr(report), f"in the toolkit's own kernel, {values}"]
         elif report:
             lines.append(repr(report))
         for place in map(tuple, self.mismatches[:5].tolist()):
             lines.append(f"at {place}: {self.actual[place]!s}, expected {self.expected[place]!s}")
-        return "\n  ".join((*lines, *(f"warning: {text}" for text in self.warnings)))
+        return joined("\n  ", (*lines, *("warning: " + text for text in self.warnings)))
 
 
 def validate_layer(
