@@ -1,5 +1,6 @@
 """A job is resolved once, and lowered once, however much is asked of it."""
 
+import pickle
 from collections import Counter
 
 import pytest
@@ -50,6 +51,12 @@ def test_an_export_resolves_one_job_and_lowers_once(watch, data, calls, tmp_path
 def test_a_report_resolves_one_job(watch, calls, function):
     repr(function(watch.model, PLAN, target="c"))
     assert calls == Counter(jobs=1, plans=1, lowerings=1)
+
+
+@pytest.mark.parametrize("function", [om.check, om.memory, om.footprint])
+def test_a_report_leaves_its_job_behind_and_can_be_pickled(watch, function):
+    report = function(watch.model, PLAN, target="c")
+    assert repr(pickle.loads(pickle.dumps(report))) == repr(report)
 
 
 def test_a_run_keeps_its_job_for_its_verdict_and_its_peak(watch, data, calls):

@@ -61,7 +61,8 @@ def load_data(
     options = Options(
         _names(label), _names(columns), _names(ignore), order, decimal, header, dtype, label_dtype
     )
-    given = _one_each(x, len(program.inputs), "inputs")
+    ends = signature(program)
+    given = _one_each(x, len(ends.inputs), "inputs")
     found = [sources.read(source, options, is_targets=False) for source in given]
     for block, labels in found:
         if y is None and options.labels and block.columns and not labels:
@@ -77,10 +78,10 @@ def load_data(
     if y is None:
         target_blocks = [block for _, block in found if block]
     else:
-        given = _one_each(y, len(model.outputs), "outputs")
+        given = _one_each(y, len(ends.outputs), "outputs")
         target_blocks = [sources.read(item, options, is_targets=True)[0] for item in given]
-    if target_blocks and len(target_blocks) != len(model.outputs):
-        raise ToolkitError(f"the model has {len(model.outputs)} outputs; give y for each")
+    if target_blocks and len(target_blocks) != len(ends.outputs):
+        raise ToolkitError(f"the model has {len(ends.outputs)} outputs; give y for each")
     for block in (*blocks[1:], *target_blocks):
         blocks[0].require_rows_of(block)
     has_several_columns = len(target_blocks) == 1 and len(target_blocks[0].columns or ()) > 1
@@ -88,7 +89,7 @@ def load_data(
         target_blocks = [target_blocks[0].in_order_of(like.target_columns)]
     targets = []
     other_labels = (like.target_columns or ()) if like and like.targets else None
-    for block, head in zip(target_blocks, signature(program).heads, strict=False):
+    for block, head in zip(target_blocks, ends.heads, strict=False):
         with concerning(block.origin):
             encoded, order = read_targets(block, count, head, order, other_labels)
         targets.append(encoded)
@@ -130,10 +131,10 @@ def load_or_invent(model: Model, data: Any, like: Dataset | None = None) -> Data
 
 
 def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
-    program = compile_model(model)
+    ends = signature(compile_model(model))
     forms = [(array.shape[1:], array.dtype) for array in data.inputs]
-    if forms != [(tensor.shape, tensor.dtype) for tensor in program.inputs] or any(
-        t.shape[1] != out.size for t, out in zip(data.target_rows, program.outputs, strict=False)
+    if forms != [(tensor.shape, tensor.dtype) for tensor in ends.inputs] or any(
+        t.shape[1] != out.size for t, out in zip(data.target_rows, ends.outputs, strict=False)
     ):
         raise ToolkitError(f"these {data!r} were loaded for another model")
     if like and like.classes and data.classes and like.classes != data.classes:

@@ -14,7 +14,7 @@ from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import describe_step
-from omtoolkit.targets import DEFAULT_TARGET
+from omtoolkit.targets import DEFAULT_TARGET, target_named
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.verdicts import Verdict
 
@@ -32,7 +32,7 @@ class MemoryReport:
     plan: TrainPlan | None
     config: TrainConfig | None
     target: str
-    _job: Job
+    is_modelled: bool  # The device cannot run this at all, so the figures extend its rules.
     _schedule: Schedule
 
     @property
@@ -51,14 +51,8 @@ class MemoryReport:
         return step_bytes.index(max(step_bytes)) if step_bytes else 0
 
     @property
-    def is_modelled(self) -> bool:
-        """Whether the device cannot run this at all, so that the figures extend its rules."""
-        on_device = self._job.on_device
-        return on_device is not self._job or verdict_of(on_device) == Verdict.UNSUPPORTED
-
-    @property
     def _kinds(self) -> list[Kind]:
-        has_weights = self._job.target.keeps_model_in_flash
+        has_weights = target_named(self.target).keeps_model_in_flash
         return [kind for kind in get_args(Kind) if has_weights or kind != "weights"]
 
     @cached_property
@@ -116,11 +110,11 @@ class MemoryReport:
 
     def __repr__(self) -> str:
         work = "one inference" if self.plan is None else f"training '{self.plan}'"
-        steps, device = self._schedule.steps, self._job.target.device.name
+        steps, device = self._schedule.steps, target_named(self.target).device.name
         where = f" in {describe_step(self.model, steps[self.peak_step])}" if steps else ""
         how = f"{device} cannot run this" if device == self.target else f"by the rules of {device}"
         modelled = f" (modelled: {how})" if self.is_modelled else ""
-        if self._job.target.keeps_model_in_flash:
+        if target_named(self.target).keeps_model_in_flash:
             return f"{work}: {self.peak_bytes:,} bytes of RAM besides the stack, fullest{where}"
         return (
             f"{work}: a peak of {self.peak_bytes:,} bytes{where}{modelled}, "
@@ -148,4 +142,6 @@ def memory_of(job: Job) -> MemoryReport:
     training = job.training
     if training and (why := preconditions.integer_obstacle(training.program, training.selection)):
         raise ToolkitError("the plan has no memory figure: " + why)
-    return MemoryReport(job.model, job.plan, job.config, job.target.name, job, job.schedule)
+    schedule = job.schedule
+    is_modelled = job.target.device is not job.target or verdict_of(job) == Verdict.UNSUPPORTED
+    return MemoryReport(job.model, job.plan, job.config, job.target.name, is_modelled, schedule)
