@@ -8,7 +8,7 @@ from omtoolkit.runtime.model import Array, Model
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c import lowered
 from omtoolkit.targets.c.emulated import EmulatedLibrary
-from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.c.packages import Library
 from omtoolkit.targets.protocol import Order
 from scripts.networks import Network
 

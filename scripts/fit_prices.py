@@ -1,12 +1,13 @@
 """Fit the prices behind `om.footprint`: `python -m scripts.fit_prices`, after any change to the C.
 
 Generated C is built and emulated here, which needs the extra [emulate] and the corpus, and takes
-about ten minutes. onert-micro's figures are recordings. The errors that it prints last are those on
-the tasks that the fit has not seen.
+about ten minutes. With the argument `onert-micro` it fits that runtime's recordings instead. The
+errors that it prints are those on the tasks that the fit has not seen.
 """
 
 import json
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -21,15 +22,16 @@ from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.targets import GENERATED_C, ONERT_MICRO
-from omtoolkit.targets.c import costs as c_costs, lowered
+from omtoolkit.targets.c import estimates as c_costs, lowered
 from omtoolkit.targets.c.emulated import EmulatedLibrary
-from omtoolkit.targets.c.generator import Library
-from omtoolkit.targets.costs import ANY_ROUTINE, Work, at_prices
+from omtoolkit.targets.c.packages import Library
+from omtoolkit.targets.costs import ANY_ROUTINE, Counts, Work, at_prices
 from omtoolkit.targets.hardware.cores import CORES
 from omtoolkit.targets.onert_micro import estimates as onert_costs
 from omtoolkit.targets.protocol import Order
 from omtoolkit.targets.retraining import Retraining
 from scripts.cost_tasks import Task, task
+from tests.targets.c.operator_tasks import covering_tasks
 
 ROOT = Path(__file__).parents[1]
 RECORDINGS = ROOT / "tests" / "recordings"
@@ -38,6 +40,7 @@ C_SEEDS = range(240)
 HELD_OUT_ONE_IN = 6
 _REAL_MODELS = ("converted/*.tflite", "models/*_int8.tflite", "models/*_fp32.tflite")
 _REAL_WEIGHT = 3  # They count for this many seeded networks each.
+_LEAST_PRICE = 1e-6
 _MOST_SOFT_FLOAT_MACS = 1_500_000
 
 
@@ -95,8 +98,7 @@ def _emulated(source: int | Task) -> list[Row]:
         left = {"instructions": machine.counts.total() / count}
         left["code_bytes"] = machine.flash_bytes - table_bytes
         for step in steps:
-            name = "net_flush" if step.function == "flush" else step.function
-            seen = dict(left)
+            name, seen = step.function, dict(left)
             if name:
                 seen["instructions"] = machine.counts[name] / count
                 seen["code_bytes"] = machine.function_bytes.get(name, 0)
@@ -143,10 +145,13 @@ def _not_negative(matrix: Array, wanted: Array) -> Array:
     return solution
 
 
-def _fitted(tasks: list[list[Row]]) -> Work:
+def _fitted(tasks: list[list[Row]], known: Work) -> Work:
+    """The known prices, and prices for the tasks' other routines."""
     rows = [row for steps in tasks for row in steps]
-    names = sorted({(r, n) for row in rows for r, c in row.work.items() for n in c if c[n]})
-    matrix = np.array([[row.work.get(r, {}).get(n, 0) for r, n in names] for row in rows], float)
+    used = [{r: counts for r, counts in row.work.items() if r not in known} for row in rows]
+    names = sorted({(r, n) for work in used for r, c in work.items() for n in c if c[n]})
+    matrix = np.array([[work.get(r, {}).get(n, 0) for r, n in names] for work in used], float)
+    explained = [at_prices({r: c for r, c in x.work.items() if r in known}, known) for x in rows]
     measured = np.array([row.measured for row in rows])
     totals = np.array([sum(row.measured for row in steps) for steps in tasks for _ in steps])
     # Relative errors count, and more for a step that is much of its task. The second round takes
@@ -154,30 +159,43 @@ def _fitted(tasks: list[list[Row]]) -> Work:
     sizes = np.maximum(measured, 0)
     for _ in range(2):
         weights = 1 / np.sqrt((sizes + 0.01 * totals) * totals)
-        solution = _not_negative(matrix * weights[:, None], measured * weights)
-        sizes = matrix @ solution
-    prices: Work = {}
+        solution = _not_negative(matrix * weights[:, None], (measured - explained) * weights)
+        sizes = matrix @ solution + explained
+    prices: Work = {routine: {} for routine, _ in names}
     for (routine, name), price in zip(names, solution, strict=True):
-        prices.setdefault(routine, {})[name] = float(f"{price:.3g}")
-    usual = {
+        if price > _LEAST_PRICE:
+            prices[routine][name] = float(f"{price:.3g}")
+    return dict(sorted((known | prices).items()))
+
+
+def _usual(prices: Work) -> Counts:
+    """What to assume of one of onert-micro's kernels that was never recorded."""
+    return {
         name: float(f"{np.median([own[name] for own in prices.values() if name in own]):.3g}")
         for name in ("calls", "inputs", "outputs", "macs")
         if any(name in own for own in prices.values())
     }
-    return {ANY_ROUTINE: usual} | {r: {n: p for n, p in c.items() if p} for r, c in prices.items()}
 
 
 def _ratio(rows: list[Row], prices: Work) -> float:
     return sum(at_prices(row.work, prices) for row in rows) / sum(row.measured for row in rows)
 
 
-def write_prices(folder: str, seeded: list[list[Row]], real: list[list[Row]]) -> None:
+def write_prices(
+    folder: str, seeded: list[list[Row]], real: list[list[Row]], covering: list[list[Row]]
+) -> None:
+    """`covering` has odd shapes, so it prices only the routines that no other task calls."""
     held_out = seeded[::HELD_OUT_ONE_IN]
     seen = [*real * _REAL_WEIGHT, *(rows for n, rows in enumerate(seeded) if n % HELD_OUT_ONE_IN)]
     prices: dict[str, dict[str, Work]] = {core: {} for core in CORES}
     for core, unit in sorted({row[:2] for rows in seen for row in rows}):
-        own = [[[r for r in rows if r[:2] == (core, unit)] for rows in t] for t in (seen, held_out)]
-        prices[core][unit] = _fitted(own[0])
+        own = [
+            [[row for row in rows if row[:2] == (core, unit)] for rows in tasks]
+            for tasks in (seen, held_out, covering)
+        ]
+        found = _fitted(own[0], {})
+        found = _fitted(own[2], found) if covering else {ANY_ROUTINE: _usual(found)} | found
+        prices[core][unit] = found
         errors = np.abs([_ratio(rows, prices[core][unit]) - 1 for rows in own[1] if rows])
         print(f"{folder}, {core}, {unit}: median {np.median(errors):.1%}, worst {errors.max():.1%}")
     text = json.dumps(prices, indent=1).replace("\n    ", " ").replace("\n   }", " }")
@@ -185,11 +203,14 @@ def write_prices(folder: str, seeded: list[list[Row]], real: list[list[Row]]) ->
 
 
 def main() -> None:
-    lines = (RECORDINGS / "cortex_m_tasks.jsonl").read_text().splitlines()
     with ProcessPoolExecutor() as pool:
-        seeded, real = ([x for x in lines if ('"seed"' in x) == has] for has in (True, False))
-        write_prices("onert_micro", [*pool.map(_recorded, seeded)], [*map(_recorded, real)])
-        write_prices("c", [*pool.map(_emulated, C_SEEDS)], [*pool.map(_emulated, _real_tasks())])
+        if sys.argv[1:] == ["onert-micro"]:
+            lines = (RECORDINGS / "cortex_m_tasks.jsonl").read_text().splitlines()
+            seeded, real = ([x for x in lines if ('"seed"' in x) == has] for has in (True, False))
+            write_prices("onert_micro", [*pool.map(_recorded, seeded)], [*map(_recorded, real)], [])
+        else:
+            groups = (C_SEEDS, _real_tasks(), (Task(*item) for item in covering_tasks()))
+            write_prices("c", *([*pool.map(_emulated, tasks)] for tasks in groups))
 
 
 if __name__ == "__main__":

@@ -23,9 +23,9 @@ from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.stopping import Stopped, StopSignal
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c import lowered
-from omtoolkit.targets.c.companions import TOLERANCE
 from omtoolkit.targets.c.emulated import EmulatedLibrary
-from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.c.packages import Library
+from omtoolkit.targets.c.packages.companions import TOLERANCE
 from omtoolkit.targets.hardware import emulator
 from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.targets.protocol import Job, Order

@@ -3,8 +3,7 @@
 import math
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from omtoolkit.runtime.model import Array
 _COLUMNS = 100
 _INDENT = "    "
 C_TYPES = {"float32": "float", "bool": "uint8_t"} | {
-    name: f"{name}_t" for name in ("int8", "uint8", "int16", "int32", "int64")
+    name: f"{name}_t" for name in ("int8", "uint8", "int16", "int32", "uint32", "int64")
 }
 
 
@@ -83,14 +82,6 @@ def call(function: str, *arguments: Any) -> str:
     return f"{function}({', '.join(literal(item).replace(' ', '~') for item in arguments)})"
 
 
-def offset(pointer: str, elements: int) -> str:
-    """Sums such as `arena + 8 + 4` become one."""
-    base, plus, number = pointer.rpartition(" + ")
-    if plus and number.isdecimal():
-        pointer, elements = base, elements + int(number)
-    return f"{pointer} + {elements}" if elements else pointer
-
-
 def table(name: str, values: Array) -> str:
     start = f"static const {C_TYPES[values.dtype.name]} {name}[{values.size}] = {{"
     numbers = ", ".join(map(literal, values.ravel()))
@@ -126,42 +117,3 @@ def block(statements: Iterable[str], depth: int = 1) -> str:
         )
         depth += statement.endswith("{")
     return "\n".join(lines)
-
-
-class Constants:
-    """The tables and records of one C file. Equal ones are written once."""
-
-    def __init__(self) -> None:
-        self._names: dict[object, str] = {}
-        self._taken: set[str] = set()
-        self._unwritten: list[Callable[[], str]] = []  # An estimate never asks for the text.
-        self.table_bytes = 0
-
-    def _new_name(self, key: object, wish: str) -> str:
-        name = next(
-            name
-            for n in range(len(self._taken) + 1)
-            if (name := f"{wish}_{n}" if n else wish) not in self._taken
-        )
-        self._names[key] = name
-        self._taken.add(name)
-        return name
-
-    def table(self, name: str, values: Array) -> str:
-        key = (values.dtype.name, values.tobytes())
-        if key not in self._names:
-            self._unwritten.append(partial(table, self._new_name(key, name), values))
-            self.table_bytes += values.nbytes
-        return self._names[key]
-
-    def record(self, type_name: str, name: str, fields: Mapping[str, Any]) -> str:
-        """Returns a pointer to it."""
-        key = (type_name, literal(fields))
-        if key not in self._names:
-            self._unwritten.append(partial(record, type_name, self._new_name(key, name), fields))
-        return f"&{self._names[key]}"
-
-    def take_new(self) -> list[str]:
-        """The definitions since the last call."""
-        new, self._unwritten = self._unwritten, []
-        return [write() for write in new]

@@ -65,8 +65,10 @@ def priced(work: Work, package: str, core: str, unit: str = "instructions") -> f
 
 
 def at_prices(work: Work, prices: Work) -> float:
+    """A routine without a price is a `KeyError`, unless there is one for `ANY_ROUTINE`."""
+    has_any = ANY_ROUTINE in prices
     return sum(
-        count * prices.get(routine, prices[ANY_ROUTINE]).get(name, 0)
+        count * prices[routine if routine in prices or not has_any else ANY_ROUTINE].get(name, 0)
         for routine, counts in work.items()
         for name, count in counts.items()
     )
@@ -121,10 +123,12 @@ def loops(kernel: Kernel) -> Loops | None:
     channels = kernel.channels if isinstance(kernel, Linear) else kernel.node.input().shape[3]
     places = kernel.node.input(kernel.typed_by).shape[0] * math.prod(window.output)
     depth = kernel.macs // (places * channels * window.area) if kernel.macs and output.size else 1
-    return Loops(places, channels, depth, *window.size, *(_inside(window, axis) for axis in (0, 1)))
+    by_axis = (window.image, window.output, window.size, window.stride, window.dilation)
+    return Loops(places, channels, depth, *window.size, *map(taps_inside, *by_axis, window.before))
 
 
-def _inside(window: Window, axis: int) -> float:
-    starts = np.arange(window.output[axis]) * window.stride[axis] - window.before[axis]
-    taps = starts[:, None] + np.arange(window.size[axis]) * window.dilation[axis]
-    return float(((taps >= 0) & (taps < window.image[axis])).sum() / max(len(starts), 1))
+@cache
+def taps_inside(image: int, places: int, size: int, stride: int, dilation: int, pad: int) -> float:
+    """Along one axis, the mean number of a window's taps that lie on the image."""
+    taps = (np.arange(places) * stride - pad)[:, None] + np.arange(size) * dilation
+    return float(((taps >= 0) & (taps < image)).sum() / max(places, 1))

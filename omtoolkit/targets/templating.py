@@ -74,7 +74,11 @@ def tensor_comment(tensor: Tensor) -> str:
     return c_text.comment(f"{shape_text(tensor.shape)}, the last axis fastest, of {tensor}{real}.")
 
 
-def filled(package: str, template: str, name: str, about: str, **fields: object) -> str:
+def template(package: str, file_name: str) -> str:
+    return (resources.files(package) / "templates" / file_name).read_text()
+
+
+def filled(package: str, file_name: str, name: str, about: str, **fields: object) -> str:
     """A file of the package's `templates` folder.
 
     It may use `name`, `NAME` in capitals, and `about` as a C `banner` or a Markdown `summary`.
@@ -83,5 +87,4 @@ def filled(package: str, template: str, name: str, about: str, **fields: object)
     fields["yields_to_yours"] = _YIELDS_TO_YOURS
     fields["banner"] = c_text.comment(about)
     fields["summary"] = c_text.plain_words(about).translate(str.maketrans("<>[]", "____"))
-    content = (resources.files(package) / "templates" / template).read_text()
-    return Template(content).substitute(fields, name=name, NAME=name.upper())
+    return Template(template(package, file_name)).substitute(fields, name=name, NAME=name.upper())

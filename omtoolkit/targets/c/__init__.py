@@ -8,10 +8,10 @@ from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.rewrites.dequantizing import float_from, float_twin
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.targets.c import companions, emitters, loops, rules  # noqa: F401  (they register)
-from omtoolkit.targets.c.costs import estimate
-from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.c import loops, rules  # noqa: F401  (loops registers its emitter)
+from omtoolkit.targets.c.estimates import estimate
 from omtoolkit.targets.c.lowering import Lowering
+from omtoolkit.targets.c.packages import Library, plain_folder
 from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.protocol import Examples, Job, Order, Target
 from omtoolkit.targets.retraining import Retraining
@@ -70,11 +70,4 @@ class GeneratedC(Target):
             yield from rules.plan_findings(job.training, lowered(job))
 
     def firmware(self, job: Job, order: Order, examples: Examples) -> dict[str, str]:
-        library, name = Library(lowered(job), order), order.name
-        return {
-            f"{name}.h": library.header,
-            f"{name}.c": library.source,
-            f"{name}_selftest.c": companions.selftest(library, examples),
-            f"{name}_main.c": companions.example(library),
-            f"README_{name}.md": companions.readme(library, examples),
-        }
+        return plain_folder(Library(lowered(job), order), examples)

@@ -4,7 +4,7 @@ from omtoolkit.runtime.host.constants import known_values
 from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets.c.emitters.base import Emitter, emitter_for
+from omtoolkit.targets.c.emitters import Emitter, emitter_for
 
 
 class Analysis:

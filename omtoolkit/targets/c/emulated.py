@@ -1,13 +1,12 @@
 """A generated library, built for a Cortex-M and called in the emulator."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from omtoolkit.runtime.model import Array
-from omtoolkit.targets.c.costs import exact_ram
-from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.c.estimates import exact_ram
+from omtoolkit.targets.c.packages import Library
 from omtoolkit.targets.costs import EMULATED, Costs, Part, StepKey
 from omtoolkit.targets.hardware import emulator
 
@@ -17,15 +16,19 @@ class EmulatedLibrary:
 
     def __init__(self, library: Library, core: str, flags: Sequence[str] = ("-O2",)) -> None:
         self.library, name = library, library.name
-        functions = ["init", "predict", *("train", "flush", "saved", "load") * bool(library.job)]
+        functions = [
+            "init",
+            "predict",
+            *("train", "flush", "saved", "load") * bool(library.training),
+        ]
         entries = [f"{name}_{function}" for function in functions]
         sources = {f"{name}.h": library.header, f"{name}.c": library.source}
         self.state_bytes = library.lowering.schedule.peak_bytes
         # A target is at most a float for each output.
         sizes = (self.state_bytes, library.input.size_bytes, 4 * library.output.size)
-        steps = re.findall(r"^STEP \w+ (\w+)", library.source, re.MULTILINE)
+        self._keys = {function.name: function.key for function in library.functions}
         elf = emulator.build(sources, entries, core, flags)
-        self.machine = emulator.Machine(elf, core, sum(sizes), [*steps, *entries])
+        self.machine = emulator.Machine(elf, core, sum(sizes), [*self._keys, *entries])
         self._state, self._input, self._other = map(self.machine.allocate, sizes)
         self._call("init")
         self.machine.counts.clear()
@@ -52,18 +55,14 @@ class EmulatedLibrary:
     def learned_weights(self) -> dict[int, Array]:
         saved = self.library.lowering.saved
         assert saved
-        return saved.parse(self.machine.read(self._call("saved"), saved.size_bytes))
+        return saved.parse(self.machine.read(self._call("saved"), saved.format.size_bytes))
 
     def costs(self, samples: int) -> Costs:
         """As measured so far, over this many counted samples."""
         machine, lowering = self.machine, self.library.lowering
-        keys: dict[str, StepKey] = {"loss_step": ("loss", None)}
-        keys[f"{self.library.name}_flush"] = ("update", None)
-        for position, step in enumerate(lowering.steps):
-            keys.setdefault(lowering.function_name(position), (step.phase, step.kernel_index))
         instructions: dict[StepKey, float] = {}
         for function, count in machine.counts.items():
-            key = keys.get(function, ("input", None))
+            key = self._keys.get(function, ("input", None))
             instructions[key] = instructions.get(key, 0) + count / samples
         ram = (
             *exact_ram(lowering),

@@ -5,10 +5,13 @@ from typing import Any
 
 from omtoolkit.runtime.ops import control
 from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets import c_text as text
-from omtoolkit.targets.c.emitters.base import Emitter, Site, emits
-from omtoolkit.targets.c.lowering import Argument, Lowering
+from omtoolkit.targets.c.code import Address, Block, Code, Comment, Statement
+from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits
+from omtoolkit.targets.c.lowering import Lowering
+from omtoolkit.targets.c.routines import call
 from omtoolkit.targets.c.sites import Context, KernelSite
+from omtoolkit.targets.c.steps import Argument
+from omtoolkit.targets.costs import rounds
 
 
 @emits(control.While)
@@ -21,7 +24,7 @@ class While(Emitter):
         super().__init__(kernel)
         self.parts = {name: Lowering(program) for name, program in kernel.subprograms.items()}
         for name, part in self.parts.items():
-            for index, problem in part.problems.items():
+            for index, problem in reversed(part.problems.items()):
                 raise UnsupportedError(
                     f"{problem} ({part.source.graph.operators[index]} of its {name})"
                 )
@@ -43,32 +46,33 @@ class While(Emitter):
     def data_slots(self) -> Sequence[int]:
         return range(len(self.node.inputs))
 
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         assert isinstance(site, KernelSite)
-        changing = [n for n in self.data_slots if n not in self.aliases]
+        changing = {n: self.node.outputs[n] for n in self.data_slots if n not in self.aliases}
         carried = [site.output(n) if n in changing else site.input(n) for n in self.data_slots]
-        for n in changing:
-            site.call("copy_bytes", carried[n], site.input(n), self.node.outputs[n].size_bytes)
-        site.statement("for (;;) {")
-        condition = self._steps(site, "condition", carried)
-        site.statement(
-            f"if (!*({condition.pointer(condition.lowering.outputs[0], 'bool')})) break;"
-        )
-        body = self._steps(site, "body", carried)
-        site.statement(text.comment("The values for the next round."))
-        for n in changing:
-            tensor = self.node.outputs[n]
+        for n, tensor in changing.items():
+            yield call("copy_bytes", carried[n], site.input(n), tensor.size_bytes)
+        condition, body = (self._context(site, name, carried) for name in ("condition", "body"))
+        goes_on = condition.pointer(condition.lowering.outputs[0], "bool")
+        statements: list[Statement] = [
+            *_steps(condition, "condition"),
+            Code("if (!*({})) break", goes_on),
+            *_steps(body, "body"),
+            Comment("The values for the next round."),
+        ]
+        for n, tensor in changing.items():
             result = body.pointer(body.lowering.outputs[n], tensor.type_name)
-            site.call("copy_bytes", carried[n], result, tensor.size_bytes)
-        site.statement("}")
+            statements.append(call("copy_bytes", carried[n], result, tensor.size_bytes))
+        yield Block(Code("for (;;)"), statements, rounds(self.kernel))
 
-    def _steps(self, site: KernelSite, name: str, carried: list[str]) -> Context:
-        part, outer, scratch = self.parts[name], site.context, site.use.scratch
-        start_bytes = outer.start_bytes(scratch) if scratch else 0
-        context = Context(part, outer.constants, carried, start_bytes, f"{site.label}_{name}_")
-        for position in range(len(part.steps)):
-            if statements := context.statements(position):
-                site.statement(text.comment(f"In its {name}: {context.heading(position)}"))
-                for statement in statements:
-                    site.statement(statement)
-        return context
+    def _context(self, site: KernelSite, name: str, carried: Sequence[Address]) -> Context:
+        scratch = site.step.scratch
+        start_bytes = site.context.start_bytes(scratch) if scratch else 0
+        return Context(self.parts[name], carried, start_bytes, f"{site.label}_{name}_")
+
+
+def _steps(context: Context, name: str) -> Statements:
+    for position in range(len(context.lowering.steps)):
+        if statements := context.statements(position):
+            yield Comment(f"In its {name}: {context.heading(position)}")
+            yield from statements

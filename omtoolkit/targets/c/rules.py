@@ -8,7 +8,7 @@ from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.targets.c.analysis import analysis
-from omtoolkit.targets.c.emitters.base import emitter_for
+from omtoolkit.targets.c.emitters import emitter_for
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding, Verdict
@@ -48,8 +48,8 @@ def end_findings(program: Program) -> Iterator[Finding]:
                 yield _unsupported(program, kernel, cause)
 
 
-def plan_findings(job: Retraining, lowering: Lowering) -> Iterator[Finding]:
-    program, selection, saved = job.program, job.selection, lowering.saved
+def plan_findings(training: Retraining, lowering: Lowering) -> Iterator[Finding]:
+    program, selection, saved = training.program, training.selection, lowering.saved
     assert saved
     if not saved.count:
         yield _unsupported(program, None, "needs a plan that trains some weights")
@@ -66,7 +66,10 @@ def plan_findings(job: Retraining, lowering: Lowering) -> Iterator[Finding]:
             yield _unsupported(
                 program, index, "keeps variables only before the first trained kernel"
             )
-    if job.config.loss == "sparse_cross_entropy" and signature(program).main_head.order is not None:
+    if (
+        training.config.loss == "sparse_cross_entropy"
+        and signature(program).main_head.order is not None
+    ):
         yield _unsupported(
             program, None, "needs cross_entropy where a TRANSPOSE follows the SOFTMAX"
         )

@@ -1,11 +1,5 @@
-"""Where each trained value lies in the state, and the saved form of that state.
+"""What a library that trains keeps in its state, and where each trained value lies in that."""
 
-Little-endian: u32 version, eight bytes of digest, u32 CRC-32 of all that follows, u32 step, the
-trained values as float32, and under Adam its first and then its second moments.
-"""
-
-import struct
-import zlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
@@ -13,17 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from omtoolkit.runtime.model import Array, Tensor
-from omtoolkit.runtime.model.digests import digest, model_digest
+from omtoolkit.runtime.model.digests import model_digest
 from omtoolkit.runtime.program import row_count
-from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.training.config import batching
+from omtoolkit.targets.c.state import Field, SavedFormat, Use
 from omtoolkit.targets.protocol import Probe
 from omtoolkit.targets.retraining import Retraining
 
 VERSION = 1
-_HEADER = struct.Struct("<I8sII")
-_UNCHECKED_BYTES = 16  # The CRC covers what follows it.
-HEADER_BYTES = _HEADER.size
+_ARRAYS = ("weights", "first_moments", "second_moments")
+_BATCH = Use("gradients", "the batch's sum and count")
+_MOMENTS = Use("optimizer", "Adam's two moments")
 
 
 class Span(NamedTuple):
@@ -43,27 +36,39 @@ class Span(NamedTuple):
 
 
 class SavedState:
-    def __init__(self, job: Retraining) -> None:
-        self._job = job
+    def __init__(self, training: Retraining) -> None:
+        self._job = training
         self.spans: dict[int, Span] = {}  # By tensor index.
         self.count = 0  # Of trained values.
-        for _, _, tensor, rows in job.selection.all_parameters():
+        for _, _, tensor, rows in training.selection.all_parameters():
             if rows and tensor.index not in self.spans:
                 self.spans[tensor.index] = span = Span(tensor, rows, self.count)
                 self.count += span.size
-        self.moments = batching(job.config).moments
-        self.size_bytes = HEADER_BYTES + 4 * self.count * (1 + self.moments)
+        self.batch = (
+            Field("samples", "uint32", None, _BATCH, "In the batch so far."),
+            Field("sums", "float32", self.count, _BATCH, "Of their gradients."),
+        )
+
+    @cached_property
+    def format(self) -> SavedFormat:
+        """The rate is not part of its identity, so a firmware update may change that."""
+        optimizer = self._job.config.optimizer
+        fields = [
+            Field("step", "uint32", None, Use("optimizer", "the step, and the saved state's seal")),
+            Field("weights", "float32", self.count, Use("weights", "the trained weights")),
+        ]
+        if optimizer == "adam":
+            fields.append(Field("first_moments", "float32", self.count, _MOMENTS))
+            # An infinite second moment only keeps its weight still.
+            fields.append(Field("second_moments", "float32", self.count, _MOMENTS, "", True))
+        subject = "model, plan or optimizer"
+        return SavedFormat(VERSION, fields, lambda: [*self.trained, optimizer], subject)
 
     @cached_property
     def trained(self) -> list[object]:
         """The model before training, and the rows that learn."""
         rows = [[index, span.rows.start, span.rows.stop] for index, span in self.spans.items()]
         return [model_digest(self._job.source.model), rows]
-
-    @cached_property
-    def digest(self) -> bytes:
-        """Of what is trained, and the optimizer. The rate may change."""
-        return bytes.fromhex(digest([*self.trained, self._job.config.optimizer]))[:8]
 
     def flat(self, weights: Mapping[int, Array]) -> Array:
         """The trained values in their order. A tensor that is not given has the model's own."""
@@ -76,30 +81,11 @@ class SavedState:
     def offset_bytes(self, probe: Probe) -> int:
         span = self.spans[probe.tensor_index]
         position = span.start + probe.position - span.rows.start * span.row_size
-        return HEADER_BYTES + 4 * (probe.moment * self.count + position)
+        return self.format.offset_bytes(_ARRAYS[probe.moment]) + 4 * position
 
     def parse(self, content: bytes) -> dict[int, Array]:
         """The trained tensors, whole. Bytes after the state are ignored."""
-        if len(content) < HEADER_BYTES:
-            raise ToolkitError(f"its {len(content)} bytes are too few for a saved state")
-        version, found, crc, _ = _HEADER.unpack_from(content)
-        if version != VERSION:
-            raise ToolkitError(
-                f"this is no saved state of version {VERSION}: it starts with {version}"
-            )
-        if found != self.digest:
-            raise ToolkitError("it was saved for another model, plan or optimizer")
-        checked = content[_UNCHECKED_BYTES : self.size_bytes]
-        if len(content) < self.size_bytes or zlib.crc32(checked) != crc:
-            raise ToolkitError("it is damaged or cut short: its CRC does not match")
-        floats = np.frombuffer(content, "<f4", self.count * (1 + self.moments), HEADER_BYTES)
-        # An infinite second moment only keeps its weight still.
-        if not np.isfinite(floats[: 2 * self.count]).all() or np.isnan(floats).any():
-            raise ToolkitError(
-                "it is damaged: it holds NaN or infinite weights, which a bad sample or too high "
-                "a rate left behind; go back to an earlier saved state"
-            )
-        values, tensors = floats[: self.count], {}
+        values, tensors = self.format.read(content)["weights"], {}
         for index, span in self.spans.items():
             tensors[index] = _by_row(span.tensor).copy()
             tensors[index][span.rows] = values[span.start :][: span.size].reshape(

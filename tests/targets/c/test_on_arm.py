@@ -7,11 +7,11 @@ import omtoolkit as om
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c import lowered
 from omtoolkit.targets.c.emulated import EmulatedLibrary
-from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.c.packages import Library
 from omtoolkit.targets.hardware.cores import CORES
 from omtoolkit.targets.protocol import Order
 from tests.support import assert_agrees, needs_emulator
-from tests.targets.c.test_operators import side_by_side, usable_cases
+from tests.targets.c.operator_tasks import side_by_side, usable_cases
 
 
 @pytest.mark.filterwarnings("ignore:.*TFLite Micro joins at most")

@@ -1,5 +1,8 @@
-"""For each kernel that generated C has, a small class that prints its record and its calls."""
+"""For each kernel that generated C has, a small class that gives the calls of its two steps."""
 
+from omtoolkit.runtime.kernel import Kernel, Unrunnable
+from omtoolkit.runtime.ops.base.formulas import Pointwise
+from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.emitters import (  # noqa: F401  (importing them fills the registry)
     arithmetic,
     elementwise,
@@ -10,3 +13,21 @@ from omtoolkit.targets.c.emitters import (  # noqa: F401  (importing them fills 
     reductions,
     resizing,
 )
+from omtoolkit.targets.c.emitters.base import EMITTERS, Emitter
+from omtoolkit.targets.c.emitters.formulas import WholeFormula
+
+
+def emitter_class(kernel: type[Kernel]) -> type[Emitter] | None:
+    """A kernel that is all formulas needs no emitter of its own."""
+    is_formula = issubclass(kernel, Pointwise) and kernel.follows_formula()
+    return EMITTERS.get(kernel, WholeFormula if is_formula else None)
+
+
+def emitter_for(kernel: Kernel) -> Emitter:
+    """The message of an `UnsupportedError` completes a sentence that starts with "generated C"."""
+    if isinstance(kernel, Unrunnable):
+        raise UnsupportedError(f"cannot run it, since {kernel.reason}")
+    if not (found := emitter_class(type(kernel))):
+        typed = kernel.node.optional_input(kernel.typed_by)
+        raise UnsupportedError(f"lacks this operator{f' for {typed.type_name}' if typed else ''}")
+    return found(kernel)

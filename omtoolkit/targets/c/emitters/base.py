@@ -1,58 +1,59 @@
 """What an emitter is, and the registry of them."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import Kernel, Reads, Unrunnable
+from omtoolkit.runtime.kernel import Kernel, Reads
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.base.fused import FLOAT_MAX
 from omtoolkit.runtime.support.errors import UnsupportedError
+from omtoolkit.targets.c.code import Address, Call, Pointer, Record, Statement, Table
+
+Statements = Iterator[Statement]
 
 
 class Rows(NamedTuple):
     """Rows of a layer's weights that lie together, in the state if trained and else in flash."""
 
     rows: range
-    weights: str  # An expression of the C type `weights`.
-    gradient: str | None  # Where to add their gradient, if this kernel trains them.
+    weights: Call  # It gives the C type `weights`.
+    gradient: Pointer | None  # Where to add their gradient, if this kernel trains them.
 
 
 class Site(Protocol):
-    """One kernel's place in the generated code. Pointers are C expressions."""
+    """One kernel's place in the generated code."""
 
-    factor: str  # What a gradient is multiplied by before it is added.
+    label: str  # Sets the names of its constants apart.
+    # The learning rate, if gradients are not summed but change the weights on the spot.
+    rate: Any
     is_at_logits: bool  # The loss has taken over part of this kernel's gradient.
-    scratch: str | None
-    winners: str | None  # None unless a backward step will read them.
-    signs: str | None  # A bit for each input value above 0, likewise.
+    scratch: Pointer | None
+    winners: Pointer | None  # None unless a backward step reads them.
 
-    def input(self, slot: int = 0) -> str: ...
-    def output(self, position: int = 0) -> str: ...
+    def input(self, slot: int = 0) -> Address: ...
+    def output(self, position: int = 0) -> Address: ...
     def values(self, slot: int) -> Array:
         """Of an input that is known before the model runs."""
+
+    def signs(self, slot: int) -> Pointer | None:
+        """A bit for each of an input's values above 0, if that is all that is kept of it."""
 
     def rows(self, slot: int, part: range, channel_axis: int) -> list[Rows]:
         """A float layer's weights for these output channels."""
 
-    def dy(self, position: int = 0) -> str | None:
+    def dy(self, position: int = 0) -> Pointer | None:
         """An output's gradient, which may be overwritten. None if the loss does not see it."""
 
-    def dx(self, slot: int = 0) -> str:
+    def dx(self, slot: int = 0) -> Pointer:
         """Where to add the gradient of an input, or of a trained bias."""
 
     def is_in_place(self, slot: int) -> bool:
         """Whether this input's gradient takes the place of `dy`, and so is not added to."""
 
-    def changing_weights(self, *arguments: Any) -> AbstractContextManager[None]:
-        """Where SGD changes weights on the spot, the calls inside run only if `is_safe_step`."""
-
-    def table(self, name: str, values: Array) -> str: ...
-    def record(self, type_name: str, fields: Mapping[str, Any]) -> str: ...
-    def call(self, function: str, *arguments: Any) -> None: ...
-    def statement(self, text: str) -> None: ...
+    def table(self, name: str, values: Array) -> Table: ...
+    def record(self, type_name: str, fields: Mapping[str, Any]) -> Record: ...
 
 
 class Emitter:
@@ -79,7 +80,7 @@ class Emitter:
 
     @property
     def data_slots(self) -> Sequence[int]:
-        """The inputs that it reads as the model runs. The others are printed into its record."""
+        """The inputs that it reads as the model runs. The others go into its record."""
         return (self.kernel.typed_by,)
 
     @property
@@ -94,19 +95,17 @@ class Emitter:
         return -np.inf if low <= -FLOAT_MAX else low, np.inf if high >= FLOAT_MAX else high
 
     def reads(self, wanted: Set[int]) -> Reads:
+        """What `backward` reads. It raises `UnsupportedError` if there is none for these slots."""
+        if type(self).backward is Emitter.backward:
+            raise UnsupportedError("runs it only forwards; train later kernels")
         return self.kernel.backward_reads(wanted)
 
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         raise NotImplementedError
 
-    def backward(self, site: Site, wanted: Set[int]) -> None:
+    def backward(self, site: Site, wanted: Set[int]) -> Statements:
         """Any fused activation's gradient has been applied to `dy` already."""
         raise NotImplementedError
-
-    def pass_on(self, site: Site, slot: int = 0) -> None:
-        """`dy` has become this input's gradient, so add it there unless it is there."""
-        if not site.is_in_place(slot):
-            site.call("add_scaled", site.dx(slot), site.dy(), self.node.output.size, 1.0)
 
 
 EMITTERS: dict[type[Kernel], type[Emitter]] = {}
@@ -122,16 +121,6 @@ def emits(*kernels: type[Kernel]) -> Callable[[EmitterClass], EmitterClass]:
         return emitter
 
     return decorate
-
-
-def emitter_for(kernel: Kernel) -> Emitter:
-    """The message of an `UnsupportedError` completes a sentence that starts with "generated C"."""
-    if isinstance(kernel, Unrunnable):
-        raise UnsupportedError(f"cannot run it, since {kernel.reason}")
-    if type(kernel) not in EMITTERS:
-        typed = kernel.node.optional_input(kernel.typed_by)
-        raise UnsupportedError(f"lacks this operator{f' for {typed.type_name}' if typed else ''}")
-    return EMITTERS[type(kernel)](kernel)
 
 
 def require_constant_settings(kernel: Any) -> None:

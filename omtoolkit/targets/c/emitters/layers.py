@@ -9,9 +9,10 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.ops import conv, dense
 from omtoolkit.runtime.ops.base.linear import WEIGHTS
 from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets.c.emitters.base import Emitter, Rows, Site, emits
+from omtoolkit.targets.c.code import Block, Code, Pointer, Record
+from omtoolkit.targets.c.emitters.base import Emitter, Rows, Site, Statements, emits
 from omtoolkit.targets.c.emitters.pools import window_fields
-from omtoolkit.targets.c_text import offset
+from omtoolkit.targets.c.routines import call
 
 
 class Group(NamedTuple):
@@ -39,7 +40,7 @@ class Layer(Emitter):
     def groups(self) -> list[Group]:
         return [Group(range(self.kernel.channels), 0)]
 
-    def record(self, site: Site, layer: dict[str, Any]) -> str:
+    def record(self, site: Site, layer: dict[str, Any]) -> Record:
         raise NotImplementedError
 
     def sizes(self) -> dict[str, int]:
@@ -49,7 +50,7 @@ class Layer(Emitter):
     def _counts(self, channels: range) -> dict[str, Any]:
         return self.sizes() | {"channels": len(channels), "out_channels": self.kernel.channels}
 
-    def _parts(self, site: Site) -> Iterator[tuple[str, Rows, int]]:
+    def _parts(self, site: Site) -> Iterator[tuple[Record, Rows, int]]:
         """For each call of a float kernel: its record, its weights, and its first input channel."""
         low, high = self.bounds
         for channels, first_input in self.groups():
@@ -57,18 +58,18 @@ class Layer(Emitter):
                 fields = self._counts(part.rows) | {"low": low, "high": high}
                 yield self.record(site, fields), part, first_input
 
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         if self.is_int8:
             for group in self.groups():
-                self._forward_int8(site, group)
+                yield from self._forward_int8(site, group)
             return
         for record, part, first_input in self._parts(site):
-            x = offset(site.input(self.kernel.typed_by), first_input)
-            bias = self.kernel.bias and offset(site.input(self.kernel.bias_slot), part.rows.start)
-            y = offset(site.output(), part.rows.start)
-            site.call(f"{self.family}_f32", record, x, part.weights, bias, y)
+            x = site.input(self.kernel.typed_by) + first_input
+            bias = self.kernel.bias and site.input(self.kernel.bias_slot) + part.rows.start
+            y = site.output() + part.rows.start
+            yield call(f"{self.family}_f32", record, x, part.weights, bias, y)
 
-    def _forward_int8(self, site: Site, group: Group) -> None:
+    def _forward_int8(self, site: Site, group: Group) -> Statements:
         kernel, params = self.kernel, self.kernel.params
         weights = site.values(WEIGHTS).take(group.channels, kernel.channel_axis)
         biases = np.zeros(len(group.channels), np.int64)
@@ -87,43 +88,42 @@ class Layer(Emitter):
             "range": (params.output_offset, low, high),
         }
         fields = {"input_zero_point": -params.input_offset, "output": output}
-        site.call(
+        yield call(
             f"{self.family}_i8",
             self.record(site, self._counts(group.channels) | fields),
-            offset(site.input(kernel.typed_by), group.first_input),
+            site.input(kernel.typed_by) + group.first_input,
             site.table("weights", weights),
             *self.int8_scratch(site),
-            offset(site.output(), group.channels.start),
+            site.output() + group.channels.start,
         )
 
-    def int8_scratch(self, site: Site) -> list[str | None]:
+    def int8_scratch(self, site: Site) -> list[Pointer | None]:
         return []
 
-    def backward(self, site: Site, wanted: Set[int]) -> None:
+    def backward(self, site: Site, wanted: Set[int]) -> Statements:
         kernel, dy, source = self.kernel, site.dy(), self.kernel.typed_by
         assert dy
         # The input's gradient comes first, since SGD may change the weights on the spot.
         for record, part, first_input in self._parts(site) if source in wanted else ():
-            arguments = (part.weights, offset(site.dx(source), first_input))
-            site.call(
-                f"{self.family}_input_gradient", record, offset(dy, part.rows.start), *arguments
-            )
-        if wanted - {source}:
+            arguments = (part.weights, site.dx(source) + first_input)
+            yield call(f"{self.family}_input_gradient", record, dy + part.rows.start, *arguments)
+        updates = [*self._weight_gradients(site, dy, wanted)]
+        if updates and site.rate:
             read = (site.input(source), kernel.input.size) if WEIGHTS in wanted else (None, 0)
-            with site.changing_weights(dy, self.node.output.size, *read):
-                self._weight_gradients(site, dy, wanted)
+            is_safe = call("is_safe_step", site.rate, dy, self.node.output.size, *read)
+            updates = [Block(Code("if ({})", is_safe), updates)]
+        yield from updates
 
-    def _weight_gradients(self, site: Site, dy: str, wanted: Set[int]) -> None:
+    def _weight_gradients(self, site: Site, dy: Pointer, wanted: Set[int]) -> Statements:
+        factor = Code("-{}", site.rate) if site.rate else 1.0
         kernel, source = self.kernel, self.kernel.typed_by
         for record, part, first_input in self._parts(site) if WEIGHTS in wanted else ():
             if part.gradient:
-                inputs = offset(dy, part.rows.start), offset(site.input(source), first_input)
-                site.call(
-                    f"{self.family}_weight_gradient", record, *inputs, site.factor, part.gradient
-                )
+                inputs = dy + part.rows.start, site.input(source) + first_input
+                yield call(f"{self.family}_weight_gradient", record, *inputs, factor, part.gradient)
         if kernel.bias_slot in wanted:
             shape = (self.node.output.size // kernel.channels, kernel.channels)
-            site.call("bias_gradient", dy, *shape, site.factor, site.dx(kernel.bias_slot))
+            yield call("bias_gradient", dy, *shape, factor, site.dx(kernel.bias_slot))
 
 
 @emits(dense.FullyConnected)
@@ -134,7 +134,7 @@ class Dense(Layer):
     def sizes(self) -> dict[str, int]:
         return {"rows": self.kernel.rows, "depth": self.kernel.depth}
 
-    def record(self, site: Site, layer: dict[str, Any]) -> str:
+    def record(self, site: Site, layer: dict[str, Any]) -> Record:
         return site.record("layer_i8_params" if self.is_int8 else "layer_params", layer)
 
 
@@ -149,7 +149,7 @@ class Convolution(Layer):
         rows = self.kernel.input.shape[0] * height * width
         return {"rows": rows, "depth": self.kernel.weights.shape[3]}
 
-    def record(self, site: Site, layer: dict[str, Any]) -> str:
+    def record(self, site: Site, layer: dict[str, Any]) -> Record:
         window = window_fields(self.kernel.window, self.kernel.input.shape[0], self.image_channels)
         type_name = "conv_i8_params" if self.is_int8 else "conv_params"
         return site.record(type_name, {"window": window, "layer": layer})
@@ -171,7 +171,7 @@ class Conv(Convolution):
             Group(range(n * count, (n + 1) * count), n * depth) for n in range(self.kernel.groups)
         ]
 
-    def int8_scratch(self, site: Site) -> list[str | None]:
+    def int8_scratch(self, site: Site) -> list[Pointer | None]:
         return [site.scratch]
 
 

@@ -7,7 +7,9 @@ from omtoolkit.runtime.kernel import Reads
 from omtoolkit.runtime.ops import pool
 from omtoolkit.runtime.ops.base import fused
 from omtoolkit.runtime.ops.base.windows import Window
-from omtoolkit.targets.c.emitters.base import Emitter, Site, emits, winners_bytes
+from omtoolkit.targets.c.code import Record
+from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits, winners_bytes
+from omtoolkit.targets.c.routines import call
 
 
 def window_fields(window: Window, images: int, channels: int) -> dict[str, int]:
@@ -23,7 +25,7 @@ def window_fields(window: Window, images: int, channels: int) -> dict[str, int]:
 
 
 class Pool(Emitter):
-    def window(self, site: Site) -> str:
+    def window(self, site: Site) -> Record:
         images, _, _, channels = self.node.input().shape
         return site.record("window_params", window_fields(self.kernel.window, images, channels))
 
@@ -37,20 +39,20 @@ class MaxPool(Pool):
     def reads(self, wanted: Set[int]) -> Reads:
         return Reads(output_clamp=fused.is_fused(self.node))  # The winners stand in for the input.
 
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         winners = [] if self.is_int8 else [site.winners]
         arguments = (site.input(), *self.bounds, *winners, site.output())
-        site.call(f"max_pool_{self.suffix}", self.window(site), *arguments)
+        yield call(f"max_pool_{self.suffix}", self.window(site), *arguments)
 
-    def backward(self, site: Site, wanted: Set[int]) -> None:
-        site.call("max_pool_gradient", self.window(site), site.dy(), site.winners, site.dx())
+    def backward(self, site: Site, wanted: Set[int]) -> Statements:
+        yield call("max_pool_gradient", self.window(site), site.dy(), site.winners, site.dx())
 
 
 @emits(pool.AveragePool2D)
 class AveragePool(Pool):
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         arguments = (site.input(), *self.bounds, site.output())
-        site.call(f"average_pool_{self.suffix}", self.window(site), *arguments)
+        yield call(f"average_pool_{self.suffix}", self.window(site), *arguments)
 
-    def backward(self, site: Site, wanted: Set[int]) -> None:
-        site.call("average_pool_gradient", self.window(site), site.dy(), site.dx())
+    def backward(self, site: Site, wanted: Set[int]) -> Statements:
+        yield call("average_pool_gradient", self.window(site), site.dy(), site.dx())

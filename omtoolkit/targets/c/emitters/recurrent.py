@@ -8,8 +8,9 @@ import numpy as np
 
 from omtoolkit.runtime.ops import arithmetic, comparison, indexing, lstm
 from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets.c.emitters.base import Emitter, Site, emits
-from omtoolkit.targets.c_text import call
+from omtoolkit.targets.c.code import Code, Table
+from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits
+from omtoolkit.targets.c.routines import call
 
 _SYMBOLS = {
     **{"LESS": "<", "LESS_EQUAL": "<=", "GREATER": ">", "GREATER_EQUAL": ">="},
@@ -27,10 +28,10 @@ class LSTM(Emitter):
     def constant_slots(self) -> Sequence[int]:
         return (*lstm.INPUT_WEIGHTS, *lstm.STATE_WEIGHTS, *lstm.BIASES)
 
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         params = self.kernel.params
 
-        def by_unit(name: str, slots: Sequence[int]) -> str:
+        def by_unit(name: str, slots: Sequence[int]) -> Table:
             gates = [site.values(slot).reshape(params.units, -1) for slot in slots]
             return site.table(name, np.stack(gates, axis=1))
 
@@ -47,7 +48,7 @@ class LSTM(Emitter):
             "biases": by_unit("biases", lstm.BIASES),
         }
         inputs = map(site.input, self.data_slots)
-        site.call("lstm_f32", site.record("lstm_params", fields), *inputs, site.output())
+        yield call("lstm_f32", site.record("lstm_params", fields), *inputs, site.output())
 
 
 @emits(arithmetic.Int32Add, comparison.Comparison, comparison.Logical)
@@ -63,13 +64,14 @@ class Counting(Emitter):
     def data_slots(self) -> Sequence[int]:
         return (0, 1)
 
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         opcode, is_bool = self.node.operator.opcode, self.node.input().dtype == bool
-        a, b = (f"*({x})" if is_bool else call("load_i32", x) for x in map(site.input, (0, 1)))
+        places = map(site.input, (0, 1))
+        a, b = (Code("*({})", x) if is_bool else call("load_i32", x) for x in places)
         if opcode == "ADD":
-            site.call("store_i32", site.output(), f"(uint32_t){a} + (uint32_t){b}")
+            yield call("store_i32", site.output(), Code("(uint32_t){} + (uint32_t){}", a, b))
         else:
-            site.statement(f"*({site.output()}) = {a} {_SYMBOLS[opcode]} {b};")
+            yield call("store_bool", site.output(), Code("{} {} {}", a, _SYMBOLS[opcode], b))
 
 
 @emits(indexing.Gather)
@@ -85,7 +87,7 @@ class Gather(Emitter):
     def data_slots(self) -> Sequence[int]:
         return (0, 1)
 
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         params, index = self.kernel.params, call("load_i32", site.input(1))
         slices = (params.axis_size, params.inner_size * self.node.output.dtype.itemsize)
-        site.call("gather_one", site.input(), params.outer_size, *slices, index, site.output())
+        yield call("gather_one", site.input(), params.outer_size, *slices, index, site.output())

@@ -8,14 +8,18 @@ import numpy as np
 from omtoolkit.runtime.kernel import Reads
 from omtoolkit.runtime.ops import reduction
 from omtoolkit.runtime.ops.base.unary import every_value
+from omtoolkit.targets.c.code import Record
 from omtoolkit.targets.c.emitters.base import (
     Emitter,
     Site,
+    Statements,
     emits,
     require_constant_settings,
     winners_bytes,
 )
+from omtoolkit.targets.c.emitters.formulas import GradientFormula
 from omtoolkit.targets.c.emitters.walks import dense_strides, walk
+from omtoolkit.targets.c.routines import call
 
 
 class Reduction(Emitter):
@@ -34,19 +38,19 @@ class Reduction(Emitter):
 
         self._fields = {"kept": over(False), "reduced": over(True)}
 
-    def record(self, site: Site) -> str:
+    def record(self, site: Site) -> Record:
         return site.record("reduce_params", self._fields)
 
 
 @emits(reduction.Sum, reduction.Mean)
-class Sum(Reduction):
+class Sum(Reduction, GradientFormula):
     @property
     def divisor(self) -> float:
         return float(self.length) if self.kernel.averages else 1.0
 
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         if not self.is_int8:
-            site.call("sum_f32", self.record(site), site.input(), self.divisor, site.output())
+            yield call("sum_f32", self.record(site), site.input(), self.divisor, site.output())
             return
         params = self.kernel.params
         fields = {
@@ -59,10 +63,7 @@ class Sum(Reduction):
             "range": (params.output_zero_point, -128, 127),
         }
         output = site.record("requantization", fields)
-        site.call("sum_i8", self.record(site), site.input(), output, site.output())
-
-    def backward(self, site: Site, wanted: Set[int]) -> None:
-        site.call("sum_gradient", self.record(site), site.dy(), self.divisor, site.dx())
+        yield call("sum_i8", self.record(site), site.input(), output, site.output())
 
 
 @emits(reduction.ReduceMax)
@@ -74,18 +75,18 @@ class ReduceMax(Reduction):
     def reads(self, wanted: Set[int]) -> Reads:
         return Reads()  # The winners stand in for the input.
 
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         source, output = self.node.input(), self.node.output
         if not self.is_int8:
-            site.call(
+            yield call(
                 "reduce_max_f32", self.record(site), site.input(), site.winners, site.output()
             )
             return
-        site.call("reduce_max_i8", self.record(site), site.input(), site.output())
+        yield call("reduce_max_i8", self.record(site), site.input(), site.output())
         if source.quantization != output.quantization:
             every_row = every_value(source).astype(np.int8)[:, None]
             table = site.table("table", self.kernel.quantized(self.kernel.params, every_row))
-            site.call("look_up", table, site.output(), output.size, site.output())
+            yield call("look_up", table, site.output(), output.size, site.output())
 
-    def backward(self, site: Site, wanted: Set[int]) -> None:
-        site.call("reduce_max_gradient", self.record(site), site.dy(), site.winners, site.dx())
+    def backward(self, site: Site, wanted: Set[int]) -> Statements:
+        yield call("reduce_max_gradient", self.record(site), site.dy(), site.winners, site.dx())

@@ -4,14 +4,16 @@ from collections.abc import Set
 from typing import Any
 
 from omtoolkit.runtime.ops import resizing
-from omtoolkit.targets.c.emitters.base import Emitter, Site, emits
+from omtoolkit.targets.c.code import Record, Table
+from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits
+from omtoolkit.targets.c.routines import call
 
 
 class Resize(Emitter):
-    def neighbours(self, site: Site, along: Any) -> dict[str, str]:
+    def neighbours(self, site: Site, along: Any) -> dict[str, Table]:
         raise NotImplementedError
 
-    def record(self, site: Site) -> str:
+    def record(self, site: Site) -> Record:
         images, height, width, channels = self.node.input().shape
         _, out_height, out_width, _ = self.node.output.shape
         sizes = {"images": images, "in_height": height, "in_width": width}
@@ -24,26 +26,26 @@ class Resize(Emitter):
 
 @emits(resizing.ResizeNearest)
 class Nearest(Resize):
-    def neighbours(self, site: Site, along: Any) -> dict[str, str]:
+    def neighbours(self, site: Site, along: Any) -> dict[str, Table]:
         return {"lower": site.table("sources", along)}
 
-    def forward(self, site: Site) -> None:
+    def forward(self, site: Site) -> Statements:
         value_bytes = self.node.output.dtype.itemsize
-        site.call("resize_nearest", self.record(site), site.input(), value_bytes, site.output())
+        yield call("resize_nearest", self.record(site), site.input(), value_bytes, site.output())
 
-    def backward(self, site: Site, wanted: Set[int]) -> None:
-        site.call("resize_nearest_gradient", self.record(site), site.dy(), site.dx())
+    def backward(self, site: Site, wanted: Set[int]) -> Statements:
+        yield call("resize_nearest_gradient", self.record(site), site.dy(), site.dx())
 
 
 @emits(resizing.ResizeBilinear)
 class Bilinear(Resize):
-    def neighbours(self, site: Site, along: Any) -> dict[str, str]:
+    def neighbours(self, site: Site, along: Any) -> dict[str, Table]:
         arrays = {"lower": along.lower, "upper": along.upper}
         arrays["weights" if self.is_int8 else "shares"] = along.upper_weight
         return {name: site.table(name, values) for name, values in arrays.items()}
 
-    def forward(self, site: Site) -> None:
-        site.call(f"resize_bilinear_{self.suffix}", self.record(site), site.input(), site.output())
+    def forward(self, site: Site) -> Statements:
+        yield call(f"resize_bilinear_{self.suffix}", self.record(site), site.input(), site.output())
 
-    def backward(self, site: Site, wanted: Set[int]) -> None:
-        site.call("resize_bilinear_gradient", self.record(site), site.dy(), site.dx())
+    def backward(self, site: Site, wanted: Set[int]) -> Statements:
+        yield call("resize_bilinear_gradient", self.record(site), site.dy(), site.dx())

@@ -1,4 +1,4 @@
-/* What all kernels share. Each block between blank lines is copied only if the model needs it. */
+/* What all routines share. An export copies only the definitions that its model needs. */
 
 /* With these, -ffreestanding and -fno-builtin cost no calls. */
 #if defined(__GNUC__)
@@ -15,23 +15,25 @@ KERNEL void fill_bytes(void *to, int value, size_t count) {
     BUILTIN(memset)(to, value, count);
 }
 
-KERNEL float magnitude(float value) {
+KERNEL float absolute_f32(float value) {
     return BUILTIN(fabsf)(value);
 }
 
-/* The magnitude tells the compiler that the root cannot fail, which saves a test for each. */
+/* The absolute value tells the compiler that the root cannot fail, which saves a test for each. */
 KERNEL float square_root(float value) {
-    return BUILTIN(sqrtf)(magnitude(value));
+    return BUILTIN(sqrtf)(absolute_f32(value));
 }
 
 /* sum + a * b, in one instruction where the FPU has it. */
-KERNEL float add_product(float sum, float a, float b) {
 #if defined(FP_FAST_FMAF) || defined(__FP_FAST_FMAF)
+KERNEL float add_product(float sum, float a, float b) {
     return BUILTIN(fmaf)(a, b, sum);
-#else
-    return sum + a * b;
-#endif
 }
+#else
+KERNEL float add_product(float sum, float a, float b) {
+    return sum + a * b;
+}
+#endif
 
 /* A bound of FLT_MAX is none, and costs nothing. NaN stays NaN. */
 KERNEL float clamp_f32(float value, float low, float high) {
@@ -42,6 +44,10 @@ KERNEL float clamp_f32(float value, float low, float high) {
 
 KERNEL int32_t clamp_i32(int32_t value, int32_t low, int32_t high) {
     return value < low ? low : value > high ? high : value;
+}
+
+KERNEL float logistic(float x) {
+    return 1.0f / (1.0f + expf(-x));
 }
 
 KERNEL void fill_f32(float *values, int count, float value) {

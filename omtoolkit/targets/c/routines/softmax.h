@@ -11,24 +11,6 @@ KERNEL void softmax_f32(const float *x, int rows, int size, float beta, float *y
     }
 }
 
-/* It replaces `dy`. */
-KERNEL void softmax_gradient(const float *y, int rows, int size, float beta, float *dy) {
-    for (int row = 0; row < rows; row++, y += size, dy += size) {
-        float mean = 0.0f;
-        for (int i = 0; i < size; i++) mean += y[i] * dy[i];
-        for (int i = 0; i < size; i++) dy[i] = y[i] * (dy[i] - mean) * beta;
-    }
-}
-
-/* The same where `dy` is the gradient of log(y), which no rounding of y to 0 can lose. */
-KERNEL void softmax_logit_gradient(const float *y, int rows, int size, float beta, float *dy) {
-    for (int row = 0; row < rows; row++, y += size, dy += size) {
-        float total = 0.0f;
-        for (int i = 0; i < size; i++) total += dy[i];
-        for (int i = 0; i < size; i++) dy[i] = (dy[i] - y[i] * total) * beta;
-    }
-}
-
 KERNEL int32_t shift_saturated(int32_t value, int bits) {
     const int32_t most = INT32_MAX >> bits;
     return value > most ? INT32_MAX : value < -most ? INT32_MIN : value * (1 << bits);

@@ -50,14 +50,13 @@ KERNEL void copy_i8(const walk_params *p, const int8_t *x, const int8_t *table, 
     }
 }
 
-/* Adds tensor 0, times a factor, to tensor 1. This is the gradient of a copy, and also a sum. */
-KERNEL void accumulate(const walk_params *p, const float *x, float factor, float *y) {
+/* Adds tensor 0 to tensor 1. This is the gradient of a copy. */
+KERNEL void accumulate(const walk_params *p, const float *x, float *y) {
     for (int row = 0; row < p->rows; row++) {
         const float *from = x + row_start(p, 0, row);
         float *to = y + row_start(p, 1, row);
         UNROLLED for (int i = 0; i < row_length(p); i++) {
-            float *sum = to + i * row_stride(p, 1);
-            *sum = add_product(*sum, factor, from[i * row_stride(p, 0)]);
+            to[i * row_stride(p, 1)] += from[i * row_stride(p, 0)];
         }
     }
 }

@@ -29,16 +29,6 @@ KERNEL void sum_f32(const reduce_params *p, const float *x, float divisor, float
     }
 }
 
-KERNEL void sum_gradient(const reduce_params *p, const float *dy, float divisor, float *dx) {
-    for (int out = 0; out < walk_size(&p->kept); out++) {
-        float *sums = dx + walk_offset(&p->kept, out);
-        const float share = dy[out] / divisor;
-        UNROLLED for (int i = 0; i < walk_size(&p->reduced); i++) {
-            sums[walk_offset(&p->reduced, i)] += share;
-        }
-    }
-}
-
 /* For a mean, the division is in the multiplier. */
 KERNEL void sum_i8(const reduce_params *p, const int8_t *x, const requantization *r, int8_t *y) {
     for (int out = 0; out < walk_size(&p->kept); out++) {

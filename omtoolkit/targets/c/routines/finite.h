@@ -37,12 +37,12 @@ KERNEL float not_a_number(void) {
     return value;
 }
 
-/* Whether each value is a whole number from 0 to below `classes`. */
-KERNEL int are_classes(const float *values, int count, int classes) {
+/* Whether each value is a whole number from 0 to below `limit`. */
+KERNEL int are_classes(const float *values, int count, int limit) {
     if (!all_finite(values, count)) return 0;
     for (int i = 0; i < count; i++) {
         const float value = values[i];
-        if (value < 0.0f || value >= (float)classes || value > (float)(int)value) return 0;
+        if (value < 0.0f || value >= (float)limit || value > (float)(int)value) return 0;
     }
     return 1;
 }

@@ -51,8 +51,6 @@ typedef char state_size_check[sizeof(${name}_state) == ${NAME}_RAM_BYTES ? 1 : -
 #endif
 #endif
 
-$kernels
-
 $code
 
 #if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__clang__)

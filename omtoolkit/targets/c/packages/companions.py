@@ -3,7 +3,8 @@
 import numpy as np
 
 from omtoolkit.targets import c_text as text
-from omtoolkit.targets.c.generator import Library
+from omtoolkit.targets.c.code import table_bytes
+from omtoolkit.targets.c.packages.library import Library
 from omtoolkit.targets.protocol import Examples
 
 TOLERANCE = 1e-3  # A board's expf and its order of rounding are not the host's.
@@ -14,23 +15,22 @@ _TRAINING_CHECKS = (
 
 
 def readme(library: Library, examples: Examples) -> str:
-    """Call it after the source is made, which fills the tables."""
     lowering = library.lowering
     figures = {
         f"RAM, `sizeof({library.name}_state)`": f"{lowering.schedule.peak_bytes:,} bytes",
         "Of that, the arena for activations": f"{lowering.schedule.arena_bytes:,} bytes",
-        "Constant tables, in flash": f"{library.constants.table_bytes:,} bytes",
+        "Constant tables, in flash": f"{table_bytes(library.functions):,} bytes",
     }
     if lowering.saved:
         figures["Trained weights"] = f"{lowering.saved.count:,}"
-        figures["Saved state"] = f"{lowering.saved.size_bytes:,} bytes"
+        figures["Saved state"] = f"{lowering.saved.format.size_bytes:,} bytes"
     rows = "\n".join(f"| {name} | {value} |" for name, value in figures.items())
     checks = _TRAINING_CHECKS if examples.lesson else "The self-test checks only the outputs."
     return library.filled("README.md", figures=rows, checks=checks)
 
 
 def example(library: Library) -> str:
-    if not library.job:
+    if not library.training:
         return library.filled("main.c", learning="", use="")
     return library.filled(
         "main.c", learning=library.filled("main_learning.c"), use="    learn(1);\n"
@@ -38,14 +38,15 @@ def example(library: Library) -> str:
 
 
 def selftest(library: Library, examples: Examples) -> str:
-    tables = {"inputs": examples.inputs[0], "outputs": examples.outputs[0]}
+    (inputs,), (outputs,) = examples.inputs, examples.outputs
+    tables = {"inputs": inputs, "outputs": outputs}
     if lesson := examples.lesson:
         assert library.lowering.saved
         tables["first_loss"] = np.array([lesson.first_loss], np.float32)
         tables |= lesson.tables(library.lowering.saved.offset_bytes, lesson.probes)
     return library.filled(
         "selftest.c",
-        samples=len(examples.inputs[0]),
+        samples=len(inputs),
         tables="\n".join(text.table(name, values) for name, values in tables.items()),
         tolerance=text.literal(TOLERANCE * (library.output.type_name == "float32")),
         reset=f"        {library.name}_reset(state);\n" * bool(library.lowering.variables),

@@ -1,7 +1,7 @@
 #define SAVED_VERSION $version
-#define SEAL_BYTES 16 /* The version, the digest and the CRC itself. */
+#define SEAL_BYTES $seal_bytes /* The version, the digest and the CRC itself. */
 
-/* Of the model, the plan and the optimizer. */
+/* Of the $subject. */
 static const uint32_t digest[2] = {$digest};
 
 const void *${name}_saved(${name}_state *state) {
@@ -21,6 +21,7 @@ int ${name}_load(${name}_state *state, const void *saved) {
     if (seal[3] != checksum(bytes + SEAL_BYTES, ${NAME}_SAVED_BYTES - SEAL_BYTES)) {
         return ${NAME}_ERROR_DAMAGED;
     }
-${finite_checks}    memmove(&state->saved, bytes, ${NAME}_SAVED_BYTES);
-${drop_batch}    return 0;
+$finite_checks
+    memmove(&state->saved, bytes, ${NAME}_SAVED_BYTES);
+$ending
 }

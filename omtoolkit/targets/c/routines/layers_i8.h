@@ -14,8 +14,8 @@ typedef struct {
 
 /* Adds the products of the first inputs with four rows of weights, and returns how many it took.
  * Arm's DSP extension multiplies two pairs of 16 bits in one instruction. */
-KERNEL int dot_rows_dsp(const int8_t *x, int count, const int8_t *w, int32_t *sums) {
 #if defined(__GNUC__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32)
+KERNEL int dot_rows_dsp(const int8_t *x, int count, const int8_t *w, int32_t *sums) {
     const int8_t *const end = x + count / 4 * 4;
     for (; x != end; x += 4, w += 4) {
         uint32_t word, x_even, x_odd, part;
@@ -31,11 +31,13 @@ KERNEL int dot_rows_dsp(const int8_t *x, int count, const int8_t *w, int32_t *su
         }
     }
     return count / 4 * 4;
+}
 #else
+KERNEL int dot_rows_dsp(const int8_t *x, int count, const int8_t *w, int32_t *sums) {
     (void)x, (void)count, (void)w, (void)sums;
     return 0;
-#endif
 }
+#endif
 
 /* All output channels for one vector of inputs. The input's zero point is folded into the biases. */
 KERNEL void weigh_i8(const layer_i8_params *p, const int8_t *x, int count, const int8_t *w,

@@ -1,6 +1,6 @@
 /* The sequence LSTM, and the counting and indexing in the loops of Keras's LSTM and GRU. */
 
-#include "activations.h"
+#include "basics.h"
 #include "layers_f32.h"
 
 typedef struct {
@@ -45,6 +45,10 @@ KERNEL int32_t load_i32(const void *place) {
 
 KERNEL void store_i32(void *place, uint32_t value) {
     copy_bytes(place, &value, sizeof value);
+}
+
+KERNEL void store_bool(uint8_t *place, int value) {
+    *place = (uint8_t)value;
 }
 
 /* One of `choices` slices, from each of `rows`. An index out of range gives the nearest. */

@@ -1,6 +1,6 @@
 /* Each loss returns its value for one sample and writes its gradient, which may replace `y`. */
 
-#include "activations.h"
+#include "basics.h"
 #include "softmax.h"
 
 KERNEL float mse_loss(const float *y, const float *target, int count, float *dy) {
@@ -17,7 +17,7 @@ KERNEL float mae_loss(const float *y, const float *target, int count, float *dy)
     float sum = 0.0f;
     for (int i = 0; i < count; i++) {
         const float error = y[i] - target[i];
-        sum += magnitude(error);
+        sum += absolute_f32(error);
         dy[i] = (float)((error > 0.0f) - (error < 0.0f)) / (float)count;
     }
     return sum / (float)count;
@@ -27,7 +27,7 @@ KERNEL float mae_loss(const float *y, const float *target, int count, float *dy)
  * that has rounded to 0 or 1 is lost, so it is taken at the logits wherever it can be. */
 typedef enum {
     LOGITS,
-    LAST_KERNEL, /* Probabilities. `dy` is for the *_logit_gradient of the kernel that made them. */
+    LAST_KERNEL, /* Probabilities. The kernel that made them finishes the gradient. */
     PROBABILITIES
 } loss_input;
 

@@ -1,0 +1,92 @@
+"""What generated C takes of a board when it is built at -O2."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from omtoolkit.runtime.training.sparsity import nonzero_shares
+from omtoolkit.targets import costs
+from omtoolkit.targets.c.code import Block, Call, Effort, Function, Statement, nodes, table_bytes
+from omtoolkit.targets.c.functions import Functions
+from omtoolkit.targets.c.lowering import Lowering
+from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Part, StepKey, Work
+
+_STACK_BYTES = 512  # Above the most that was measured, with the C library's own data.
+_UNKNOWN_SHARE = 0.5  # Of a layer's gradients that are not zero.
+_REST: StepKey = ("input", None)
+
+
+class StepWork(NamedTuple):
+    key: StepKey
+    function: str  # In the generated code. Empty for all that calls the steps.
+    instructions: Work
+    code: Work
+
+
+class Workload(NamedTuple):
+    steps: list[StepWork]
+    table_bytes: int
+
+
+def exact_ram(lowering: Lowering) -> tuple[Part, ...]:
+    signature, training = lowering.signature, lowering.training
+    sample_bytes = training.sample_bytes if training else signature.input_bytes
+    return (
+        Part("the state", lowering.schedule.peak_bytes, EXACT),
+        Part("your sample", sample_bytes, EXACT),
+        Part("your output", signature.output_bytes, EXACT),
+    )
+
+
+def estimate(lowering: Lowering, core: str) -> Costs:
+    ram = (*exact_ram(lowering), Part("the stack and static data", _STACK_BYTES, ESTIMATE))
+    steps, constant_bytes = workload(lowering)
+    code_bytes = sum(costs.priced(step.code, __package__, core, "code_bytes") for step in steps)
+    flash = (
+        Part("the weights and tables", constant_bytes, EXACT),
+        Part("the code", round(code_bytes), ESTIMATE),
+    )
+    instructions: Counter[StepKey] = Counter()
+    for step in steps:
+        instructions[step.key] += round(costs.priced(step.instructions, __package__, core))
+    return Costs(ram, flash, +instructions)
+
+
+def workload(lowering: Lowering) -> Workload:
+    functions, training = list(Functions(lowering)), lowering.training
+    shares: Mapping[Any, float] = training.program.derived(nonzero_shares) if training else {}
+    steps = [
+        StepWork(key, function.name, *effort([function], shares.get(key[1], _UNKNOWN_SHARE)))
+        for function in functions
+        if (key := function.key) != _REST
+    ]
+    rest = effort(function for function in functions if function.key == _REST)
+    entry: Work = {"training" if training else "inference": {"calls": 1, "steps": len(steps)}}
+    called = {node.routine for node in nodes(functions) if isinstance(node, Call)}
+    links = {name for each in called for inner in each.with_all_it_calls() for name in inner.links}
+    linked: Work = {f"library {name}": {"calls": 1} for name in sorted(links)}
+    steps.append(StepWork(_REST, "", rest.instructions | entry, rest.code | entry | linked))
+    return Workload(steps, table_bytes(functions))
+
+
+def effort(functions: Iterable[Function], nonzero_share: float = 1) -> Effort:
+    """Their instructions for one sample, and their code."""
+    total = Effort({}, {})
+    for function in functions:
+        for call, times in _calls(function.body, function.runs):
+            instructions, code = call.effort(nonzero_share)
+            costs.add_work(total.instructions, instructions if times else {}, times)
+            costs.add_work(total.code, code)
+    return total
+
+
+def _calls(statements: Sequence[Statement], times: float) -> Iterator[tuple[Call, float]]:
+    """With how often each runs. One that only forms another's argument is in that one's price."""
+    for statement in statements:
+        if isinstance(statement, Block):
+            yield from _calls([statement.opening], times)
+            yield from _calls(statement.body, times * statement.rounds)
+        elif isinstance(statement, Call):
+            yield statement, times
+        else:
+            yield from _calls(getattr(statement, "parts", ()), times)

@@ -1,0 +1,15 @@
+"""Dropping work that no output depends on."""
+
+from omtoolkit.targets.c.steps import Steps, buffers
+
+
+def drop_unused(steps: Steps) -> Steps:
+    """A dropped step stays in the list and does nothing, so that every kernel has its row."""
+    read, unused = set[int](), set[int]()
+    for step in reversed(steps):
+        written = [buffer.owner for buffer in buffers(*step.outputs)]
+        if step.phase == "forward" and written and read.isdisjoint(written):
+            unused.add(step.kernel_index)
+        elif step.phase != "backward":
+            read.update(buffer.owner for buffer in buffers(*step.inputs.values()))
+    return [step.emptied() if step.kernel_index in unused else step for step in steps]

@@ -1,0 +1,172 @@
+"""What a routine's instructions and its code grow with, from its arguments.
+
+A routine's first parameter says which kind it is. One without a record needs nothing here: its work
+follows from those of its parameters that are named in `_SIZES`.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from omtoolkit.targets.c.code import Call, Effort, Parameter
+from omtoolkit.targets.costs import Counts, Loops, taps_inside
+
+_SIZES = ("count", "rows", "size", "cells", "classes", "channels", "slice_bytes")
+_ENUMS = ("operation", "loss_input")  # Their values pick another path through the routine.
+_SKIP_ZEROS = {f"{f}_{what}_gradient" for f in ("dense", "conv") for what in ("input", "weight")}
+_AT_ONCE = 4  # Output channels in one pass, and rounds in an unrolled loop.
+_SHORT = 16  # The compiler writes out a copy or a loop of up to this many values.
+
+Fields = Mapping[str, Any]
+
+
+def work_of(name: str, parameters: Sequence[Parameter]) -> Callable[[Fields, float], Effort]:
+    return partial(_effort, name, parameters)
+
+
+def _effort(
+    name: str, parameters: Sequence[Parameter], arguments: Fields, nonzero_share: float
+) -> Effort:
+    kind = parameters[0].type_name if parameters else ""
+    counts, shape = _plain(arguments), {"calls": 1.0}
+    if kind in _NESTS:
+        share = nonzero_share if name in _SKIP_ZEROS else 1
+        counts, shape = _nest(*_NESTS[kind](arguments["p"].fields), arguments, share)
+    elif kind in _WALKS:
+        counts = {"calls": 1, **_WALKS[kind](arguments["p"].fields)}
+        shape["axes"] = arguments["p"].fields.get("axes", 0)
+    else:
+        shape["long"] = counts["values"] > _SHORT
+    for path in (arguments[item.name] for item in parameters if item.type_name in _ENUMS):
+        counts[f"values, {path}"], shape[f"calls, {path}"] = counts["values"], 1
+    return Effort({name: counts}, {name: shape})
+
+
+def _plain(arguments: Fields) -> Counts:
+    sizes = [arguments[name] for name in _SIZES if name in arguments]
+    values = math.prod(sizes) if sizes else arguments.get("inputs", 0) + arguments.get("outputs", 0)
+    rows = sizes[0] if sizes[1:] else 0
+    return {"calls": 1, "rows": rows, "values": values, "long_values": values * (values > _SHORT)}
+
+
+def _walk(walk: Fields) -> Counts:
+    rows = walk["rows"]
+    return {"rows": rows, "axes": rows * (walk["axes"] - 1), "values": math.prod(walk["lengths"])}
+
+
+def _reduction(fields: Fields) -> Counts:
+    outputs, each = (math.prod(fields[name]["lengths"]) for name in ("kept", "reduced"))
+    values = outputs * each
+    return {
+        "outputs": outputs,
+        "values": values,
+        "strided": values * (fields["reduced"]["rows"] > 1),
+    }
+
+
+def _resizing(fields: Fields) -> Counts:
+    pixels = fields["images"] * fields["out_height"] * fields["out_width"]
+    return {"pixels": pixels, "values": pixels * fields["channels"]}
+
+
+def _lstm(fields: Fields) -> Counts:
+    outputs = fields["sequences"] * fields["steps"] * fields["units"]
+    return {"outputs": outputs, "macs": 4 * outputs * (fields["features"] + fields["units"])}
+
+
+_WALKS: dict[str, Callable[[Fields], Counts]] = {
+    "walk_params": _walk,
+    "reduce_params": _reduction,
+    "resize_params": _resizing,
+    "lstm_params": _lstm,
+}
+
+
+def _dense(layer: Fields) -> tuple[Loops, Fields, int]:
+    """Its loops, the fields of its layer, and the values that it reads."""
+    loops = Loops(layer["rows"], layer["channels"], layer["depth"], 1, 1, 1, 1)
+    return loops, layer, layer["rows"] * layer["depth"]
+
+
+def _sliding(window: Fields, layer: Fields) -> tuple[Loops, Fields, int]:
+    places = window["images"] * window["out_height"] * window["out_width"]
+    inside = (
+        taps_inside(*(window[name] for name in names))
+        for names in (
+            ("in_height", "out_height", "height", "stride_y", "dilation_y", "pad_top"),
+            ("in_width", "out_width", "width", "stride_x", "dilation_x", "pad_left"),
+        )
+    )
+    channels, depth = layer.get("channels", window["in_channels"]), layer.get("depth", 1)
+    image = math.prod(window[name] for name in ("images", "in_height", "in_width", "in_channels"))
+    return Loops(places, channels, depth, window["height"], window["width"], *inside), layer, image
+
+
+_NESTS: dict[str, Callable[[Fields], tuple[Loops, Fields, int]]] = {
+    "layer_params": _dense,
+    "layer_i8_params": _dense,
+    "conv_params": lambda fields: _sliding(fields["window"], fields["layer"]),
+    "conv_i8_params": lambda fields: _sliding(fields["window"], fields["layer"]),
+    "window_params": lambda fields: _sliding(fields, {}),
+}
+
+
+def _nest(
+    loops: Loops, layer: Fields, inputs: int, arguments: Fields, share: float
+) -> tuple[Counts, Counts]:
+    weights, bounds = arguments.get("w"), {**arguments, **layer}
+    is_int8 = isinstance(weights, Call) and weights.routine.name == "int8_weights"
+    limits = (bounds.get(name) for name in ("low", "high"))
+    clamps = sum(isinstance(limit, float) and math.isfinite(limit) for limit in limits)
+    outputs = loops.places * loops.channels
+    counts = {"calls": 1, "inputs": inputs, "outputs": outputs, "clamps": outputs * clamps}
+    counts["winners"] = outputs * (arguments.get("winners") is not None)
+    shape = {"calls": 1, "clamps": clamps}
+    return counts | _loop_counts(loops, share, is_int8), shape | _loop_shape(loops, is_int8)
+
+
+def _loop_counts(loops: Loops, share: float, is_int8: bool) -> Counts:
+    outputs = loops.places * loops.channels * share
+    passes = loops.places * sum(divmod(loops.channels, _AT_ONCE)) * share
+    products = loops.taps_inside * loops.depth
+    whole_window = loops.height * loops.width * loops.depth
+    return {
+        "places": loops.places,
+        "active": outputs,
+        "rows": outputs * loops.rows_inside,
+        "padded_rows": outputs * loops.rows_inside * loops.is_padded,
+        "macs": outputs * products,
+        "padded_macs": outputs * products * loops.is_padded,
+        "int8_macs": outputs * products * is_int8,
+        "passes": passes,
+        "pass_macs": passes * products,
+        "padded_pass_rows": passes * loops.rows_inside * loops.is_padded,
+        "window_macs": outputs * whole_window,
+        "odd_run_macs": outputs * loops.rows_inside * (loops.width * loops.depth % _AT_ONCE),
+        "single_macs": loops.places * (loops.channels % _AT_ONCE) * share * products,
+        "long_macs": outputs * products * (loops.width * loops.depth > 4 * _AT_ONCE),
+        "odd_macs": outputs * (whole_window % _AT_ONCE),
+        "patch_bytes": loops.places * whole_window * (loops.height * loops.width > 1),
+    }
+
+
+def _loop_shape(loops: Loops, is_int8: bool) -> Counts:
+    """What decides how far the compiler unrolls it."""
+    rows, run = min(loops.height, _AT_ONCE), loops.width * loops.depth
+    has_fours, has_rest = loops.channels >= _AT_ONCE, bool(loops.channels % _AT_ONCE)
+    products = rows * (run if run <= _AT_ONCE else _AT_ONCE + run % _AT_ONCE)
+    return {
+        "padded": loops.is_padded,
+        "padded_rows": loops.is_padded * rows,
+        "fours": has_fours,
+        "rest": has_rest,
+        "products": products,
+        "products_in_fours": products * has_fours,
+        "products_in_rest": products * has_rest,
+        # A short loop of constant length is unrolled whole.
+        "whole_products": rows * run * (run <= 4 * _AT_ONCE and not loops.is_padded),
+        "whole_fours": rows * run * (run <= 4 * _AT_ONCE and not loops.is_padded) * has_fours,
+        "rows_in_fours": rows * has_fours * (not loops.is_padded),
+        "int8_products": products * is_int8,
+    }

@@ -1,0 +1,102 @@
+"""A step of generated C, with a place for every value that it touches."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from omtoolkit.runtime import schedule
+from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.schedule import Buffer, Buffers, Phase
+from omtoolkit.targets.c.emitters import Emitter
+
+_ALIGNMENT_BYTES = 4
+VARIABLE = "variable"  # The part of a buffer that lasts from one call to the next.
+# What a forward step may note for its backward step. Signs are by slot; see `signs_of`.
+MASK, WINNERS = "mask", "winners"
+
+
+class Argument(NamedTuple):
+    """Memory of the caller's: one of the graph's inputs, or after those its output."""
+
+    position: int
+
+
+class Known(NamedTuple):
+    tensor: Tensor
+    values: Array
+
+
+Place = Buffer | Argument | Known
+
+
+class Step(NamedTuple):
+    """One without an emitter does nothing, unless it is the loss or `widens` a tensor.
+
+    The loss's inputs are the graph's outputs. In inference that step only marks where they are.
+    """
+
+    phase: Phase
+    kernel_index: int
+    emitter: Emitter | None = None
+    inputs: Mapping[int, Place] = {}  # By slot.
+    outputs: Sequence[Place] = ()  # A forward step writes them, and a backward step reads them.
+    scratch: Buffer | None = None
+    notes: Mapping[str, Buffer] = {}  # Likewise.
+    wanted: frozenset[int] = frozenset()  # The slots whose gradients it computes.
+    dy: Sequence[Buffer | None] = ()  # None for an output that the loss does not see.
+    dx: Mapping[int, Buffer] = {}  # For the wanted slots that are not weights.
+    overwrites: tuple[tuple[Buffer, Buffer], ...] = ()
+    widens: Tensor | None = None  # An int8 tensor that it turns into floats.
+    problem: str = ""  # Why it has no C. It completes "generated C ...".
+
+    def renamed(self, places: Mapping[Buffer, Place]) -> "Step":
+        """With other places for these buffers."""
+        touched = buffers(*self.inputs.values(), *self.outputs, *self.dy, *self.dx.values())
+        if places.keys().isdisjoint(touched):
+            return self
+
+        def new(place: Any) -> Any:
+            return places.get(place, place) if isinstance(place, Buffer) else place
+
+        return self._replace(
+            inputs={slot: new(place) for slot, place in self.inputs.items()},
+            outputs=[*map(new, self.outputs)],
+            dy=[*map(new, self.dy)],
+            dx={slot: new(buffer) for slot, buffer in self.dx.items()},
+        )
+
+    def emptied(self) -> "Step":
+        return Step(self.phase, self.kernel_index)
+
+
+Steps = list[Step]
+
+
+def aligned(size_bytes: int) -> int:
+    return -(-size_bytes // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
+
+
+def signs_of(slot: int) -> str:
+    return f"signs {slot}" if slot else "signs"
+
+
+def buffers(*places: Place | None) -> Buffers:
+    return tuple(dict.fromkeys(place for place in places if isinstance(place, Buffer)))
+
+
+def scheduled(steps: Iterable[Step]) -> list[schedule.Step]:
+    """What each step reads and writes, from which a schedule works out all lifetimes."""
+    found, has_gradient = [], set[Buffer]()
+    for step in steps:
+        given, notes, adds = buffers(*step.inputs.values()), (*step.notes.values(),), Buffers()
+        if step.phase == "forward":
+            aliases = step.emitter.aliases if step.emitter else {}
+            written = (place for n, place in enumerate(step.outputs) if n not in aliases)
+            reads, sets = given, buffers(*written, step.scratch) + notes
+        else:
+            reads = buffers(*step.dy) + notes + buffers(*given, *step.outputs)
+            gradients = buffers(*step.dx.values())
+            sets = tuple(buffer for buffer in gradients if buffer not in has_gradient)
+            adds = tuple(buffer for buffer in gradients if buffer in has_gradient)
+            has_gradient.update(sets)
+        found.append(schedule.Step(*step[:2], reads, sets, adds, step.wanted, step.overwrites))
+    return found

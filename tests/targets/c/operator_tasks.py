@@ -1,0 +1,115 @@
+"""Each operator's own cases, which outside oracles have checked, as models for generated C."""
+
+from dataclasses import replace
+
+import numpy as np
+
+import omtoolkit as om
+from omtoolkit.runtime.builder import GraphBuilder, quantization
+from omtoolkit.runtime.host.loop import infer
+from omtoolkit.runtime.kernel import REGISTRY
+from omtoolkit.runtime.program import compile_model
+from omtoolkit.targets.c.emitters import emitter_class
+from tests.runtime.ops.test_operators import RECIPES, seeded_cases
+from tests.support import RECORDINGS
+from tests.targets.c.random_graphs import random_task
+
+# The loops of the recorded LSTM and GRU run these.
+IN_LOOPS = (
+    "WHILE GATHER LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL LOGICAL_AND LOGICAL_OR"
+)
+SUPPORTED = [
+    (opcode, name)
+    for opcode, types in sorted(REGISTRY.items())
+    for name, kernel in types.items()
+    if name in ("float32", "int8") and emitter_class(kernel) and opcode not in IN_LOOPS.split()
+]
+FORWARD_ONLY = ("QUANTIZE", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+TRAINED = [op for op, name in SUPPORTED if name == "float32" and op not in FORWARD_ONLY]
+UNIT = quantization(1.0)
+
+
+def usable_cases(opcode, type_name):
+    """Those with one type at their inputs, one at their outputs, and constants for settings."""
+    for recipe in RECIPES:
+        if (recipe.opcode, recipe.dtype.name) == (opcode, type_name):
+            for _, case in seeded_cases(recipe):
+                program = compile_model(case.model, "tflite-micro")
+                layers = [k for k in program.kernels if k.trainable]
+                if (
+                    {tensor.type_name for tensor in program.inputs} == {type_name}
+                    and {tensor.type_name for tensor in program.outputs} < {"float32", "int8"}
+                    and all(tensor.size for tensor in (*program.inputs, *program.outputs))
+                    and len(layers) == len(program.trainable)
+                ):
+                    yield case
+
+
+def side_by_side(cases, behind_a_layer=False):
+    """One model of all cases: its input is cut into theirs, and their outputs are joined."""
+    graph, rng = GraphBuilder(), np.random.default_rng(0)
+
+    def flat(size, dtype):
+        return graph.tensor((1, size), dtype, UNIT if dtype == np.int8 else None)
+
+    samples = np.hstack([np.resize(x, (3, x[0].size)) for case in cases for x in case.inputs])
+    if behind_a_layer:
+        weights = graph.constant(rng.normal(size=(samples.shape[1], 2)).astype("f"))
+        inputs = [graph.input((1, 2)), weights, None]
+        source = graph.add("FULLY_CONNECTED", inputs, flat(samples.shape[1], np.float32))
+        samples = rng.normal(size=(3, 2)).astype("f")
+    else:
+        source = graph.input((1, samples.shape[1]), samples.dtype, UNIT)
+    start, results = 0, []
+    for model in (case.model for case in cases):
+        shift = len(graph.tensors)
+        graph.tensors += [replace(tensor, index=tensor.index + shift) for tensor in model.tensors]
+        for index in model.inputs:
+            size = model.tensors[index].size
+            box = [graph.constant(np.int32(item)) for item in ([0, start], [1, size])]
+            graph.add(
+                "RESHAPE",
+                [graph.add("SLICE", [source, *box], flat(size, samples.dtype))],
+                index + shift,
+            )
+            start += size
+        for op in model.operators:
+            inputs = [None if index < 0 else index + shift for index in op.inputs]
+            outputs = (index + shift for index in op.outputs)
+            graph.add(op.opcode, inputs, *outputs, table=op.options_table, **op.options)
+        for tensor in (model.tensors[index] for index in model.outputs):
+            results.append(
+                graph.add("RESHAPE", [tensor.index + shift], flat(tensor.size, tensor.dtype))
+            )
+    total = flat(
+        sum(graph.tensors[index].size for index in results), graph.tensors[results[0]].dtype
+    )
+    return graph.build(graph.add("CONCATENATION", results, total, axis=1)), samples
+
+
+def gradient_task(opcode):
+    """A model with all of the operator's cases behind a layer, its data, a plan and a config."""
+    cases = [case for case in usable_cases(opcode, "float32") if is_finite(case)]
+    model, x = side_by_side(cases, behind_a_layer=True)
+    ranks, layers = ["all", "up_half", "only_bias", "lower_half"], compile_model(model).trainable
+    plan = om.TrainPlan({index: ranks[n % 4] for n, index in enumerate(layers)})
+    size = model.tensors[model.outputs[0]].size
+    y = np.random.default_rng(1).normal(size=(3, size))
+    # The rate undoes the loss's mean, so that a wrong gradient shows far above the tolerance.
+    config = om.TrainConfig(
+        optimizer="sgd", loss="mse", learning_rate=size / 200, batch_size=3, epochs=1
+    )
+    return model, (x, y), plan, config
+
+
+def is_finite(case):
+    return all(np.isfinite(y).all() for y in infer(compile_model(case.model), case.inputs))
+
+
+def covering_tasks():
+    """(model, plan, config) for each of some jobs that between them call every routine."""
+    for opcode, type_name in SUPPORTED:
+        yield side_by_side(list(usable_cases(opcode, type_name)))[0], None, om.TrainConfig()
+    for model, _, plan, config in (*map(gradient_task, TRAINED), *map(random_task, range(10))):
+        yield model, plan, config
+    yield om.load(RECORDINGS / "converted" / "gru_f32.tflite"), None, om.TrainConfig()
