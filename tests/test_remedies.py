@@ -82,10 +82,12 @@ def test_float16_layers_are_not_marked_for_onert_micro():
     assert not om.tables.kernels(converted("har_f16")).trainable.any()
 
 
-def test_a_hybrid_model_is_said_to_differ_from_litert():
+def test_a_hybrid_model_is_said_to_differ_from_litert(tmp_path):
     hybrid = converted("har_dyn")
     for plan in (None, om.TrainPlan.last(2)):
         report = om.check(hybrid, plan, target="c")
         assert report.verdict == "ok" and any("LiteRT" in text for text in report.warnings)
     assert "LiteRT" in repr(om.prepare(hybrid))
+    with pytest.warns(om.DeviceWarning, match="LiteRT"):
+        om.export(hybrid, tmp_path, target="c")
     assert not om.check(converted("har_f16"), target="c").warnings

@@ -23,6 +23,7 @@ from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.epochs import DivergedError
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, selftests
+from omtoolkit.targets.common_rules import hybrid_warnings
 from omtoolkit.targets.protocol import Job, Order
 from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.templating import require_c_name
@@ -74,6 +75,8 @@ def firmware_files(
     """The text of each file that `export` writes, by its name."""
     require_c_name(name)
     require_exportable(job, force=force)
+    for warning in hybrid_warnings(job.source):
+        warnings.warn(warning, DeviceWarning, stacklevel=3)
     samples = None if data is None else load_or_invent(job.model, data)
     first_weights, training = starting_weights(job, start_from), job.training
     if training:

@@ -249,7 +249,7 @@ class Interpreter:
 
 
 def describe_step(model: Model, step: Step) -> str:
-    if step.phase == "loss":
+    if step.kernel_index == len(model.operators):
         return "the loss"
     return f"{step.phase} {model.operators[step.kernel_index]}"
 

@@ -22,6 +22,8 @@ class ReluParams:
     float_activation_max: float = explained("The highest output")
 
 
+@implements("RELU", np.float32)
+@implements("RELU6", np.float32)
 @implements("RELU_N1_TO_1", np.float32)
 class Clamp(Activation):
     def __init__(self, node: Node) -> None:
@@ -37,12 +39,6 @@ class Clamp(Activation):
 
     def forward(self, x: Array) -> Array:
         return x.clip(*self.bounds)
-
-
-@implements("RELU", np.float32)
-@implements("RELU6", np.float32)
-class Relu(Clamp):
-    """A clamp whose lower bound is 0."""
 
 
 @dataclass(frozen=True, kw_only=True)

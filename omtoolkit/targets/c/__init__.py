@@ -56,7 +56,7 @@ class GeneratedC(Target):
 
     def costs(self, job: Job) -> Costs:
         if finding := next(rules.end_findings(job.source), None):
-            raise ToolkitError(f"there is no firmware to estimate: {finding.reason}")
+            raise ToolkitError("there is no firmware to estimate: " + finding.reason)
         return estimate(lowered(job), job.board.core)
 
     def schedule(self, job: Job) -> Schedule:

@@ -1,0 +1,105 @@
+"""The records of the hand-written C: none lacks a dependency, a plain variant or a price."""
+
+import json
+from importlib import resources
+
+import pytest
+
+from omtoolkit.targets import GENERATED_C
+from omtoolkit.targets.c import estimates, lowered
+from omtoolkit.targets.c.code import Call, nodes
+from omtoolkit.targets.c.functions import Functions
+from omtoolkit.targets.c.routines import call, reading, routines, used_by
+from omtoolkit.targets.costs import at_prices
+from omtoolkit.targets.hardware.cores import CORES
+from omtoolkit.targets.templating import template
+from tests.support import program_named
+from tests.targets.c.operator_tasks import covering_tasks
+from tests.targets.c.sanitized import STRICT, run
+
+PRICES = json.loads((resources.files("omtoolkit.targets.c") / "prices.json").read_text())
+START = (
+    "".join(f"#include <{name}.h>\n" for name in ("float", "math", "stdint", "string"))
+    + "#define KERNEL static inline\n#define UNROLLED\n"
+)
+
+
+def read(tmp_path, text):
+    (tmp_path / "family.h").write_text(text)
+    return reading.read_folder(tmp_path)
+
+
+def test_a_blank_line_does_not_cut_a_routine_short(tmp_path):
+    first = (
+        "/* Two lines,\n * above. */\nKERNEL int one(void) {\n    int a = 1;\n\n    return a;\n}"
+    )
+    second = "KERNEL float two(const float *x, int count) {\n    return expf(x[one() + count]);\n}"
+    found = read(tmp_path, f"/* The family. */\n\n{first}\n{second}\n")
+    assert [routine.source for routine in found.values()] == [first, second]
+    assert found["two"].calls == (found["one"],) and found["two"].links == {"expf", "float"}
+    assert found["two"].parameters == (("float", "x"), ("int", "count"))
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("#if FAST\nKERNEL int f(void) {\n}\n#endif", "a plain one after #else"),
+        ("#if A\nKERNEL int f(int a) {\n}\n#else\nKERNEL int f(void) {\n}\n#endif", "differ"),
+        ("KERNEL int f(void) {\n}\nKERNEL int f(int a) {\n}", "defined twice"),
+        ("int stray;", "no definition at 'int stray;'"),
+    ],
+)
+def test_a_header_that_breaks_the_rules_is_refused(tmp_path, text, problem):
+    with pytest.raises(ValueError, match=problem):
+        read(tmp_path, text)
+
+
+def test_a_call_with_too_few_arguments_fails():
+    with pytest.raises(AssertionError, match="fill_f32 takes"):
+        call("fill_f32", None, 3)
+
+
+@pytest.mark.parametrize("core", [None, *CORES])
+def test_each_routine_compiles_with_only_what_it_is_known_to_call(tmp_path, core):
+    """The host takes the plain variants, and the cores between them all the others."""
+    compiler = [program_named("arm-none-eabi-gcc"), *CORES[core].flags] if core else ["cc"]
+    chosen = [item for item in routines().values() if item.variants or not core]
+    for routine in chosen:
+        needed = dict.fromkeys(routine.with_all_it_calls())
+        (tmp_path / f"{routine.name}.c").write_text(START + "\n".join(r.source for r in needed))
+    flags = (*STRICT, "-Wno-unused-function", "-fsyntax-only")
+    run(program_named(compiler[0]), *compiler[1:], *flags, *tmp_path.glob("*.c"))
+
+
+def test_some_core_takes_each_variant(tmp_path):
+    conditions = sorted({item for routine in routines().values() for item in routine.variants})
+    lines = (f"#if {condition}\ntaken_{n}\n#endif\n" for n, condition in enumerate(conditions))
+    (tmp_path / "probe.c").write_text("".join(lines))
+    compiler, probe = program_named("arm-none-eabi-gcc"), tmp_path / "probe.c"
+    taken = b" ".join(run(compiler, *core.flags, "-E", "-P", probe) for core in CORES.values())
+    assert len({*taken.split()}) == len(conditions) > 0
+
+
+@pytest.fixture(scope="module")
+def lowerings():
+    return [lowered(GENERATED_C.job(*task)) for task in covering_tasks()]
+
+
+def test_the_cases_reach_every_routine(lowerings):
+    called = {n.routine for x in lowerings for n in nodes([*Functions(x)]) if isinstance(n, Call)}
+    called |= {
+        *used_by(template("omtoolkit.targets.c.packages", "saving.c")),
+        routines()["has_nan"],
+    }
+    reached = {inner.name for routine in called for inner in routine.with_all_it_calls()}
+    assert routines().keys() - reached == set()
+
+
+@pytest.mark.parametrize("core", CORES)
+def test_every_routine_has_its_prices(lowerings, core):
+    """After a change to the C, `python -m scripts.fit_prices` mends this."""
+    steps = [step for lowering in lowerings for step in estimates.workload(lowering).steps]
+    assert {name for s in steps for name in s.instructions} <= PRICES[core]["instructions"].keys()
+    assert {name for s in steps for name in s.code} <= PRICES[core]["code_bytes"].keys()
+    with pytest.raises(KeyError):
+        at_prices({"never_measured": {"calls": 1}}, PRICES[core]["instructions"])
