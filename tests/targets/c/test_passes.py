@@ -73,7 +73,7 @@ def test_only_the_last_reader_overwrites():
     _, steps = started(small_model())
     steps = sharing.overwrite_in_place(sharing.share_reshapes(steps))
     assert [bool(step.overwrites) for step in steps[:5]] == [False, False, False, True, True]
-    assert Schedule((), tuple(scheduled(steps))).step_bytes[3:5] == [160, 160]
+    assert Schedule((), tuple(scheduled(steps))).step_bytes[3:5] == [12 + 160] * 2
 
 
 def test_an_int8_result_is_widened_once_before_its_first_float_reader(int8_model):
