@@ -32,7 +32,9 @@ class Tangle(Activation):
 
     def formula(self, x):
         inner = 1 - (x - 2) / (3 * (np.square(x) + 1))
-        return np.where(x > 0, np.where(x < 1, -(-inner), inner * inner), -2 * -x) + (x > 2)
+        return np.where(x > 0, np.where(x < 1, np.negative(-inner), inner * inner), -2 * -x) + (
+            x > 2
+        )
 
     def gradient(self, slot, dy, y, x):
         shared = np.tanh(y) - (y - dy)
