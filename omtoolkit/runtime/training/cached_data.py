@@ -19,6 +19,17 @@ from omtoolkit.runtime.training.stopping import StopSignal
 CACHE_BYTES = 128 * 2**20  # For each data set.
 
 
+def crossing(program: Program, start: int) -> list[int]:
+    """The tensors from before kernel `start` that it, a later kernel or the caller reads."""
+    graph = program.graph
+    return [
+        index
+        for index in (*graph.inputs, *graph.producers)
+        if graph.producers.get(index, -1) < start
+        and (index in graph.outputs or graph.readers.get(index, [-1])[-1] >= start)
+    ]
+
+
 class Cut(NamedTuple):
     """All that the kernels from `start` on need, for every sample."""
 
@@ -80,7 +91,7 @@ class CachedData:
         cut = self._cached_before(first)
         if self.source is self.program:
             return cut
-        return WidenedCut(first, self.source, cut, self._crossing(first))
+        return WidenedCut(first, self.source, cut, crossing(self.source, first))
 
     def _cached_before(self, first: int) -> Cut:
         """The cut at kernel `first`. One too large for the cache goes to a temporary file."""
@@ -109,22 +120,15 @@ class CachedData:
             self._cuts[start] = self._compute(source, start, np.empty)
         return self._cuts[start]
 
-    def _crossing(self, start: int) -> list[int]:
-        graph = self.source.graph
-        return [
-            index
-            for index in (*graph.inputs, *graph.producers)
-            if graph.producers.get(index, -1) < start
-            and (index in graph.outputs or graph.readers.get(index, [-1])[-1] >= start)
-        ]
-
     def _size_bytes(self, start: int) -> int:
         tensors = self.source.graph.tensors
-        return len(self.data) * sum(tensors[index].size_bytes for index in self._crossing(start))
+        return len(self.data) * sum(
+            tensors[index].size_bytes for index in crossing(self.source, start)
+        )
 
     def _compute(self, source: Cut, start: int, new: Callable[..., Any]) -> Cut:
         program, count = self.source, len(self.data)
-        tensors = [program.graph.tensors[index] for index in self._crossing(start)]
+        tensors = [program.graph.tensors[index] for index in crossing(self.source, start)]
         varying = {
             tensor.index: new((count, *tensor.shape), tensor.dtype)
             for tensor in tensors

@@ -187,32 +187,44 @@ class EpochLoop:
 
     def accumulate(self, start: int, stop: int, order: Array | None = None) -> float:
         """Sum the samples' gradients into `gradient`, and return their summed loss."""
-        program, cut = self.program, self.cut
         total_loss = 0.0
-
-        def loss_gradient(outputs: Sequence[Array]) -> Iterator[Array]:
-            nonlocal total_loss
-            triples = zip(self.objectives, outputs, self.cached.data.target_rows, strict=True)
-            for objective, output, targets in triples:
-                loss, gradient = objective.evaluate(output, targets[rows])
-                total_loss += loss
-                yield gradient
-
         for chunk in self.cached.chunks(stop - start):
             span = slice(start + chunk.start, start + chunk.stop)
             rows = span if order is None else order[span]
-            frame = new_frame(program, self._values | cut.rows(rows))
-            frame.loss_gradient, frame.first_trained = loss_gradient, self.first
-            frame.at_logits = self.at_logits
-            execute(program, self.steps[cut.start :], frame)
-            for index, (total, where) in self._sums.items():
-                if index not in frame.gradients:  # Nothing that the loss sees depends on it.
-                    continue
-                if chunk.start:
-                    total += frame.gradients[index][where]
-                else:
-                    total[...] = frame.gradients[index][where]
+            targets = [each[rows] for each in self.cached.data.target_rows]
+            values, adds = self.cut.rows(rows), bool(chunk.start)
+            total_loss += self.backpropagate(values, self.cut.start, targets, adds=adds)[0]
         return total_loss
+
+    def backpropagate(
+        self, values: Mapping[int, Array], start: int, targets: Sequence[Array], *, adds: bool
+    ) -> tuple[float, Sequence[Array]]:
+        """From the tensors that kernel `start` and later ones read, set or add to `gradient`.
+
+        Returns the samples' summed loss, and the model's outputs.
+        """
+        total_loss, seen = 0.0, list[Array]()
+
+        def loss_gradient(outputs: Sequence[Array]) -> Iterator[Array]:
+            nonlocal total_loss
+            seen.extend(outputs)
+            for objective, output, wanted in zip(self.objectives, outputs, targets, strict=True):
+                loss, gradient = objective.evaluate(output, wanted)
+                total_loss += loss
+                yield gradient
+
+        frame = new_frame(self.program, {**self._values, **values})
+        frame.loss_gradient, frame.first_trained = loss_gradient, self.first
+        frame.at_logits = self.at_logits
+        execute(self.program, self.steps[start:], frame)
+        for index, (total, where) in self._sums.items():
+            if index not in frame.gradients:  # Nothing that the loss sees depends on it.
+                continue
+            if adds:
+                total += frame.gradients[index][where]
+            else:
+                total[...] = frame.gradients[index][where]
+        return total_loss, seen
 
     def scorer(self, cached: CachedData) -> Scorer:
         return Scorer(cached, self.config, like=self.cached.data)

@@ -17,19 +17,33 @@ class Optimizer:
         self.first_moments = np.zeros(moments, np.float32)
         self.second_moments = np.zeros(moments, np.float32)
 
-    def update(self, gradient: Array, samples: int) -> None:
+    def update_if_safe(self, gradient: Array, samples: int, rate: float) -> None:
+        """As generated C does, it drops an update that could leave a weight not finite."""
+        config, largest = self.config, float(np.finfo(np.float32).max)
+        with np.errstate(all="ignore"):
+            norm = float(np.sqrt(gradient @ gradient))
+        if config.optimizer == "sgd":
+            is_safe = norm * rate / samples < largest**0.5
+        else:
+            corrected = rate / (1 - self._betas[0] ** (self.step + 1))
+            is_safe = norm * corrected / config.epsilon**0.5 * 1e8 < largest
+        if is_safe:
+            self.update(gradient, samples, rate)
+
+    def update(self, gradient: Array, samples: int, rate: float | None = None) -> None:
         """`gradient` is summed over the batch. SGD takes its mean, and Adam the sum as it is."""
         config = self.config
+        rate = config.learning_rate if rate is None else rate
         self.step += 1
         if config.optimizer == "sgd":
-            self.weights -= np.float32(config.learning_rate / samples) * gradient
+            self.weights -= np.float32(rate / samples) * gradient
             return
         beta_1, beta_2 = self._betas
         _adam(
             gradient,
             beta_1,
             beta_2,
-            config.learning_rate / (1 - beta_1**self.step),
+            rate / (1 - beta_1**self.step),
             1 / (1 - beta_2**self.step),
             config.epsilon,
             self.first_moments,

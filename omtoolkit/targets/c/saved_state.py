@@ -85,13 +85,15 @@ class SavedState:
 
     def parse(self, content: bytes) -> dict[int, Array]:
         """The trained tensors, whole. Bytes after the state are ignored."""
-        values, tensors = self.format.read(content)["weights"], {}
-        for index, span in self.spans.items():
-            tensors[index] = _by_row(span.tensor).copy()
-            tensors[index][span.rows] = values[span.start :][: span.size].reshape(
-                len(span.rows), -1
-            )
+        tensors = {index: _by_row(span.tensor).copy() for index, span in self.spans.items()}
+        self.fill(tensors, self.format.read(content)["weights"])
         return tensors
+
+    def fill(self, tensors: Mapping[int, Array], flat: Array) -> None:
+        """The reverse of `flat`. The rows that are not trained stay as they are."""
+        for index, span in self.spans.items():
+            rows = flat[span.start :][: span.size].reshape(-1, span.row_size)
+            tensors[index].reshape(-1, span.row_size)[span.rows] = rows
 
 
 def _by_row(tensor: Tensor) -> Array:

@@ -5,7 +5,7 @@ follows, and then the fields.
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -84,18 +84,30 @@ class SavedFormat:
     def floats(self) -> Iterator[Field]:
         return (field for field in self.body if field.type_name == "float32")
 
-    def read(self, content: bytes) -> Any:
-        """A record with the fields by name. Bytes after the state are ignored."""
+    def write(self, fields: Mapping[str, Any]) -> bytes:
+        record = np.zeros((), self.dtype)
+        for field in self.body:
+            record[field.name] = fields[field.name]
+        record["version"], record["digest"] = self.version, self.digest
+        record["crc"] = zlib.crc32(record.tobytes()[self.seal_bytes :])
+        return record.tobytes()
+
+    def check_seal(self, content: bytes) -> None:
+        """That these bytes are of this format and identity."""
         if len(content) < self.seal_bytes + 4:
             raise ToolkitError(f"its {len(content)} bytes are too few for a saved state")
-        (record,) = np.frombuffer(content.ljust(self.size_bytes, b"\0"), self.dtype, 1)
-        if record["version"] != self.version:
+        version, *found = np.frombuffer(content, "<u4", 3).tolist()
+        if version != self.version:
             raise ToolkitError(
-                f"this is no saved state of version {self.version}: it starts with "
-                f"{record['version']}"
+                f"this is no saved state of version {self.version}: it starts with {version}"
             )
-        if record["digest"].tolist() != self.digest:
+        if found != self.digest:
             raise ToolkitError(f"it was saved for another {self.subject}")
+
+    def read(self, content: bytes) -> Any:
+        """A record with the fields by name. Bytes after the state are ignored."""
+        self.check_seal(content)
+        (record,) = np.frombuffer(content.ljust(self.size_bytes, b"\0"), self.dtype, 1)
         checked = content[self.seal_bytes : self.size_bytes]
         if len(content) < self.size_bytes or zlib.crc32(checked) != record["crc"]:
             raise ToolkitError("it is damaged or cut short: its CRC does not match")

@@ -1,0 +1,1 @@
+"""Learners: what runs in the field, and meets one user's samples once each."""
