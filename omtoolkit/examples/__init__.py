@@ -1,7 +1,7 @@
 """The bundled smartwatch tasks.
 
-A watch has learned seven shoulder exercises on the right arm; three new people wear it on the
-left. The recordings are from Burns et al., arXiv 1802.01489; see `watch/DATA_LICENSE`.
+A watch has learned seven shoulder exercises on the right arm, and new people wear it.
+The recordings are from Burns et al., arXiv 1802.01489; see `watch/DATA_LICENSE`.
 """
 
 from pathlib import Path
@@ -15,6 +15,8 @@ from omtoolkit.runtime.model_files import load
 
 WATCH_FOLDER = Path(__file__).parent / "watch"
 MOTION_FOLDER = Path(__file__).parent / "motion"
+WEARERS_FOLDER = Path(__file__).parent / "wearers"
+_FEWER_CLASSES = 5
 
 
 class Example(NamedTuple):
@@ -30,8 +32,18 @@ class ExampleWithOldData(NamedTuple):
     old: tuple[Array, Array]
 
 
+class ExampleWithUsers(NamedTuple):
+    model: Model
+    train: tuple[Array, Array, Array]
+    test: tuple[Array, Array, Array]
+    old: tuple[Array, Array]
+
+
 def watch() -> Example:
-    """The float model, with 1,024 training and 512 test windows and their one-hot targets."""
+    """The float model, with 1,024 training and 512 test windows and their one-hot targets.
+
+    Those are of three new people, who wear the watch on the left arm.
+    """
     model = load(WATCH_FOLDER / "model.circle")
 
     def pair(split: str) -> tuple[Array, Array]:
@@ -57,3 +69,25 @@ def motion(*, int8: bool = False) -> ExampleWithOldData:
         parts = ExampleWithOldData._fields[1:]
         pairs = [(stored[f"x_{part}"].astype(np.float32), stored[f"y_{part}"]) for part in parts]
     return ExampleWithOldData(model, *pairs)
+
+
+def wearers(*, int8: bool = False) -> ExampleWithUsers:
+    """A Conv1D network and ten new users, who are the two arms of five people.
+
+    `train` and `test` are `(x, y, users)`, with 10 and 12 windows of each class from each user.
+    `old` is `(x, y)`, from the model's own training data.
+    """
+    model = load(WEARERS_FOLDER / f"wearers_{'int8' if int8 else 'f32'}.tflite")
+    with np.load(WEARERS_FOLDER / "wearers.npz") as stored:
+        train, test, old = (
+            (stored[f"x_{part}"].astype(np.float32), stored[f"y_{part}"], stored[f"user_{part}"])
+            for part in ("train", "test", "old")
+        )
+    return ExampleWithUsers(model, train, test, old[:2])
+
+
+def wearers_fewer() -> ExampleWithUsers:
+    """The same users, with an int8 model and an `old` that lack the last two of the 7 classes."""
+    _, train, test, (x, y) = wearers()
+    model, is_known = load(WEARERS_FOLDER / "wearers_fewer_int8.tflite"), y < _FEWER_CLASSES
+    return ExampleWithUsers(model, train, test, (x[is_known], y[is_known]))
