@@ -1,6 +1,15 @@
 import argparse
 
-from benchmarks import firmware, inference, loading, responsiveness, search, settings, training
+from benchmarks import (
+    firmware,
+    footprint,
+    inference,
+    loading,
+    responsiveness,
+    search,
+    settings,
+    training,
+)
 
 BENCHMARKS = {
     "training": training.run,
@@ -8,6 +17,8 @@ BENCHMARKS = {
     "inference": inference.run,
     "loading": loading.run,
     "firmware": firmware.run,
+    "footprint-errors": footprint.run_errors,
+    "footprint-growth": footprint.run_growth,
     "waits": responsiveness.run,
     "growth": responsiveness.run_growth,
     "guided": search.run,

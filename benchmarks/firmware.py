@@ -1,4 +1,7 @@
-"""Generated C on an emulated Cortex-M4F at -O2. These are counts, so they repeat exactly."""
+"""Generated C on an emulated Cortex-M4F. These are counts, so they repeat exactly."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,51 +16,72 @@ from omtoolkit.targets.protocol import Order
 from scripts.networks import Network
 
 _ADAM = om.TrainConfig(batch_size=8, epochs=1)
+_OTHER_FLAGS = ("-Os", "-O2 -ffreestanding", "-O2 -fno-builtin", "-Os -DNET_SMALL_CODE")
 
 
-def _figures(
-    model: Model, x: Array, y: Array | None, plan: om.TrainPlan | None, config: om.TrainConfig
-) -> dict[str, int]:
-    library = Library(lowered(GENERATED_C.job(model, plan, config)), Order())
-    firmware = EmulatedLibrary(library, "cortex-m4f")
-    machine = firmware.machine
-    for index, sample in enumerate(x):
-        if y is None:
-            expected = om.predict(model, sample, runtime="tflite-micro")
-            require((firmware.predict(sample) == expected).all(), "the outputs")
-        else:
-            firmware.train(sample, y[index])
+class Workload(NamedTuple):
+    model: Model
+    x: Array
+    y: Array | None = None
+    plan: om.TrainPlan | None = None
+    config: om.TrainConfig = _ADAM
+    onert_micro_instructions: int | None = None  # Recorded in the same emulator, at -O2.
+
+
+class Figures(NamedTuple):
+    instructions: int
+    ram_bytes: int
+    flash_bytes: int
+    code_bytes: int
+
+
+def _workloads() -> dict[str, Workload]:
+    watch, (x, y), _ = om.examples.watch()
+    dense = Network(276).dense(32).dense(24).dense(16).classify(7)
+    kws, vww = published("kws_int8"), published("vww_int8")
+    two_layers = om.TrainPlan({2: "all", 7: "all"})
+    head_and_biases = om.TrainPlan({29: "all", **dict.fromkeys(range(23, 27), "only_bias")})
+    sgd = om.TrainConfig(optimizer="sgd", batch_size=1)
     return {
-        "instructions": machine.counts.total() // len(x),
-        "RAM": firmware.state_bytes + machine.static_ram_bytes + machine.stack_bytes,
-        "flash": machine.flash_bytes,
+        "watch": Workload(watch, x[:64], y, two_layers, _ADAM, 1_107_000),
+        "dense": Workload(dense, noise(dense, 64), y, om.TrainPlan.last(0), _ADAM, 292_000),
+        "`kws_int8`": Workload(kws, noise(kws, 2), onert_micro_instructions=42_900_000),
+        "`vww_int8`": Workload(vww, noise(vww, 2), np.eye(2), head_and_biases, sgd),
     }
 
 
-def _row(work: str, figures: dict[str, int], peer: int | None, **targets: int) -> None:
-    cells = [f"{value:,}" for value in figures.values()]
-    ratio = f"{peer:,}, {peer / figures['instructions']:.1f}x" if peer else "cannot"
-    is_met = all(figures[name] <= most for name, most in targets.items())
-    wanted = " and ".join(f"{most:,} {name}" for name, most in targets.items())
-    report(work, *cells, ratio, f"{wanted}, {'met' if is_met else 'MISSED'}")
+def _figures(work: Workload, flags: Sequence[str]) -> Figures:
+    library = Library(lowered(GENERATED_C.job(work.model, work.plan, work.config)), Order())
+    firmware = EmulatedLibrary(library, "cortex-m4f", flags)
+    machine = firmware.machine
+    for index, sample in enumerate(work.x):
+        if work.y is None:
+            expected = om.predict(work.model, sample, runtime="tflite-micro")
+            require((firmware.predict(sample) == expected).all(), "the outputs")
+        else:
+            firmware.train(sample, work.y[index])
+    return Figures(
+        machine.counts.total() // len(work.x),
+        firmware.state_bytes + machine.static_ram_bytes + machine.stack_bytes,
+        machine.flash_bytes,
+        machine.code_bytes,
+    )
 
 
 def run() -> None:
-    heading("Generated C", "Instructions", "RAM", "Flash", "onert-micro, recorded", "Target")
-    watch, (x, y), _ = om.examples.watch()
-    figures = _figures(watch, x[:64], y, om.TrainPlan({2: "all", 7: "all"}), _ADAM)
-    _row("Watch, plan {2, 7}, Adam, batch 8", figures, 1_107_000, instructions=200_000, RAM=17_000)
+    workloads = _workloads()
+    usual = {name: _figures(work, ["-O2"]) for name, work in workloads.items()}
+    heading("At `-O2`", "Instructions", "RAM", "Flash", "Of it, code", "onert-micro's instructions")
+    for name, figures in usual.items():
+        peer = workloads[name].onert_micro_instructions
+        ratio = f"{peer:,}, {peer / figures.instructions:.1f}x" if peer else "cannot train it"
+        report(name, *(f"{value:,}" for value in figures), ratio)
 
-    dense = Network(276).dense(32).dense(24).dense(16).classify(7)
-    figures = _figures(dense, noise(dense, 64), y, om.TrainPlan.last(0), _ADAM)
-    _row("Dense 276-32-24-16-7, all trained, the same", figures, 292_000, instructions=110_000)
-
-    kws = published("kws_int8")
-    figures = _figures(kws, noise(kws, 2), None, None, _ADAM)
-    _row("`kws_int8`, inference", figures, 42_900_000, instructions=9_500_000)
-
-    vww, sgd = published("vww_int8"), om.TrainConfig(optimizer="sgd", batch_size=1)
-    plan = om.TrainPlan({29: "all", **dict.fromkeys(range(23, 27), "only_bias")})
-    figures = _figures(vww, noise(vww, 2), np.eye(2), plan, sgd)
-    work = "`vww_int8`, kernel 29 and the biases of 23-26, SGD, batch 1"
-    _row(work, figures, None, RAM=64_000, flash=300_000)
+    heading("Instructions and code, against `-O2`", *workloads)
+    for flags in _OTHER_FLAGS:
+        cells = []
+        for name, work in workloads.items():
+            figures = _figures(work, flags.split())
+            slowdown = figures.instructions / usual[name].instructions
+            cells.append(f"{slowdown:.2f}x, {figures.code_bytes / usual[name].code_bytes:.2f}x")
+        report(f"`{flags}`", *cells)

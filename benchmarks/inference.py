@@ -58,8 +58,8 @@ def _xnnpack(name: str, count: int) -> Measured:
 
 
 def run() -> None:
-    heading("Inference", "omtoolkit", "tflite-micro", "Ratio", "Target", "XNNPACK")
-    for count, names, target in ((32, MODELS, 5), (1, MODELS[1:], 1)):
+    heading("Inference", "omtoolkit", "tflite-micro", "Ratio", "XNNPACK")
+    for count, names in ((32, MODELS), (1, MODELS[1:])):
         for name in names:
             ours, peer, ceiling = (
                 isolated(side, name, count) for side in (_ours, _tflite_micro, _xnnpack)
@@ -67,4 +67,4 @@ def run() -> None:
             require(np.allclose(ours.result, peer.result, rtol=0, atol=1e-4), name)
             agrees = np.allclose(ceiling.result, peer.result, rtol=0, atol=1e-4)
             note = f"{duration(ceiling.seconds)}{'' if agrees else ', not exact'}"
-            against(f"{count} x `{name}`", ours, peer, target, note)
+            against(f"{count} x `{name}`", ours, peer, note)

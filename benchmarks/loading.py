@@ -41,7 +41,7 @@ def _stepping_mib(kernels: int) -> float:
 
 
 def run() -> None:
-    heading("28 MB of CSV", "omtoolkit", "pandas", "Time (target 3x)", "Memory (target 3x)")
+    heading("28 MB of CSV", "omtoolkit", "pandas", "Ratio of time", "Ratio of memory")
     rng = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")

@@ -87,11 +87,10 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
 
 
-def against(work: str, ours: Measured, peer: Measured, target: float, *more: object) -> None:
+def against(work: str, ours: Measured, peer: Measured, *more: object) -> None:
     ratio = peer.seconds / ours.seconds
-    verdict = f"{target:g}x, {'met' if ratio >= target else 'MISSED'}"
     sides = (f"{duration(side.seconds)}, {side.peak_mib:.0f} MiB" for side in (ours, peer))
-    report(work, *sides, f"{ratio:.2f}x", verdict, *more)
+    report(work, *sides, f"{ratio:.2f}x", *more)
 
 
 def require(condition: object, problem: str) -> None:

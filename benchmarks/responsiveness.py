@@ -97,35 +97,27 @@ def _growth(count: int) -> Measured:
     return timed._replace(result=tracemalloc.get_traced_memory()[1] / 2**20)
 
 
-def _row(work: str, seconds: float, limit_seconds: float, note: str = "") -> None:
-    verdict = "met" if seconds <= limit_seconds else "MISSED"
-    report(work, duration(seconds) + note, f"{duration(limit_seconds)}, {verdict}")
-
-
 def run() -> None:
-    heading("Wait", "Measured", "Target")
-    _row("`import omtoolkit`, with Python's start", _python("import omtoolkit", 5), 0.5)
-    _row(
-        "the same, and opening the example",
-        _python("import omtoolkit; omtoolkit.examples.watch()", 5),
-        5,
-    )
+    heading("Wait", "Time")
+    report("`import omtoolkit`, with Python's start", duration(_python("import omtoolkit", 5)))
+    opening = _python("import omtoolkit; omtoolkit.examples.watch()", 5)
+    report("the same, and opening the example", duration(opening))
     with tempfile.TemporaryDirectory() as cache:
-        _row("first training cell ever", _python(_FIRST_CELL, 1, NUMBA_CACHE_DIR=cache), 5)
-        _row("the same in a later process", _python(_FIRST_CELL, 1, NUMBA_CACHE_DIR=cache), 5)
-    _row("memory and verdict of 1,000 plans, 31 kernels", isolated(_plans).seconds, 1)
-    for work, measure, kind, limit_seconds in (
-        ("slowest step redrawn on `vww_int8`", _redraws, "step", 0.15),
-        ("slowest selection redrawn on `vww_int8`", _redraws, "selection", 0.15),
-        ("slowest Stop of training all of `vww_fp32`", _stops, "training", 0.5),
-        ("slowest Stop of a sweep of `vww_fp32`", _stops, "sweep", 0.5),
+        for work in ("first training cell ever", "the same in a later process"):
+            report(work, duration(_python(_FIRST_CELL, 1, NUMBA_CACHE_DIR=cache)))
+    report("memory and verdict of 1,000 plans, 31 kernels", duration(isolated(_plans).seconds))
+    for work, measure, kind in (
+        ("slowest step redrawn on `vww_int8`", _redraws, "step"),
+        ("slowest selection redrawn on `vww_int8`", _redraws, "selection"),
+        ("slowest Stop of training all of `vww_fp32`", _stops, "training"),
+        ("slowest Stop of a sweep of `vww_fp32`", _stops, "sweep"),
     ):
         timed = isolated(measure, kind)
-        _row(work, timed.seconds, limit_seconds, f" (median {duration(timed.result)})")
+        report(work, f"{duration(timed.seconds)} (median {duration(timed.result)})")
 
 
 def run_growth() -> None:
-    heading("Two epochs of the CNN", "Time", "Against a tenth (target 11x)", "Beyond the data")
+    heading("Two epochs of the CNN", "Time", "Against the row above", "Beyond the data")
     earlier = None
     for count in (2_000, 20_000, 200_000):
         timed = isolated(_growth, count)

@@ -150,7 +150,7 @@ def _against_exhaustive(name: str) -> Measured:
     )
     shares = [_epochs(a.trials) / _epochs(b.allowed) for row in bounded.values() for a, b in row]
     cells = [
-        f"{slack:.3f}, {'met' if slack >= 0 else 'MISSED'}",
+        f"{slack:.3f}",
         f"{len(guided.allowed)} of {len(sizes)}",
         f"{_epochs(guided.trials) / _epochs(whole.trials):.0%}, {max(shares):.0%}",
     ]
@@ -207,7 +207,7 @@ def _real_network(name: str) -> Measured:
 
 
 def run_networks() -> None:
-    heading("256 samples, 5 epochs, any target", "Time (target 300 s)", "Peak memory", "Plans")
+    heading("256 samples, 5 epochs, any target", "Time", "Peak memory", "Plans")
     for name in ("ad01_fp32", "resnet8_fp32", "vww_fp32"):
         timed = isolated(_real_network, name)
         report(f"`{name}`", duration(timed.seconds), f"{timed.peak_mib:.0f} MiB", timed.result)

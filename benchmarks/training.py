@@ -36,11 +36,11 @@ def _their_run(name: str) -> Measured:
 
 
 def run() -> None:
-    heading("160 Adam steps at batch 64", "omtoolkit", "PyTorch", "Ratio", "Target", "Last loss")
-    for name, label, target in (("dense", "dense 640-128x4-10", 1.5), ("cnn", "28x28 CNN", 1.0)):
+    heading("160 Adam steps at batch 64", "omtoolkit", "PyTorch", "Ratio", "Last loss")
+    for name, label in (("dense", "dense 640-128x4-10"), ("cnn", "28x28 CNN")):
         ours, peer = isolated(_our_run, name), isolated(_their_run, name)
         require(abs(ours.result - peer.result) < 0.05, f"{name}: {ours.result}, {peer.result}")
-        against(label, ours, peer, target, f"{ours.result:.3f}, {peer.result:.3f}")
+        against(label, ours, peer, f"{ours.result:.3f}, {peer.result:.3f}")
 
 
 def _our_sweep(n_jobs: int) -> Measured:
@@ -61,12 +61,12 @@ def _their_sweep(plans: list[str]) -> Measured:
 
 
 def run_sweeps() -> None:
-    heading("Exhaustive watch sweep", "omtoolkit", "Peer", "Ratio", "Target", "Agreement")
+    heading("Exhaustive watch sweep", "omtoolkit", "Peer", "Ratio", "Agreement")
     alone, paired = isolated(_our_sweep, 1), isolated(_our_sweep, 2)
     require(alone.result == paired.result, "one worker and two")
-    against("two workers against one", paired, alone, 1.7, "identical")
+    against("two workers against one", paired, alone, "identical")
     peer = isolated(_their_sweep, list(alone.result))
     gaps = [abs(score - peer.result[plan]) for plan, score in alone.result.items()]
     require(np.median(gaps) < 0.005 and max(gaps) < 0.1, "the sweep's cross-entropies")
     agreement = f"cross-entropy within {np.median(gaps):.4f} (median), {max(gaps):.3f} (worst)"
-    against(f"{len(gaps)} plans against PyTorch", alone, peer, 3, agreement)
+    against(f"{len(gaps)} plans against PyTorch", alone, peer, agreement)

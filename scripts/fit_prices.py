@@ -53,7 +53,7 @@ class Row(NamedTuple):
     measured: float
 
 
-def _real_tasks() -> Iterator[Task]:
+def real_tasks() -> Iterator[Task]:
     for path in sorted(path for pattern in _REAL_MODELS for path in CORPUS.glob(pattern)):
         model = om.load(path)
         if om.check(model, target="c").verdict == "ok":
@@ -209,7 +209,7 @@ def main() -> None:
             seeded, real = ([x for x in lines if ('"seed"' in x) == has] for has in (True, False))
             write_prices("onert_micro", [*pool.map(_recorded, seeded)], [*map(_recorded, real)], [])
         else:
-            groups = (C_SEEDS, _real_tasks(), (Task(*item) for item in covering_tasks()))
+            groups = (C_SEEDS, real_tasks(), (Task(*item) for item in covering_tasks()))
             write_prices("c", *([*pool.map(_emulated, tasks)] for tasks in groups))
 
 

@@ -1,0 +1,56 @@
+"""How close `om.footprint` comes to the emulator, and how its time grows with the model."""
+
+import time
+
+import numpy as np
+
+import omtoolkit as om
+from benchmarks.measuring import Measured, duration, heading, isolated, report
+from omtoolkit.runtime.model import Model
+from scripts.fit_prices import real_tasks
+from scripts.networks import Network
+
+_FIGURES = ("instructions", "ram_bytes", "flash_bytes")
+
+
+def _estimates_over_counts() -> Measured:
+    """The result has a row for each task, and a column for each figure."""
+    rows = []
+    for model, plan, config in real_tasks():
+        estimated = om.footprint(model, plan, config, target="c")
+        counted = om.emulate(model, None, plan, config)
+        rows.append([getattr(estimated, name) / getattr(counted, name) for name in _FIGURES])
+    return Measured(0, np.array(rows))
+
+
+def run_errors() -> None:
+    errors = isolated(_estimates_over_counts).result - 1
+    heading(f"{len(errors)} tasks on the corpus's models", "Median error", "Lowest", "Highest")
+    for name, own in zip(_FIGURES, errors.T, strict=True):
+        report(f"`{name}`", f"{np.median(abs(own)):.1%}", f"{own.min():+.1%}", f"{own.max():+.1%}")
+
+
+def _chain(kernels: int) -> Model:
+    network = Network(8)
+    for _ in range(kernels - 2):
+        network.dense(8)
+    return network.classify(4)
+
+
+def _cpu_time(kernels: int, target: str, plan: om.TrainPlan | None) -> Measured:
+    """The best of three. Each has a new model, since a model remembers what was worked out."""
+    om.footprint(_chain(3), plan, target=target)  # Imports the modules and reads the prices.
+    times = []
+    for _ in range(3):
+        model, started = _chain(kernels), time.process_time()
+        om.footprint(model, plan, target=target)
+        times.append(time.process_time() - started)
+    return Measured(min(times), None)
+
+
+def run_growth() -> None:
+    heading("`om.footprint`, CPU time", "200 kernels", "2,000 kernels", "Ratio")
+    for target in ("c", "onert-micro"):
+        for work, plan in (("inference", None), ("all layers trained", om.TrainPlan.last(0))):
+            few, many = (isolated(_cpu_time, count, target, plan).seconds for count in (200, 2000))
+            report(f"{target}, {work}", duration(few), duration(many), f"{many / few:.1f}x")
