@@ -1,7 +1,6 @@
 """Running generated C on an emulated Cortex-M, to measure it and to check its results."""
 
 import sys
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +14,7 @@ from omtoolkit.jobs.train import JobTraining, training_data
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.host.samples import unstack
 from omtoolkit.runtime.model import Array, Model
-from omtoolkit.runtime.support.errors import DeviceWarning, require_count
+from omtoolkit.runtime.support.errors import DeviceWarning, require_count, warn
 from omtoolkit.runtime.support.progress import progress_bar
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.epochs import sample_order
@@ -173,5 +172,5 @@ def emulate(
             show(fraction)
     assert running.result
     if not running.result.equals_toolkit:
-        warnings.warn(running.result.summary().splitlines()[-1], DeviceWarning, stacklevel=2)
+        warn(running.result.summary().splitlines()[-1], DeviceWarning, stacklevel=2)
     return running.result

@@ -1,6 +1,5 @@
 """Writing firmware."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -15,7 +14,7 @@ from omtoolkit.jobs.saved_weights import Saved, starting_weights
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError, warn
 from omtoolkit.runtime.support.messages import action, setting
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
@@ -76,14 +75,14 @@ def firmware_files(
     require_c_name(name)
     require_exportable(job, force=force)
     for warning in hybrid_warnings(job.source):
-        warnings.warn(warning, DeviceWarning, stacklevel=3)
+        warn(warning, DeviceWarning, stacklevel=3)
     samples = None if data is None else load_or_invent(job.model, data)
     first_weights, training = starting_weights(job, start_from), job.training
     if training:
         preconditions.require_trainable(training.program, training.config)
         if training.config.shuffle:
             message = "firmware trains in the order that it is given; shuffle the samples yourself"
-            warnings.warn(message, DeviceWarning, stacklevel=3)
+            warn(message, DeviceWarning, stacklevel=3)
         if (
             samples
             and samples.targets
@@ -91,7 +90,7 @@ def firmware_files(
         ):
             if not force:
                 raise ToolkitError(problem + _OR_FORCE)
-            warnings.warn(problem, DeviceWarning, stacklevel=3)
+            warn(problem, DeviceWarning, stacklevel=3)
     examples = selftests.examples(job, samples, first_weights)
     if training and not examples.lesson:
         message = (
@@ -99,7 +98,7 @@ def firmware_files(
             "little to be seen, or diverge; check the learning rate, and "
             + action("give_data", "pass data=")
         )
-        warnings.warn(message, DeviceWarning, stacklevel=3)
+        warn(message, DeviceWarning, stacklevel=3)
     names = tuple(samples.classes or ()) if samples else ()
     if class_names is not None:
         names = _checked_names(class_names, job)
@@ -147,4 +146,4 @@ def require_exportable(job: Job, *, force: bool = False) -> None:
         problem = f"the verdict for {device.name} is {report.verdict}: " + report.reasons[0]
         if not (force and device.can_be_forced):
             raise ToolkitError(problem)
-        warnings.warn(problem, DeviceWarning, stacklevel=3)
+        warn(problem, DeviceWarning, stacklevel=3)

@@ -1,6 +1,5 @@
 """Running a model, and asking what a kernel computes with."""
 
-import warnings
 from typing import Any
 
 from omtoolkit.runtime import quant
@@ -10,7 +9,7 @@ from omtoolkit.runtime.kernel import Kernel, Unrunnable
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
-from omtoolkit.runtime.support.errors import DeviceWarning, UnsupportedError, require_int
+from omtoolkit.runtime.support.errors import DeviceWarning, UnsupportedError, require_int, warn
 from omtoolkit.targets import preset_warning
 
 
@@ -28,7 +27,7 @@ def predict(model: Model, *inputs: Any, runtime: str | Arithmetic = "onert-micro
         input_doubts.warn_of_float_input(array, program, position, f"input {position}")
     outputs = [samples.unstack(y) for y in infer(program, arrays)]
     if message := program.derived(preset_warning):
-        warnings.warn(message, DeviceWarning, stacklevel=2)
+        warn(message, DeviceWarning, stacklevel=2)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

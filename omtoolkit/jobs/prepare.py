@@ -1,6 +1,5 @@
 """Rewriting a model so that a target runs it correctly."""
 
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,7 @@ from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
 from omtoolkit.runtime.rewrites.draft import Change
 from omtoolkit.runtime.signature import signature
-from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError, warn
 from omtoolkit.runtime.support.markup import captioned, counted
 from omtoolkit.runtime.support.messages import joined
 from omtoolkit.runtime.training.dataset import Dataset
@@ -120,7 +119,7 @@ def prepare(
     if for_training and not (problems or trainable):
         problems = _why_nothing_trains(result)
     if problems:
-        warnings.warn(f"not mended: {problems[0]}", DeviceWarning, stacklevel=2)
+        warn(f"not mended: {problems[0]}", DeviceWarning, stacklevel=2)
     count = max(map(len, inputs), default=1)
     return Prepared(
         revision.model,

@@ -1,7 +1,6 @@
 """The result of training one plan."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from omtoolkit.jobs.check import verdict_of
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, serialize_checkpoint
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import DeviceWarning, UnsupportedError
+from omtoolkit.runtime.support.errors import DeviceWarning, UnsupportedError, warn
 from omtoolkit.runtime.support.markup import captioned, counted
 from omtoolkit.runtime.support.messages import argument, joined
 from omtoolkit.runtime.support.threads import single_blas_thread
@@ -137,7 +136,7 @@ class Run:
         training = self._job.require_training()
         files.write_atomically(path, serialize_checkpoint(self._checkpoint, training.program.model))
         for trap in self._job.target.device.checkpoint_traps(training, self._checkpoint):
-            warnings.warn(trap, DeviceWarning, stacklevel=2)
+            warn(trap, DeviceWarning, stacklevel=2)
 
     def __repr__(self) -> str:
         peak = f"peak {self.peak_bytes:,} bytes, " if self.peak_bytes else ""

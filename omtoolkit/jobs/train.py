@@ -1,6 +1,5 @@
 """Training one plan."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,7 +13,7 @@ from omtoolkit.jobs.runs import Run
 from omtoolkit.runtime.formats.checkpoint import Checkpoint, parse_checkpoint
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import DeviceWarning, concerning
+from omtoolkit.runtime.support.errors import DeviceWarning, concerning, warn
 from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.cached_data import CachedData
@@ -97,7 +96,7 @@ class JobTraining:
         found = preconditions.idle_warnings(program, self._loop.selection)
         self._warnings = tuple(filter(None, (*found, order_warning(program, self._data, config))))
         for warning in self._warnings:
-            warnings.warn(warning, stacklevel=4)
+            warn(warning, stacklevel=4)
         self._has_diverged = False
         self.total_steps = config.epochs * -(-len(self._data) // config.batch_size)
         self._epochs: list[dict[str, float]] = []
@@ -237,10 +236,10 @@ def train(
         for _ in training:
             pass
     except KeyboardInterrupt:
-        warnings.warn("training was interrupted; the run holds what had finished", stacklevel=2)
+        warn("training was interrupted; the run holds what had finished", stacklevel=2)
     run = training.run
     if warning := run._forgetting_warning():
-        warnings.warn(warning, stacklevel=2)
+        warn(warning, stacklevel=2)
     return run
 
 
@@ -254,4 +253,4 @@ def warn_of_verdict(job: Job) -> None:
     report = check_job(job)
     if report.verdict != Verdict.OK:
         message = f"the device would not train this way ({report.verdict}): " + report.reasons[0]
-        warnings.warn(message, DeviceWarning, stacklevel=3)
+        warn(message, DeviceWarning, stacklevel=3)

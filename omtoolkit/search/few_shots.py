@@ -1,7 +1,6 @@
 """How the score grows with the number of samples of each class."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ from omtoolkit.data import load_labelled
 from omtoolkit.jobs import resolve
 from omtoolkit.jobs.train import training_data, warn_of_verdict
 from omtoolkit.runtime.model import Array, Model
-from omtoolkit.runtime.support.errors import ToolkitError, require_count
+from omtoolkit.runtime.support.errors import ToolkitError, require_count, warn
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.runtime.training.cached_data import CachedData
@@ -65,7 +64,7 @@ def few_shot(
     metrics = untouched.scorer(scored[""]).usual_metrics
     warn_of_verdict(job)
     for warning in idle_warnings(program, selection):
-        warnings.warn(warning, stacklevel=2)
+        warn(warning, stacklevel=2)
 
     rows = []
     with single_blas_thread():
@@ -78,7 +77,7 @@ def few_shot(
                     pass
                 rows.append({"shots": count} | loop.score_each(scored, metrics))
             except DivergedError as error:
-                warnings.warn(f"a draw of {count} per class is left out: {error}", stacklevel=2)
+                warn(f"a draw of {count} per class is left out: {error}", stacklevel=2)
                 rows.append({"shots": count} | dict.fromkeys(untrained, math.nan))
     groups = pd.DataFrame(rows).groupby("shots")
     table = groups.agg(["mean", "std", "min", "max"])

@@ -1,7 +1,6 @@
 """A sweep's finished trials on disk: a header line, then one JSON object per trial."""
 
 import json
-import warnings
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from omtoolkit.runtime.formats import framing
 from omtoolkit.runtime.model.digests import digest, model_digest
 from omtoolkit.runtime.quant import Arithmetic, is_quantized
 from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError, warn
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search import journal_v1
@@ -114,7 +113,7 @@ class Journal:
                 stream.write(self._row(outcome) if first else self._content())
         except ToolkitError as error:
             self._is_abandoned = True
-            warnings.warn(f"{error}; the sweep goes on without a journal", stacklevel=2)
+            warn(f"{error}; the sweep goes on without a journal", stacklevel=2)
 
 
 def _another_task(part: str) -> ToolkitError:

@@ -1,10 +1,10 @@
 """Which rows of a version 1 journal can be trusted."""
 
 import math
-import warnings
 
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.model.digests import digest
+from omtoolkit.runtime.support.errors import warn
 from omtoolkit.search.workers import TrialOutcome, Workbench
 
 # All that version 1 hashed of the options. It is part of that format, and never changes.
@@ -52,7 +52,7 @@ def rightly_scored(outcomes: list[TrialOutcome], bench: Workbench) -> list[Trial
         not item.is_yes_or_no and item.head.cells == 1 for item in scorer.classifiers
     ):
         return outcomes
-    warnings.warn(
+    warn(
         "this journal's accuracies were counted as for a single softmax, which this model's output "
         "is not; its plans are trained again",
         stacklevel=2,

@@ -1,7 +1,6 @@
 """What a sweep found."""
 
 import math
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count, warn
 from omtoolkit.runtime.support.markup import captioned, counted, duration_text
 from omtoolkit.runtime.support.messages import argument, joined
 from omtoolkit.runtime.training.config import settings_text
@@ -187,7 +186,7 @@ class SweepResult:
         }
         result = self.under(**{name: v for name, v in terms.items() if v is not _UNCHANGED})
         if result.caution and result.caution != self.caution:
-            warnings.warn(result.caution, stacklevel=2)
+            warn(result.caution, stacklevel=2)
         return result
 
     def under(self, **terms: Any) -> "SweepResult":

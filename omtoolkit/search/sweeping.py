@@ -1,6 +1,5 @@
 """Running a sweep."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -12,7 +11,7 @@ from omtoolkit.jobs import resolve
 from omtoolkit.jobs.train import training_data
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int, warn
 from omtoolkit.runtime.support.messages import SHUFFLE, argument
 from omtoolkit.runtime.support.progress import progress_bar
 from omtoolkit.runtime.support.scalars import plain
@@ -81,7 +80,7 @@ class Sweep:
             raise ToolkitError("repeats differ only in the order of batches; " + SHUFFLE)
         found = (order_warning(job.trained_form, train, item) for item in self._configs)
         if warning := next(filter(None, found), ""):
-            warnings.warn(warning, stacklevel=3)
+            warn(warning, stacklevel=3)
         test, holdout = split_holdout(model, load_labelled(model, test, like=train), holdout, train)
         keep = None if keep is None else load_labelled(model, keep, like=train)
         self._bench = Workbench(Task(model, train, test, holdout, config, target, keep))
@@ -255,10 +254,10 @@ def sweep(
             for _ in running:
                 show(running.fraction_done)
     except KeyboardInterrupt:
-        warnings.warn("the sweep was interrupted; the result holds what had finished", stacklevel=2)
+        warn("the sweep was interrupted; the result holds what had finished", stacklevel=2)
     except WorkerLostError as error:
-        warnings.warn(f"{error}. The result holds what had finished", SweepFailure, stacklevel=2)
+        warn(f"{error}. The result holds what had finished", SweepFailure, stacklevel=2)
     result = running.result
     if result.no_gain_warning:
-        warnings.warn(result.no_gain_warning, stacklevel=2)
+        warn(result.no_gain_warning, stacklevel=2)
     return result

@@ -4,7 +4,6 @@ import base64
 import hashlib
 import io
 import re
-import warnings
 import zipfile
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +21,7 @@ from omtoolkit.jobs.folders import write_files
 from omtoolkit.jobs.footprint import footprint_of
 from omtoolkit.jobs.memory import memory_of
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError, warn
 from omtoolkit.runtime.support.markup import counted, duration_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -266,7 +265,7 @@ class Deployer(WorkingPanel):
     def _save(self, folder: str) -> None:
         write_files(self.files, folder)
         if excess := self._excess():
-            warnings.warn(excess, DeviceWarning, stacklevel=1)
+            warn(excess, DeviceWarning, stacklevel=1)
 
     def emulate(self) -> None:
         """Run the generated C on the first samples, or train it on them for one epoch."""

@@ -1,7 +1,6 @@
 """Saving firmware to a folder that may hold other firmware, or files of the user's own."""
 
 import itertools
-import warnings
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import ipywidgets
 
 from omtoolkit.jobs.folders import earlier_files
 from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError, warn
 from omtoolkit.targets.templating import SIGNATURE
 from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import row, show
@@ -105,7 +104,7 @@ class FirmwareFolder(ipywidgets.VBox):
             answer = self._answer if others == self._asked else ""
             if others and answer == _MOVE:
                 aside = _move_aside(folder, others)
-                warnings.warn(f"moved {', '.join(others)} to {aside}", stacklevel=1)
+                warn(f"moved {', '.join(others)} to {aside}", stacklevel=1)
             elif others and not (answer == _KEEP and can_stay):
                 self._asked = others
                 show(self.answers[_KEEP], can_stay)

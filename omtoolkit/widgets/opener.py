@@ -1,6 +1,5 @@
 """The form that opens a user's own model and data."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from omtoolkit.runtime.model_files import load
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.rewrites.new_head import with_classes
 from omtoolkit.runtime.signature import signature
-from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError, warn
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import Notes, column, form_field, hint, row, show
@@ -171,7 +170,7 @@ class Opener(Panel):
         known = signature(compile_model(model)).main_output.shape[-1]
         if int(count) < known:
             cut = f"'number of classes' cuts the last layer from {known} outputs to {int(count)}"
-            warnings.warn(f"{cut}; empty that field to keep them all", stacklevel=1)
+            warn(f"{cut}; empty that field to keep them all", stacklevel=1)
         return resized
 
     def _data(self, group: str, model: Model, like: Dataset | None = None) -> Dataset | None:

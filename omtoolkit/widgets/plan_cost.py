@@ -1,6 +1,5 @@
 """What the chosen plan takes and whether the target trains it correctly, before any training."""
 
-import warnings
 from contextlib import suppress
 
 import ipywidgets
@@ -9,7 +8,7 @@ from omtoolkit import plots
 from omtoolkit.jobs.check import check_job
 from omtoolkit.jobs.footprint import footprint_of
 from omtoolkit.jobs.memory import memory_of
-from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError, warn
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.targets.verdicts import Verdict
 from omtoolkit.widgets.figures import PlotView
@@ -37,7 +36,7 @@ def warn_of_plan(setup: Setup) -> None:
         if excess := setup.board.excess(cost.ram_bytes, cost.flash_bytes):
             problems.append(f"does not fit: it is about {excess}")
     for problem in problems:
-        warnings.warn(f"the plan '{setup.plan}' " + problem, DeviceWarning, stacklevel=2)
+        warn(f"the plan '{setup.plan}' " + problem, DeviceWarning, stacklevel=2)
 
 
 class PlanCost(ipywidgets.VBox):

@@ -3,7 +3,6 @@
 import math
 import threading
 import time
-import warnings
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -15,7 +14,7 @@ import traitlets
 from omtoolkit import tables
 from omtoolkit.jobs.train import metrics_for
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError, warn
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.forgetting import checked_drop
 from omtoolkit.runtime.training.losses import LOSSES
@@ -257,7 +256,7 @@ class Sweeper(WorkingPanel):
             raise ToolkitError("no plan is selected; click a point or a row")
         self._save_plan(trial, path)
         if trial.key not in {item.key for item in result.allowed}:
-            warnings.warn(
+            warn(
                 f"'{trial.plan}' is outside the sweep's bounds, or was not trained to the end",
                 stacklevel=1,
             )

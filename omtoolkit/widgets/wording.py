@@ -2,7 +2,8 @@
 
 import re
 
-from omtoolkit.runtime.support.messages import Mention, Message
+from omtoolkit.runtime.support.errors import message_of
+from omtoolkit.runtime.support.messages import Mention
 
 # By a mention's kind and name. "{}" stands for its value.
 _CONTROLS = {
@@ -59,4 +60,4 @@ def on_screen(message: object, *, in_dashboard: bool) -> str:
         words = labels.get((mention.kind, mention.name))
         return mention.in_python if words is None else words.format(mention.value)
 
-    return Message(message).worded(label)
+    return message_of(message).worded(label)

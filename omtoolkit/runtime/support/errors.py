@@ -9,6 +9,8 @@ from numbers import Integral
 from omtoolkit.runtime.support.messages import Message
 from omtoolkit.runtime.support.scalars import plain
 
+_WORDING = "omtoolkit_message"
+
 
 class ToolkitError(Exception):
     """Something that the user can put right. The message says what.
@@ -25,12 +27,27 @@ class DeviceWarning(UserWarning):
     """The device would not do what the toolkit just did."""
 
 
+def warn(message: str, category: type[Warning] = UserWarning, *, stacklevel: int) -> None:
+    """Like `warnings.warn`, for text that may be a `Message`.
+
+    The warning's argument is a plain string, because pytest-xdist crashes on any subclass of str.
+    """
+    warning = category(str.__str__(message))
+    warning.__dict__[_WORDING] = message
+    warnings.warn(warning, stacklevel=stacklevel + 1)  # noqa: TID251
+
+
+def message_of(problem: object) -> Message:
+    """The text of an error, a warning or a report, with the arguments and actions that it names."""
+    return Message(getattr(problem, _WORDING, problem))
+
+
 def warn_caller(message: str) -> None:
     """Warn at the user's own line, however many of the toolkit's calls lie in between."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "omtoolkit":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warn(message, stacklevel=level)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Training settings in and out of a model."""
 
-import warnings
 from dataclasses import replace
 
 from omtoolkit.runtime.formats import train_info as info_format
@@ -8,7 +7,7 @@ from omtoolkit.runtime.formats.train_info import METADATA_NAME, TrainInfo
 from omtoolkit.runtime.kernel import Rank
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, Selection, compile_model
-from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError, warn
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
@@ -58,7 +57,7 @@ def _warn_of_the_c_api(program: Program, selection: Selection, config: TrainConf
             f"metadata, which takes a peak of {real_bytes:,} bytes and not {planned_bytes:,}; its "
             "C++ API takes the plan itself, from plan.save"
         )
-        warnings.warn(message, DeviceWarning, stacklevel=3)
+        warn(message, DeviceWarning, stacklevel=3)
     if config.loss == "sparse_cross_entropy":
         message = "onert-micro's C API crashes on sparse_cross_entropy in the metadata"
-        warnings.warn(message, DeviceWarning, stacklevel=3)
+        warn(message, DeviceWarning, stacklevel=3)
