@@ -1,13 +1,15 @@
 """How close `om.footprint` comes to the emulator, and how its time grows with the model."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 
 import omtoolkit as om
-from benchmarks.measuring import Measured, duration, heading, isolated, report
+from benchmarks.measuring import Measured, duration, heading, isolated, noise, report
 from omtoolkit.runtime.model import Model
-from scripts.fit_prices import real_tasks
+from omtoolkit.targets import GENERATED_C
+from scripts.fit_prices import invented_targets, real_tasks
 from scripts.networks import Network
 
 _FIGURES = ("instructions", "ram_bytes", "flash_bytes")
@@ -17,8 +19,11 @@ def _estimates_over_counts() -> Measured:
     """The result has a row for each task, and a column for each figure."""
     rows = []
     for model, plan, config in real_tasks():
+        config, data = replace(config, epochs=1), None
+        if training := GENERATED_C.job(model, plan, config).training:
+            data = (noise(model, config.batch_size), invented_targets(training, config.batch_size))
         estimated = om.footprint(model, plan, config, target="c")
-        counted = om.emulate(model, None, plan, config)
+        counted = om.emulate(model, data, plan, config)
         rows.append([getattr(estimated, name) / getattr(counted, name) for name in _FIGURES])
     return Measured(0, np.array(rows))
 

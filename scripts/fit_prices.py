@@ -65,7 +65,7 @@ def real_tasks() -> Iterator[Task]:
                 yield Task(model, plan, om.TrainConfig(loss=loss, batch_size=2))
 
 
-def _invented_targets(job: Retraining, count: int) -> Array:
+def invented_targets(job: Retraining, count: int) -> Array:
     head, rng = signature(job.program).main_head, np.random.default_rng(0)
     if LOSSES[job.config.loss].metric != "cross_entropy":
         return rng.uniform(size=(count, head.size)).astype(np.float32)
@@ -89,7 +89,7 @@ def _emulated(source: int | Task) -> list[Row]:
             continue
         firmware = EmulatedLibrary(Library(lowering, Order()), core)
         if job:
-            targets = job.device_targets(_invented_targets(job, count))
+            targets = job.device_targets(invented_targets(job, count))
             for sample in zip(x, targets, strict=True):
                 firmware.train(*sample)
         else:
