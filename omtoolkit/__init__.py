@@ -1,4 +1,4 @@
-"""See, step through and retrain neural networks as onert-micro does on a microcontroller."""
+"""Inspect, retrain and deploy neural networks for microcontrollers, as the device runs them."""
 
 import lazy_loader
 

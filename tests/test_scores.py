@@ -193,7 +193,7 @@ def test_dequantize_keeps_a_cast():
 
 def test_an_int8_plan_has_no_memory_figure(int8_model):
     for plan in (ALL, om.TrainPlan({8: "only_bias"}), om.TrainPlan.last(1)):
-        with pytest.raises(om.ToolkitError, match=r"no memory figure.*om\.dequantize"):
+        with pytest.raises(om.ToolkitError, match=r"RAM cannot be worked out.*om\.dequantize"):
             om.memory(int8_model, plan)
 
 

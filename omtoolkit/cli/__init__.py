@@ -18,7 +18,7 @@ from omtoolkit.search.sweeping import SweepFailure
 def build_parser() -> Parser:
     parser = Parser(
         prog="omtoolkit",
-        description="See, step through and retrain neural networks as onert-micro does.",
+        description="Inspect, retrain and deploy neural networks for microcontrollers.",
     )
     parser.add_argument("--version", action="version", version=f"omtoolkit {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND")

@@ -1,4 +1,4 @@
-"""validate and compare."""
+"""The commands validate and compare."""
 
 import sys
 from typing import Any
@@ -43,8 +43,17 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("inputs", nargs="*", help="a data file per input, unless the dump has them")
     parser.add_argument("--quantize", action="store_true", help="quantize float input")
-    parser.add_argument("--numbered-by", choices=("kernel", "tensor"), help="for bare numbers")
-    parser.add_argument("--tolerance", type=float, default=1e-4, help="for floats")
+    parser.add_argument(
+        "--numbered-by",
+        choices=("kernel", "tensor"),
+        help="what a dumped file such as 3.bin is numbered by",
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=float,
+        default=1e-4,
+        help="how far floats may differ, relative or absolute",
+    )
     parsing.add_arithmetic(parser)
     parsing.add_table_options(parser)
     parsing.add_formats(parser)
@@ -58,8 +67,13 @@ def _add_layer_options(parser: Parser, kind: str) -> None:
         add(name, type=value_type, default=default, metavar="X", help=_HELP.get(name, " "))
     add("reference_image", metavar="X", help="a .npy to compare with, in place of the reference")
     for name in _TOLERANCES:
-        add(name, type=float, metavar="X", help="by default Arm's; steps for a quantized type")
-    add("runtime", choices=RUNTIMES, default=RUNTIMES[0], help="whose arithmetic")
+        add(name, type=float, metavar="X", help="by default Arm's; for a quantized type, in steps")
+    add(
+        "runtime",
+        choices=RUNTIMES,
+        default=RUNTIMES[0],
+        help="the runtime whose arithmetic to follow",
+    )
     add("target", choices=TARGETS, help="use its arithmetic, and fail if it cannot run the layer")
     add("save", metavar="MODEL", help="write the layer as a .circle or .tflite model")
     add("json", action="store_true", help="print JSON")

@@ -1,4 +1,4 @@
-"""prepare, footprint, emulate and export."""
+"""The commands prepare, footprint, emulate and export."""
 
 import sys
 import warnings
@@ -20,10 +20,27 @@ from omtoolkit.targets.verdicts import Verdict
 def add_commands(commands: Any) -> None:
     parser = parsing.command(commands, "prepare", _prepare)
     parsing.add_model(parser)
-    parser.add_argument("output", nargs="?", help="a .circle, .tflite or .h file; else only report")
-    parser.add_argument("-o", "--output", dest="named_output", metavar="OUTPUT", help="the same")
-    parser.add_argument("--for-training", action="store_true", help="give it a float tail")
-    parser.add_argument("--data", nargs="+", metavar="FILE", help="to compare on; else noise")
+    parser.add_argument(
+        "output",
+        nargs="?",
+        help="a .circle, .tflite or .h file; without one, only print the changes",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        dest="named_output",
+        metavar="OUTPUT",
+        help="another way to name the output file",
+    )
+    parser.add_argument(
+        "--for-training", action="store_true", help="make the trainable layers float32"
+    )
+    parser.add_argument(
+        "--data",
+        nargs="+",
+        metavar="FILE",
+        help="samples to compare the result on; by default noise",
+    )
     parsing.add_target(parser)
     parsing.add_table_options(parser)
     parsing.add_formats(parser)
@@ -35,32 +52,53 @@ def add_commands(commands: Any) -> None:
 
     parser = parsing.command(commands, "emulate", _emulate)
     _add_firmware(parser)
-    parser.add_argument("--data", "--train", nargs="+", metavar="FILE", help="else noise")
-    parser.add_argument("--samples", type=int, help="use only the first so many")
-    parser.add_argument("--max-instructions", type=int, default=MOST_INSTRUCTIONS, help=" ")
+    parser.add_argument(
+        "--data",
+        "--train",
+        nargs="+",
+        metavar="FILE",
+        help="samples, with targets if it trains; by default noise",
+    )
+    parser.add_argument("--samples", type=int, help="use only this many samples")
+    parser.add_argument(
+        "--max-instructions",
+        type=int,
+        default=MOST_INSTRUCTIONS,
+        help="refuse work that takes more",
+    )
     parsing.add_table_options(parser)
     _add_figures(parser)
 
     parser = parsing.command(commands, "export", _export)
     _add_firmware(parser)
     parser.add_argument("folder", help="where the files go")
-    parser.add_argument("--name", default="net", help="what the files and functions start with")
-    parser.add_argument("--data", nargs="+", metavar="FILE", help="for the self-test; else noise")
-    parser.add_argument("--start-from", metavar="FILE", help="a state that generated C saved")
-    parser.add_argument("--force", action="store_true", help="even if the verdict is not ok")
+    parser.add_argument("--name", default="net", help="the prefix of the files and functions")
+    parser.add_argument(
+        "--data", nargs="+", metavar="FILE", help="samples for the self-test; by default noise"
+    )
+    parser.add_argument(
+        "--start-from", metavar="FILE", help="start from the weights that a board saved"
+    )
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="export despite a diverging rate or, for onert-micro, a bad verdict",
+    )
     parsing.add_target(parser)
     parsing.add_table_options(parser)
 
 
 def _add_firmware(parser: Parser) -> None:
     parsing.add_model(parser)
-    parser.add_argument("--plan", help=f"without one it only runs the model; {parsing.PLAN_HELP}")
+    parser.add_argument(
+        "--plan", help=f"{parsing.PLAN_HELP}; without one, the firmware only runs the model"
+    )
     parsing.add_config(parser)
 
 
 def _add_figures(parser: Parser) -> None:
     parsing.add_board(parser)
-    parser.add_argument("--kernels", action="store_true", help="list each kernel's two passes")
+    parser.add_argument("--kernels", action="store_true", help="list each kernel's instructions")
     parsing.add_formats(parser)
 
 

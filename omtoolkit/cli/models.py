@@ -1,4 +1,4 @@
-"""inspect, run, check and convert."""
+"""The commands inspect, run, check and convert."""
 
 import io
 from pathlib import Path
@@ -27,7 +27,9 @@ def add_commands(commands: Any) -> None:
     parsing.add_model(parser)
     parser.add_argument("--tensors", action="store_true", help="list the tensors")
     parser.add_argument("--kernel", type=int, help="show one kernel's parameters")
-    parser.add_argument("--channels", action="store_true", help="with --kernel: its multipliers")
+    parser.add_argument(
+        "--channels", action="store_true", help="with --kernel, list each channel's multiplier"
+    )
     parsing.add_formats(parser)
 
     parser = parsing.command(commands, "run", _run)
@@ -117,7 +119,7 @@ def _packed(outputs: dict[str, Any], suffix: str) -> bytes:
 
 
 def _check(args: Args) -> int:
-    """say whether a target runs or trains a model correctly, and at what peak"""
+    """say whether a target runs or trains a model correctly, and what its buffers take"""
     model = parsing.open_model(args)
     plan = parsing.read_plan(args.plan) if args.plan else None
     config = parsing.read_config(args, model)

@@ -29,6 +29,11 @@ Args = argparse.Namespace
 
 INTERRUPTED = 130
 PLAN_HELP = "a train config file, or a plan such as 2:all,dense_1:only_bias or last:3"
+_CONFIG_HELP = {
+    "from_logits": "the model has no final SOFTMAX or LOGISTIC",
+    "shuffle": "take the samples in a new order in each epoch",
+    "seed": "for --shuffle",
+}
 
 
 class _Help(argparse.ArgumentDefaultsHelpFormatter):
@@ -79,28 +84,38 @@ def read_plan(text: str) -> TrainPlan:
 
 def add_target(parser: Any) -> None:
     parser.add_argument(
-        "--target", choices=TARGETS, default=DEFAULT_TARGET, help="what will run it"
+        "--target", choices=TARGETS, default=DEFAULT_TARGET, help="what will run the model"
     )
 
 
 def add_board(parser: Parser) -> None:
     group = parser.add_argument_group("board")
     group.add_argument("--ram-bytes", type=int, help="all the RAM that the network may take")
-    group.add_argument("--flash-bytes", type=int, help="likewise")
+    group.add_argument("--flash-bytes", type=int, help="all the flash that the network may take")
     group.add_argument("--core", choices=CORES, help="by default cortex-m4f; cortex-m3 has no FPU")
     group.add_argument("--clock-mhz", type=float, help="by default 64")
-    group.add_argument("--cycles-per-instruction", type=float, help="1.5 is assumed")
+    group.add_argument("--cycles-per-instruction", type=float, help="by default 1.5")
 
 
 def read_board(args: Args) -> Board | None:
-    """None unless one of its options was given."""
+    """The board that the options describe, or None if none of them was given."""
     given = {name: getattr(args, name) for name in vars(Board()) if getattr(args, name) is not None}
     return Board(**given) if given else None
 
 
 def add_arithmetic(parser: Parser) -> None:
-    parser.add_argument("--runtime", choices=RUNTIMES, default=RUNTIMES[0], help="whose arithmetic")
-    parser.add_argument("--rounding", choices=ROUNDINGS, default=ROUNDINGS[0], help="in rescaling")
+    parser.add_argument(
+        "--runtime",
+        choices=RUNTIMES,
+        default=RUNTIMES[0],
+        help="the runtime whose arithmetic to follow",
+    )
+    parser.add_argument(
+        "--rounding",
+        choices=ROUNDINGS,
+        default=ROUNDINGS[0],
+        help="how integer sums are rounded as they are rescaled",
+    )
 
 
 def add_config(parser: Parser) -> None:
@@ -109,12 +124,16 @@ def add_config(parser: Parser) -> None:
     for name, default in vars(TrainConfig()).items():
         flag = f"--{name.replace('_', '-')}"
         if isinstance(default, bool):
-            group.add_argument(flag, action="store_true")
+            group.add_argument(flag, action="store_true", help=_CONFIG_HELP[name])
         elif name == "loss":
             group.add_argument(flag, choices=LOSSES, help="by default one that suits the model")
         else:
             group.add_argument(
-                flag, type=type(default), default=default, choices=choices.get(name), help=" "
+                flag,
+                type=type(default),
+                default=default,
+                choices=choices.get(name),
+                help=_CONFIG_HELP.get(name, " "),
             )
 
 
@@ -128,10 +147,15 @@ def read_config(args: Args, model: Model | None = None) -> TrainConfig:
 
 
 def add_table_options(parser: Parser) -> None:
-    parser.add_argument("--label", action="append", help="a table's label column (or 'label')")
+    parser.add_argument(
+        "--label", action="append", help="a table's column of labels; by default 'label'"
+    )
     parser.add_argument("--classes", help="class names in the order of the outputs, with commas")
     parser.add_argument(
-        "--decimal", choices=(".", ","), metavar="MARK", help="where it is ambiguous"
+        "--decimal",
+        choices=(".", ","),
+        metavar="MARK",
+        help="a table's decimal mark, where that is unclear",
     )
     parser.add_argument("--columns", help="the input columns to read, in order, with commas")
     parser.add_argument("--ignore", help="columns to leave out, with commas")

@@ -1,4 +1,4 @@
-"""lab and dashboard."""
+"""The commands lab and dashboard."""
 
 import json
 import os
@@ -23,7 +23,7 @@ _PASSED_ON = "Other options, such as --port=8899 or --no-browser, go to the serv
 
 def add_commands(commands: Any) -> None:
     parser = parsing.command(commands, "lab", _lab)
-    parser.add_argument("--dir", default="omtoolkit-notebooks", help="where the copy lives")
+    parser.add_argument("--dir", default="omtoolkit-notebooks", help="the folder for the notebooks")
     parser.epilog = _PASSED_ON
     parser.set_defaults(server_options=[])
 
@@ -41,7 +41,7 @@ def add_commands(commands: Any) -> None:
 
 
 def copy_notebooks(destination: files.PathLike) -> list[Path]:
-    """Only those that are missing, so that a user's edits are never lost."""
+    """Copy only the notebooks that are missing, so that a user's edits are never lost."""
     packaged = Path(examples.__file__).parent / "notebooks"
     source = packaged if packaged.is_dir() else packaged.parents[2] / "notebooks"  # In a checkout.
     with files.opened(destination) as folder:

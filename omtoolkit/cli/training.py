@@ -1,4 +1,4 @@
-"""train, sweep and configure."""
+"""The commands train, sweep and configure."""
 
 import sys
 from collections.abc import Callable
@@ -55,7 +55,9 @@ def add_commands(commands: Any) -> None:
 def _add_task(parser: Parser, needs_test: bool) -> None:
     parsing.add_model(parser)
     parser.add_argument("--train", nargs="+", required=True, metavar="FILE", help=_DATA_HELP)
-    parser.add_argument("--test", nargs="+", required=needs_test, metavar="FILE", help="likewise")
+    parser.add_argument(
+        "--test", nargs="+", required=needs_test, metavar="FILE", help="test data, in the same form"
+    )
     parser.add_argument("--keep", nargs="+", metavar="FILE", help="old data, to show forgetting")
     parsing.add_table_options(parser)
     parsing.add_formats(parser)
@@ -65,11 +67,21 @@ def _add_task(parser: Parser, needs_test: bool) -> None:
 def _add_terms(parser: Parser, budget: int | None, metric: str | None) -> None:
     group = parser.add_argument_group("search")
     group.add_argument(
-        "--budget", type=int, default=budget, help="bytes of peak, which is not all RAM"
+        "--budget",
+        type=int,
+        default=budget,
+        help="the most bytes of live buffers; --ram-bytes bounds all RAM",
     )
-    group.add_argument("--metric", choices=METRICS, default=metric, help="what plans compete on")
-    group.add_argument("--acceptable-diff", type=float, default=0.02, help="for a smaller plan")
-    group.add_argument("--search", choices=SEARCHES, default=SEARCHES[0], help=" ")
+    group.add_argument(
+        "--metric", choices=METRICS, default=metric, help="what plans are compared by"
+    )
+    group.add_argument(
+        "--acceptable-diff",
+        type=float,
+        default=0.02,
+        help="how much of the metric a smaller plan may give up",
+    )
+    group.add_argument("--search", choices=SEARCHES, default=SEARCHES[0], help="which plans to try")
     parsing.add_target(group)
     group.add_argument("--n-jobs", type=int, default=1, help="workers; -1 for all cores")
     group.add_argument("--journal", help="keep finished trials in this file, and resume from it")
@@ -178,7 +190,10 @@ def print_result(result: SweepResult) -> None:
 def write_result(
     result: SweepResult, plan: str | None, table: str | None, plot: str | None
 ) -> list[str]:
-    """Before anything is printed, since a closed pipe ends the command. Returns what failed."""
+    """Write the output files, and return what failed.
+
+    Call it before anything is printed, since a closed pipe ends the command.
+    """
 
     def write_table(path: str) -> None:
         from omtoolkit.tables import save_csv, trials

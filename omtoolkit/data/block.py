@@ -14,7 +14,7 @@ _LONGEST_NAME = 60  # In a message.
 
 
 class Options(NamedTuple):
-    """As `om.load_data` was told."""
+    """The arguments of `om.load_data` that say how to read a source."""
 
     labels: Sequence[str] = ()
     columns: Sequence[str] = ()
@@ -54,7 +54,7 @@ class Block:
         raise ToolkitError(f"{place}: expected a finite float32, not {rows[row, column]}")
 
     def require_rows_of(self, other: "Block") -> None:
-        """Skipping different empty rows in two files would give samples another's label."""
+        """Refuse two files with empty rows in different places, which would mismatch the labels."""
         if self.offsets is None or other.offsets is None:
             return
         count = min(len(self.offsets), len(other.offsets))
@@ -66,7 +66,7 @@ class Block:
             )
 
     def in_order_of(self, columns: tuple[str, ...] | None) -> "Block":
-        """With its columns as another table has them."""
+        """This block with its columns in the given order."""
         if not (columns and self.columns) or columns == self.columns:
             return self
         wanted, places = folded(columns), {name: i for i, name in enumerate(folded(self.columns))}
@@ -76,7 +76,7 @@ class Block:
 
 
 def plain_text(name: object) -> str:
-    """A name without the differences that nobody can see."""
+    """A name as text, without spaces around it and in one Unicode form."""
     text = name.decode(errors="replace") if isinstance(name, bytes) else str(name)
     return unicodedata.normalize("NFC", text).strip()
 
@@ -86,7 +86,7 @@ def folded(names: Iterable[object]) -> list[str]:
 
 
 def some(names: Sequence[str]) -> str:
-    """For a message."""
+    """The names, quoted for a message. A long list is cut in the middle."""
     chosen = names if len(names) <= 12 else [*names[:6], "...", *names[-4:]]
     shown = (
         name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..." for name in chosen

@@ -122,7 +122,7 @@ def _number(name: str) -> float | None:
 
 
 def _key(name: str) -> object:
-    """Equal for 1, 1.0 and True."""
+    """A value to compare labels by, so that 1, 1.0 and True are one label."""
     number = _number(name)
     return name if number is None else number
 

@@ -59,7 +59,7 @@ def find_layout(lines: list[str], options: Options) -> Layout:
 
 
 def _rows(lines: list[str], separator: str) -> dict[int, Row]:
-    """By the line on which each starts, since a cell in quotes may go on in the next."""
+    """The rows, keyed by the line on which each starts. A quoted cell may span lines."""
     if separator == SPACES:
         return dict(enumerate(map(str.split, lines)))
     csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))

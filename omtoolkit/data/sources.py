@@ -32,7 +32,7 @@ def origin_of(source: Any, argument: str) -> str:
 
 
 def file_of(name: str) -> str:
-    """Without the choice of arrays that may follow an archive's name."""
+    """The file's name without a choice of arrays: "a.npz" for "a.npz:train"."""
     archive = _ARCHIVE.fullmatch(name)
     return archive[1] if archive else name
 

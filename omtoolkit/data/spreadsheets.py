@@ -97,7 +97,7 @@ def _cells(source: Any, origin: str, options: Options) -> tuple[Any, list[str], 
 
 
 def _parse(content: bytes, options: Options) -> tuple[Any, Layout]:
-    """pandas gets neither line endings nor titles to interpret, so it counts lines as we do."""
+    """Decode the text and drop its titles before pandas reads it, so that line numbers agree."""
     if b"\0" in content:
         raise ToolkitError("it has NUL bytes, as UTF-16 does; save it as CSV UTF-8")
     for ending in _LINE_ENDINGS if b"\r" in content else ():

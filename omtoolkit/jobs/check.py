@@ -30,7 +30,7 @@ def check_job(job: Job) -> CheckReport:
 
 
 def verdict_of(job: Job) -> Verdict:
-    """That of `check`, without the time that it takes to try remedies."""
+    """The verdict of `check`. It is quicker, because it tries no remedies."""
     return CheckReport(by_severity(job.derived(_findings))).verdict
 
 

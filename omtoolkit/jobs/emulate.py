@@ -37,7 +37,7 @@ _COUNTED_INSTRUCTIONS = 20_000_000
 
 @dataclass(frozen=True, repr=False)
 class Emulation(Footprint):
-    """The same figures, measured in an emulator. Only `seconds` is still an estimate."""
+    """A footprint that was measured in an emulator. Only `seconds` is still an estimate."""
 
     model: Model  # With the weights that the emulated code learned, if it trained.
     outputs: Array | None  # Of an inference, as `om.predict` gives them.

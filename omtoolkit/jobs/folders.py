@@ -26,7 +26,7 @@ def write_files(contents: Mapping[str, str], folder: files.PathLike) -> list[Pat
 
 
 def earlier_files(folder: Path, contents: Mapping[str, str]) -> set[Path]:
-    """Those that only the README that is about to be replaced lists."""
+    """The files of the earlier export of this name, but for those that another export lists too."""
     replaced, others = set[str](), set[str]()
     for readme in folder.glob("README_*.md"):
         text = readme.read_text(errors="replace") if readme.is_file() else ""

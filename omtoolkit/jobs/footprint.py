@@ -24,7 +24,11 @@ _OTHER_STEPS = {"input": "calls and copies", "loss": "the loss", "update": "the 
 
 @dataclass(frozen=True, repr=False)
 class Footprint:
-    """`instructions` and `seconds` are for one sample. `table` says what each figure rests on."""
+    """The RAM, flash and time that firmware takes of a board.
+
+    `instructions` and `seconds` are for one sample. `table` marks each figure as exact or
+    estimated.
+    """
 
     plan: TrainPlan | None
     config: TrainConfig | None
@@ -59,7 +63,7 @@ class Footprint:
 
     @property
     def basis(self) -> str:
-        """What the totals rest on: "estimate" or "emulated"."""
+        """How the totals were found: "estimate" or "emulated"."""
         return self._costs.basis
 
     @property

@@ -26,7 +26,10 @@ MEMORY_KINDS: tuple[str, ...] = get_args(Kind)
 
 @dataclass(frozen=True, repr=False)
 class MemoryReport:
-    """The target's RAM in steady state: after the first step, from a batch's second sample."""
+    """The result of `om.memory`: the target's RAM at each step.
+
+    For training it shows the steady state: after the first update, from a batch's second sample on.
+    """
 
     model: Model
     plan: TrainPlan | None
@@ -141,7 +144,9 @@ def memory(
 def memory_of(job: Job) -> MemoryReport:
     training = job.training
     if training and (why := preconditions.integer_obstacle(training.program, training.selection)):
-        raise ToolkitError("the plan has no memory figure: " + why)
+        raise ToolkitError(
+            "the plan's RAM cannot be worked out, because it cannot be trained: " + why
+        )
     schedule = job.schedule
     is_modelled = job.target.device is not job.target or verdict_of(job) == Verdict.UNSUPPORTED
     return MemoryReport(job.model, job.plan, job.config, job.target.name, is_modelled, schedule)

@@ -35,8 +35,10 @@ _NOISE_SAMPLES = 16
 
 @dataclass(frozen=True, repr=False)
 class Prepared:
-    """`model` is the result. The two figures compare it with the original, and are None if the
-    toolkit cannot run that.
+    """The result of `om.prepare`, whose `model` is the rewritten model.
+
+    `largest_difference` and `same_top_class` compare it with the original. They are None if the
+    toolkit cannot run the original.
     """
 
     model: Model
@@ -134,7 +136,7 @@ def prepare(
 
 
 def _why_nothing_trains(job: Job) -> list[str]:
-    """Of the float twin, since making it float would not have helped."""
+    """Why not even the model's float twin can be trained."""
     twin = float_twin(compile_model(job.model))
     if not twin.trainable:
         return ["the model has no weights to train"]

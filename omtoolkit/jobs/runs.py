@@ -49,12 +49,12 @@ class Run:
 
     @cached_property
     def verdict(self) -> Verdict:
-        """Of `om.check`: whether the target would train this way."""
+        """Whether the target would train this way, as `om.check` says."""
         return verdict_of(self._job)
 
     @cached_property
     def peak_bytes(self) -> int | None:
-        """Of `om.memory`. None where generated C cannot do the job."""
+        """The peak that `om.memory` gives. None if generated C cannot train this plan."""
         try:
             return self._job.schedule.peak_bytes
         except UnsupportedError:
@@ -62,7 +62,7 @@ class Run:
 
     @property
     def sample_count(self) -> int:
-        """Of the training data."""
+        """The number of training samples."""
         return len(self._train)
 
     @property
@@ -71,7 +71,7 @@ class Run:
 
     @cached_property
     def scores(self) -> dict[str, float]:
-        """Of `model` on the test data, and as `holdout_...` and `keep_...` on those data.
+        """The scores of `model` on the test data, with `holdout_...` and `keep_...` if given.
 
         After a stop in mid-epoch, `history` has no row for them.
         """
@@ -81,7 +81,7 @@ class Run:
 
     @cached_property
     def untrained(self) -> dict[str, float]:
-        """The same scores before the first step."""
+        """The scores before the first step, under the names of `scores`."""
         return self._scores_of(self._job.target.trained_model(self._job.require_training(), {}))
 
     @property
@@ -125,14 +125,14 @@ class Run:
 
     @property
     def gradient_norms(self) -> "pd.DataFrame":
-        """For each epoch's last batch, a column per trained kernel."""
+        """The L2 norm of each trained kernel's gradient, in the last batch of each epoch."""
         import pandas as pd
 
         epochs = pd.Index([row["epoch"] for row in self._epochs], name="epoch")
         return pd.DataFrame(self._norms, epochs).rename_axis(columns="kernel_index")
 
     def save_checkpoint(self, path: files.PathLike) -> None:
-        """In the device's format. `om.train(..., resume=path)` goes on from it."""
+        """Write a checkpoint in onert-micro's format, for `om.train(..., resume=path)`."""
         training = self._job.require_training()
         files.write_atomically(path, serialize_checkpoint(self._checkpoint, training.program.model))
         for trap in self._job.target.device.checkpoint_traps(training, self._checkpoint):

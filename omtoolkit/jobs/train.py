@@ -244,7 +244,7 @@ def train(
 
 
 def metrics_for(job: Job, data: Dataset, config: TrainConfig) -> list[str]:
-    """Those that a run or a sweep on this data will report, with the loss's own first."""
+    """The metrics that a run or a sweep on this data will report, the loss's own first."""
     cached = CachedData(job.trained_form, data, source=job.source)
     return Scorer(cached, config, data).usual_metrics
 

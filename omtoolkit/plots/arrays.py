@@ -18,7 +18,10 @@ _MOST_BINS = 64
 
 
 def histogram(values: Array, unit: str = "value", *, ax: Axes | None = None) -> Axes:
-    """Of the finite values. Integers get bins of equal whole width, which avoids false spikes."""
+    """A histogram of the finite values.
+
+    Integers get bins of equal whole width, which avoids false spikes.
+    """
     ax = labelled(ax, unit, "elements")
     finite = values[np.isfinite(values)].astype(float)
     if finite.size:

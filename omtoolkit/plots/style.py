@@ -30,7 +30,7 @@ def labelled(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
 
 
 def literal(text: object) -> str:
-    """Two dollar signs in a name would start a formula."""
+    """Escape text for Matplotlib, which takes what is between two dollar signs for a formula."""
     return str(text).replace("$", r"\$")
 
 
@@ -40,7 +40,7 @@ def whole_numbers(axis: Axis, most_ticks: int = 6) -> None:
 
 
 def legend_above(ax: Axes, columns: int, **options: Any) -> None:
-    """In up to so many columns: fewer, if it would run off the figure."""
+    """Put the legend above the plot, in as many of these columns as fit the figure."""
     figure: Any = ax.figure
     for count in range(columns, 0, -1):
         legend = ax.legend(
@@ -61,7 +61,7 @@ def legend_above(ax: Axes, columns: int, **options: Any) -> None:
 
 
 def new_axes() -> Axes:
-    """Without pyplot, so without a window."""
+    """Axes on a new figure. It does not use pyplot, so no window opens."""
     return Figure(figsize=(8, 4.5), layout="constrained").subplots()
 
 

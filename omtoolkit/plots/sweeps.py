@@ -63,7 +63,7 @@ def _plain_log_ticks(axis: Axis, values: Sequence[float], style: str) -> None:
 
 
 def _scale_scores(ax: Axes, metric: str, scores: list[float], result: SweepResult) -> None:
-    """An untrained model's loss can be many times the plans', and would squash them into a line."""
+    """Use a log scale if the scores, with the untrained model's, span a wide range."""
     scores = [*scores, *filter(None, [result.untrained.get(metric)])]
     if not higher_is_better(metric) and _spans_widely(scores):
         ax.set_yscale("log")

@@ -36,7 +36,7 @@ Runs = Run | Sequence[Run] | Mapping[str, Run]
 
 
 def named_runs(runs: Runs) -> dict[str, Run]:
-    """By their labels in a legend: a dict's keys, or the plan and what else tells them apart."""
+    """The runs by their labels in a legend: a dict's keys, or their plans and settings."""
     if isinstance(runs, Mapping):
         return {literal(name): run for name, run in runs.items()}
     runs = [runs] if isinstance(runs, Run) else runs
@@ -111,7 +111,7 @@ def _plain_log_ticks(axis: Axis) -> None:
 
 
 def gradient_norms(run: Run, *, ax: Axes | None = None) -> Axes:
-    """For each trained kernel, in the last batch of the latest epoch and of the first."""
+    """Each trained kernel's gradient norm, in the last batch of the first and the latest epoch."""
     table = run.gradient_norms
     ax = labelled(ax, "kernel_index", "gradient (L2 norm)")
     places = np.arange(len(table.columns))
@@ -127,7 +127,7 @@ def gradient_norms(run: Run, *, ax: Axes | None = None) -> Axes:
 
 
 def confusion(counts: pd.DataFrame, *, ax: Axes | None = None) -> Axes:
-    """The table from `Training.confusion`."""
+    """Draw the confusion matrix that `Training.confusion` gives."""
     ax = labelled(ax, "predicted class", "true class")
     cells = counts.to_numpy()
     ax.imshow(cells, cmap=colormaps["Blues"], interpolation="none", aspect="auto")

@@ -26,9 +26,10 @@ NO_TYPE = np.dtype(np.void)  # What an operator that handles no values is regist
 
 
 class Rank(StrEnum):
-    """What a layer trains. A half is half of the weights' rows, and all of the bias.
+    """How much of a layer is trained.
 
-    Files store a rank by its place in this order.
+    `up_half` and `lower_half` train half of the weights' rows, and all of the bias. Files store a
+    rank by its place in this order.
     """
 
     ALL = "all"
@@ -64,7 +65,10 @@ class Reads(NamedTuple):
 
 
 class Trainable(NamedTuple):
-    """Input slots. An `idle` constant is listed among the parameters, but never learns."""
+    """Which input slots hold a layer's weights and its bias.
+
+    An `idle` constant is listed among the parameters, but never learns.
+    """
 
     weights: tuple[int, ...]
     bias: tuple[int, ...]
@@ -223,7 +227,7 @@ class Kernel:
 
     @classmethod
     def type_name(cls, node: Node) -> str:
-        """The type that selects the class."""
+        """The name of the tensor type under which this node's class is looked up."""
         return node.input(cls.typed_by).type_name
 
     def forward(self, *inputs: Any, **unused: Any) -> Array | Sequence[Array]:
@@ -250,7 +254,7 @@ class Kernel:
         raise NotImplementedError
 
     def backward_at_logits(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        """The same for one that `gives_probabilities`, where `dy` is a `Loss.logit_seed`."""
+        """`backward` for a kernel that `gives_probabilities`, where `dy` is a `Loss.logit_seed`."""
         raise NotImplementedError
 
     @property

@@ -14,7 +14,7 @@ Passed = Mapping[int, Tensor]
 
 
 class Cost(NamedTuple):
-    """None stands for unknown."""
+    """A kernel's weights and MACs. None stands for unknown."""
 
     weights: int | None  # Biases count too.
     macs: int | None

@@ -44,7 +44,7 @@ def fits_other_lengths(node: Node, construct: Callable[[Node], Kernel]) -> bool:
 
 
 def has_open_inner_axis(node: Node) -> bool:
-    """Most sound Keras files leave the first axis open, so that alone says nothing."""
+    """Whether an axis other than the first is open. Most sound Keras files leave the first open."""
     return any(any(tensor.open_axes) for tensor in _tensors(node))
 
 

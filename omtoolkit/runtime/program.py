@@ -54,7 +54,7 @@ class Selection(NamedTuple):
         return [parameter for group in self.parameters.values() for parameter in group]
 
     def tensor_indexes(self) -> list[int]:
-        """Of all the parameters, each once and in order."""
+        """The tensor indexes of all trained parameters, sorted and each once."""
         return sorted({parameter.tensor.index for parameter in self.all_parameters()})
 
 
@@ -130,7 +130,7 @@ class Program:
         return self._subprograms[index]
 
     def with_subprograms(self) -> list["Program"]:
-        """Of a main graph: itself, and every subgraph that it calls, however deeply."""
+        """A main graph's own program, and that of every subgraph that it calls, however deeply."""
         return [self, *self._subprograms.values()]
 
     def derived(self, make: Callable[["Program"], Derived]) -> Derived:
@@ -257,7 +257,7 @@ class Program:
 
 
 def parts_of(kernel: Kernel) -> Mapping[str, Program]:
-    """Its `subprograms`, as the programs that `Program` made for it."""
+    """The programs of the subgraphs that a kernel calls, typed as `Program`."""
     return cast("Mapping[str, Program]", kernel.subprograms)
 
 

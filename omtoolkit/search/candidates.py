@@ -49,7 +49,7 @@ class Space:
 
     @property
     def run_macs(self) -> int:
-        """At most, to train one plan to the end."""
+        """An upper bound on the multiply-accumulates of training one plan to the end."""
         forward = sum(kernel.macs for kernel in self.program.kernels)
         return max(3 * forward * self.samples * self.config.epochs, 1)
 
@@ -147,8 +147,10 @@ class Space:
         return map(TrainPlan.last, range(1, len(self.program.kernels) + 1))
 
     def opening_plans(self) -> Iterator[TrainPlan]:
-        """Always in a guided table: the last-n plans, in the form that needs the least RAM, and
-        each layer alone, which shows why it is closed.
+        """The plans that a guided search always lists.
+
+        They are the last-n plans, in the form that needs the least RAM, and each layer alone, so
+        that the table says why a layer cannot be trained.
         """
         layers = list(self.program.trainable)
         earlier = layers[:-_LAST_LAYERS]
@@ -172,7 +174,7 @@ class Space:
             )
 
     def all_plans(self, *, likely: bool = False) -> Iterator[TrainPlan]:
-        """`likely` leaves out the mixes with a choice that is rejected even when it is alone."""
+        """Every mix of ranks. `likely` leaves out the ranks that are rejected on their own."""
         ranks = {
             index: [r for r in choices if not likely or self._is_open(index, r)]
             for index, choices in self.ranks().items()

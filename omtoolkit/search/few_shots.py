@@ -107,5 +107,5 @@ def _members(classes: Array | None, data: Dataset, counts: list[int]) -> list[Ar
 
 
 def _drawn(members: list[Array], count: int, rng: np.random.Generator) -> Array:
-    """In a mixed order. With equal seeds a larger draw includes a smaller one."""
+    """A shuffled draw of rows from each class. With equal seeds a larger one includes a smaller."""
     return rng.permutation(np.concatenate([rng.permutation(rows)[:count] for rows in members]))

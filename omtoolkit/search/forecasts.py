@@ -30,7 +30,7 @@ class Forecast(NamedTuple):
 
 
 class _Likeness(NamedTuple):
-    """One guess at how alike plans score, over those that were measured."""
+    """One choice of the Gaussian process's length scale and noise, fitted to the measured plans."""
 
     reach: float
     noise: float
@@ -87,7 +87,7 @@ class Forecaster:
         return mean, np.sqrt(variance * unexplained + np.square(slope * earlier.spread))
 
     def _fit_likenesses(self, known: tuple[int, ...]) -> tuple[Array, list[_Likeness]]:
-        """With the squared distances from every plan to the known ones."""
+        """Each plan's squared distances to the measured ones, and a `_Likeness` per setting."""
         rows, squares = list(known), np.square(self._places).sum(axis=1)
         distances = squares[:, None] + squares[rows] - 2 * self._places @ self._places[rows].T
         found = []

@@ -87,7 +87,7 @@ def _quota(
 
 
 class Halving:
-    """`proposals` has the plans for each config, the most promising first."""
+    """The rounds of a guided search. `proposals` has each config's plans, the best first."""
 
     def __init__(self, table: TrialTable, proposals: dict[TrainConfig, list[Proposal]]) -> None:
         self._table, space = table, table.space
@@ -192,7 +192,10 @@ class Halving:
         return list(picked.values())
 
     def _enter_among_peers(self, peers: Array, expected: Array, position: int) -> None:
-        """`peers` has, for each plan, the least cost so far among those with as many layers."""
+        """Lower `peers` by this plan's expected cost, for all plans with as many layers.
+
+        `peers` has, for each plan, the least cost so far among those with as many layers.
+        """
         is_peer = self._layers == self._layers[position]
         peers[:, is_peer] = np.minimum(peers[:, is_peer], expected[:, [position]])
 
@@ -214,7 +217,7 @@ class Halving:
             is_left[position] = False
 
         def wishes() -> Iterator[tuple[Array, float]]:
-            """In order of urgency: each plan's worth, and the worth that it must exceed."""
+            """Reasons to train a plan, most urgent first, as (each plan's worth, threshold)."""
             # Every number of layers has a plan in every round.
             yield np.where(np.isinf(peers[main]), -expected[main], -np.inf), -np.inf
             if len(picked) >= count:
@@ -242,7 +245,7 @@ class Halving:
 
 
 def _first_granted(wishes: Iterator[tuple[Array, float]], is_left: Array) -> int | None:
-    """The worthiest plan that is left, by the first wish that any of them meets."""
+    """The unpicked plan of the highest worth, under the first wish that any unpicked plan meets."""
     for worths, least in wishes:
         left = np.where(is_left, worths, -np.inf)
         if left.max() > least:

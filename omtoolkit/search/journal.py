@@ -74,7 +74,7 @@ class Journal:
         return outcomes
 
     def _row(self, outcome: TrialOutcome) -> bytes:
-        """Its `config` has only what differs from the header's."""
+        """One trial as a line of JSON. Its `config` has only what differs from the header's."""
         plan, epochs, config = outcome.request
         own = {
             k: v for k, v in vars(config).items() if k != "seed" and v != getattr(self._config, k)

@@ -29,7 +29,10 @@ def model_digest(model: Model) -> str:
 
 
 def is_this_models(outcomes: list[TrialOutcome], bench: Workbench) -> bool:
-    """Its digest left out zero points and some options. If there are any, one row is rerun."""
+    """Whether a version 1 journal was made with this model.
+
+    Its digest left out zero points and some options. If the model has any, one row is rerun.
+    """
     graphs = bench.task.model.graphs
     is_blind = any(tensor.quantization for graph in graphs for tensor in graph.tensors) or any(
         value and name not in _HASHED_OPTIONS
@@ -46,7 +49,10 @@ def is_this_models(outcomes: list[TrialOutcome], bench: Workbench) -> bool:
 
 
 def rightly_scored(outcomes: list[TrialOutcome], bench: Workbench) -> list[TrialOutcome]:
-    """It took every output for one softmax, which is wrong for yes-or-no answers and for cells."""
+    """The outcomes whose accuracy can be trusted.
+
+    Version 1 took every output for one softmax, which is wrong for sigmoids and for cells.
+    """
     scorer = bench.scorer
     if not (outcomes and "accuracy" in scorer.possible_metrics) or all(
         not item.is_yes_or_no and item.head.cells == 1 for item in scorer.classifiers

@@ -46,9 +46,10 @@ class Outlook:
         return setbacks * _ERRATIC_ONE_IN > len(self.seen)
 
     def costs(self) -> Forecast:
-        """At the end of this round, with a row for each of `metrics`. Less is better.
+        """Each plan's forecast cost at the end of this round, with a row for each of `metrics`.
 
-        Plans that forget too much come behind all others, in the order of how much they forget.
+        Less is better. Plans that forget too much come behind all others, in the order of how much
+        they forget.
         """
         costs, drops = self._forecasts()
         mean, spread = (np.array(rows) for rows in zip(*costs.values(), strict=True))

@@ -129,7 +129,7 @@ def _varied(proposals: list[Proposal]) -> list[Proposal]:
 
 
 def distinct_first(items: list[Item], plan_of: Callable[[Item], TrainPlan]) -> list[Item]:
-    """Plans that differ only in biases score alike, so the second of them waits for all firsts."""
+    """Reorder so that plans that differ only in biases, and so score alike, come after the rest."""
     seen: Counter[frozenset[Choice]] = Counter()
     turns = []
     for item in items:

@@ -34,7 +34,7 @@ _STATE_ORDER = ("trained", "pruned", "diverged", "pending", "over_budget", "reje
 SETTINGS = ("optimizer", "learning_rate", "batch_size")  # What tuning changes.
 _FLATTERED = (
     "the settings were chosen on the test data, so that score is flattered; "
-    "a holdout gives a fair one"
+    "set aside a holdout for a fair one"
 )
 _TOO_FORGETFUL = "it forgets more than max_drop allows"
 _UNCHANGED: Any = object()
@@ -157,7 +157,7 @@ class SweepResult:
 
     @property
     def no_gain_warning(self) -> str:
-        """Empty unless the best plan scores worse than the model as it was given."""
+        """A warning if the best plan scores worse than the untrained model. Otherwise ""."""
         if not self.has_best or self.metric not in self.untrained:
             return ""
         best, before = self.best, self.untrained[self.metric]
@@ -217,9 +217,9 @@ class SweepResult:
 
     @property
     def caution(self) -> str:
-        """Empty unless `repick` has asked for something that the search did not look for.
+        """A warning if `repick` has asked for something that the search did not look for, or "".
 
-        A guided search with a bound spends its trials near that bound, and leaves holes below it.
+        A guided search with a bound trains plans near that bound, and few far below it.
         """
         finished = len(self.allowed)
         unfinished = len(self._fitting(t for t in self.trials if t.state in ("pruned", "pending")))

@@ -169,7 +169,7 @@ class Sweep:
 
     @property
     def fraction_done(self) -> float:
-        """Of the epochs that the sweep expects to train."""
+        """The share that is done of the epochs that the sweep expects to train."""
         table = self._table
         return 1.0 if self._is_complete else table.done_epochs / max(table.expected_epochs, 1)
 
@@ -203,7 +203,7 @@ class Sweep:
 
 
 def _given_configs(config: Any, tune: Any) -> list[TrainConfig | None]:
-    """A list may stand in place of either."""
+    """The configs to try, from a list in `config` or in `tune`, or else `config` alone."""
     lists = [item for item in (config, tune) if isinstance(item, list | tuple)]
     if not lists:
         if not isinstance(tune, bool):

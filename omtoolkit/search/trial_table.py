@@ -71,8 +71,9 @@ class TrialTable:
         self.expected_epochs = max(self.expected_epochs, self.done_epochs + epochs)
 
     def train(self, trials: Iterable[Trial], share: float = 1) -> Iterator[Trial]:
-        """For this share of its epochs. Each is yielded once all its seeds are in, and what the
-        journal holds is not run again.
+        """Train the trials for this share of their epochs, and yield each as it finishes.
+
+        A trial is finished once all its seeds are. What the journal holds is not run again.
         """
         waiting: dict[tuple[Request, ...], list[Trial]] = {}
         # Earliest kernel first: each cached cut builds on the last, and long trials start early.

@@ -50,7 +50,7 @@ class Trial:
 
     @property
     def size_bytes(self) -> int:
-        """What a smaller plan saves: all RAM on a board, and else the peak."""
+        """The RAM that plans are compared by: all RAM if there is a board, and else the peak."""
         return self.ram_bytes or self.peak_bytes
 
     @property
@@ -68,14 +68,14 @@ class Trial:
 
     @property
     def cost(self) -> float:
-        """The score, turned so that less is better."""
+        """The score, negated where higher is better, so that less is always better."""
         if math.isnan(self.score):
             return math.inf
         return -self.score if higher_is_better(self.metric) else self.score
 
 
 def by_size(trials: Iterable[Trial]) -> list[Trial]:
-    """With ties broken by the plan and the config, so that the order of visits never matters."""
+    """Smallest first. Ties go by plan and config, so the order of training never matters."""
     return sorted(
         trials,
         key=lambda trial: (
@@ -92,7 +92,7 @@ def by_score(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def pareto_front(trials: Iterable[Trial]) -> list[Trial]:
-    """Those that score better than every smaller one, smallest first."""
+    """The trials that score better than every smaller one, smallest first."""
     front: list[Trial] = []
     for trial in by_size(trials):
         if trial.cost < (front[-1].cost if front else math.inf):

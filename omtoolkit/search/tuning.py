@@ -30,25 +30,25 @@ _MOST_MACS_PER_ROUND = 2e11
 
 
 def _stepped(config: TrainConfig, steps: float) -> TrainConfig:
-    """Two steps are a factor of ten. Rates keep to a grid, so that few trials are near twins."""
+    """The config with its rate moved along a fixed grid, on which two steps are a factor of ten."""
     rate = 10 ** ((round(4 * np.log10(config.learning_rate)) + 2 * steps) / 4)
     return replace(config, learning_rate=float(f"{rate:.1g}"))
 
 
 def families(base: TrainConfig) -> list[TrainConfig]:
-    """The given config comes first, so that tuning never does without it."""
+    """The given config, and then one for each usual pair of optimizer and batch size."""
     others = (replace(base, optimizer=o, batch_size=b, learning_rate=r) for o, b, r in _FAMILIES)
     return list(dict.fromkeys((base, *others)))
 
 
 def grid(base: TrainConfig) -> list[TrainConfig]:
-    """For the searches that try everything."""
+    """The configs for the searches that try everything: three rates for each family."""
     rates = (_stepped(config, steps) for config in families(base)[1:] for steps in (-1, 0, 1))
     return list(dict.fromkeys((base, *rates)))
 
 
 def _standing(trials: list[Trial]) -> list[Trial]:
-    """Best first. Of those that forget too much, the one that forgets least is the best."""
+    """The trials, best first. Those that forget too much come later, in the order of their drop."""
     return sorted(by_score(trials), key=lambda t: (not t.scores, t.forgets_too_much and 1 + t.drop))
 
 
@@ -81,7 +81,7 @@ class Tuner:
                 self.chosen[config] = self._proposed(config)
 
     def _probe_plans(self, config: TrainConfig) -> list[TrainPlan]:
-        """The most promising plan that fits, and that of those with a third of its weights."""
+        """The most promising plan that fits, and the most promising with a third of its weights."""
         by_gain = sorted(self._proposed(config), key=lambda item: -item.gain)
         program = self._table.space.program
 
@@ -100,7 +100,7 @@ class Tuner:
         return self._table.space.assess(*key).state == "pending"
 
     def _widened(self, rates: list[Trial]) -> list[Trial]:
-        """With two more rates, if the best so far is the lowest or the highest."""
+        """The trials with two more rates, if the best rate so far is the lowest or the highest."""
         best = _standing(rates)[0]
         is_lost = not best.scores or best.forgets_too_much
         sign = -1 if best is rates[0] or is_lost else 1 if best is rates[-1] else 0

@@ -115,7 +115,7 @@ class Workbench:
             yield self.run(request)
 
     def _advance(self, requests: Sequence[Request]) -> None:
-        """Train them together, so that `run` has only to score them. Those behind go first."""
+        """Train the requests together, so that `run` has only to score them."""
         runs = {request: self._resumed(request) for request in requests}
         epochs = requests[0].epochs
         for reached in range(epochs):

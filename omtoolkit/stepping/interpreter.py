@@ -135,7 +135,7 @@ class Interpreter:
 
     @property
     def loss(self) -> float:
-        """The mean over the samples."""
+        """The loss, as the mean over the samples."""
         if self.position <= len(self.model.operators):
             raise ToolkitError("the loss has not been computed yet")
         return self._loss

@@ -25,7 +25,7 @@ def csv_text(table: pd.DataFrame) -> str:
 
 
 def _has_telling_index(table: pd.DataFrame) -> bool:
-    """Bare row numbers tell nothing, and nor does a copy of a column."""
+    """Whether the index is worth a column: it is neither row numbers nor a copy of a column."""
     index = table.index
     if index.name is None:
         return not pd.api.types.is_integer_dtype(index)
@@ -33,4 +33,5 @@ def _has_telling_index(table: pd.DataFrame) -> bool:
 
 
 def save_csv(table: pd.DataFrame, path: files.PathLike) -> None:
+    """Write a table as CSV. Text that a spreadsheet would take for a formula stays text."""
     files.write_atomically(path, csv_text(table).encode())

@@ -35,7 +35,7 @@ def with_remedies(found: Iterable[Finding], job: Job) -> list[Finding]:
 
 
 def preset_warning(program: Program) -> str:
-    """Empty unless the runtime whose arithmetic the program has would not give its results."""
+    """A warning if the runtime whose arithmetic the program has would give other results, or ""."""
     if program.arithmetic.is_tflite_micro:
         reasons = tflite_micro.refusals(program)
         others = f" (the first of {len(reasons)} reasons)" if len(reasons) > 1 else ""

@@ -35,7 +35,7 @@ def findings(job: Job) -> Iterator[Finding]:
 
 
 def _ram_bytes_if_large(job: Job) -> int:
-    """0 for a model that is too small to come near the limit, which saves building a schedule."""
+    """The job's peak, or 0 if the model is too small to near the limit. That saves a schedule."""
     if job.model.total_elements * _MOST_BYTES_PER_VALUE > MOST_RAM_BYTES:
         with suppress(UnsupportedError):  # Another finding says why it has no schedule.
             return job.schedule.peak_bytes
@@ -54,7 +54,7 @@ def hybrid_warnings(source: Program) -> Iterator[str]:
 
 
 def clamp_warnings(training: Retraining) -> Iterator[str]:
-    """For a target that trains a quantized model's float twin."""
+    """Warnings for the activations that TOCO dropped and that training the float twin puts back."""
     dropped = dropped_clamps(training.source) if training.program is not training.source else {}
     for index, name in dropped.items():
         if index >= training.selection.first:

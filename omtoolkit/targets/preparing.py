@@ -47,7 +47,7 @@ def revised(job: Job, for_training: bool) -> Revision:
 
 
 def trained_correctly(job: Job) -> list[int]:
-    """The layers that the target trains when each is a plan's first, if all before it runs."""
+    """The layers that the target trains correctly as a plan's first layer."""
     return [index for index in job.trained_form.trainable if is_trained_correctly(job, index)]
 
 

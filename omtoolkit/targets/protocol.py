@@ -56,7 +56,7 @@ class Job:
 
     @property
     def on_device(self) -> "Job":
-        """The same job for the real device, where the target only extends one."""
+        """The same job for the real device behind the target: onert-micro for "any"."""
         device = self.target.device
         return self if device is self.target else replace(self, target=device)
 
@@ -75,7 +75,7 @@ class Job:
 
     @property
     def signature(self) -> Signature:
-        """Of the firmware."""
+        """The inputs, outputs and state that the firmware has."""
         return self.training.signature if self.training else signature(self.source)
 
     def require_training(self) -> Retraining:
@@ -106,7 +106,7 @@ class Order(NamedTuple):
 
 
 class Probe(NamedTuple):
-    """One value that training must reach, within a margin that is small beside its change."""
+    """A weight or moment that the self-test checks after training, and the margin allowed."""
 
     tensor_index: int
     position: int  # In the flattened tensor.
@@ -116,7 +116,7 @@ class Probe(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    """One epoch of training on the samples of `Examples`."""
+    """The training part of a self-test: targets for one epoch, and what must come of it."""
 
     targets: Array
     first_loss: float
@@ -126,7 +126,7 @@ class Lesson(NamedTuple):
     def tables(
         self, offset_bytes: Callable[[Probe], int], probes: Sequence[Probe]
     ) -> dict[str, Array]:
-        """By their names in a self-test."""
+        """The lesson's arrays, by their names in the self-test's C."""
         return {
             "targets": self.targets,
             "trained_outputs": self.outputs,
@@ -219,5 +219,5 @@ class Target(ABC):
         return ()
 
     def is_modelled(self, verdict: Verdict) -> bool:
-        """Whether a sweep's RAM figure for a plan with this verdict goes beyond what is known."""
+        """Whether the RAM of a plan with this verdict only extrapolates the device's rules."""
         return verdict in (Verdict.UNSUPPORTED, Verdict.UNVERIFIED)

@@ -26,7 +26,7 @@ from omtoolkit.targets.verdicts import Finding
 
 
 class Remedies:
-    """For one model. `devices` are the real targets, which may stand in for each other."""
+    """Finds remedies for one model. Another of the real `devices` may be one of them."""
 
     def __init__(self, source: Program, devices: Sequence[Target]) -> None:
         self._source, self._devices = source, devices

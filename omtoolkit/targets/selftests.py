@@ -60,7 +60,7 @@ def training_loop(
 
 
 def _quieter(noise: Sequence[Array], tensors: Sequence[Tensor]) -> Iterator[list[Array]]:
-    """The first sample, ever closer to a real value of 0."""
+    """The first sample, and then copies of it scaled ever closer to a real value of 0."""
     for factor in (1, 1 / 8, 1 / 64):
         yield [_scaled(x[:1], tensor, factor) for x, tensor in zip(noise, tensors, strict=True)]
 
@@ -71,7 +71,7 @@ def _scaled(values: Array, tensor: Tensor, factor: float) -> Array:
 
 
 def _outputs(program: Program, inputs: Sequence[Array]) -> list[Array]:
-    """Each sample from a reset."""
+    """The model's outputs, with its state reset before each sample."""
     calls = [infer(program, [x[None] for x in sample]) for sample in zip(*inputs, strict=True)]
     return [np.concatenate(rows) for rows in zip(*calls, strict=True)]
 

@@ -26,7 +26,7 @@ _ORDER = {verdict: position for position, verdict in enumerate(Verdict)}
 
 @dataclass(frozen=True)
 class Finding:
-    """`reason` ends with `remedy`, once it has one. Some messages are both in one."""
+    """One thing that a target refuses or gets wrong. `reason` ends with `remedy`, if any."""
 
     verdict: Verdict
     kernel_index: int | None
@@ -48,7 +48,10 @@ def by_severity(found: Iterable[Finding]) -> tuple[Finding, ...]:
 
 @dataclass(frozen=True, repr=False)
 class CheckReport:
-    """`warnings` are traps in how the files are used. They leave the verdict alone."""
+    """The result of `om.check`: the `verdict`, and the `reasons` for it.
+
+    `warnings` are traps in how the files are used. They do not change the verdict.
+    """
 
     findings: tuple[Finding, ...]
     warnings: tuple[str, ...] = ()
@@ -60,7 +63,7 @@ class CheckReport:
 
     @property
     def reasons(self) -> list[str]:
-        """The gravest first."""
+        """A sentence for each finding, the gravest first."""
         return [finding.reason for finding in self.findings]
 
     def __repr__(self) -> str:

@@ -93,7 +93,7 @@ class Dashboard(Panel):
         self.tabs.selected_index = self.tabs.children.index(self.opener) if self.opener.notes else 0
 
     def _switch_keeping_entries(self, setup: Setup) -> None:
-        """To another form of the same model, whose new tabs get what was entered in the old."""
+        """Switch to another form of the model, and carry what was typed over to its tabs."""
         entries = entries_of(self._parts)
         edited = {key: value for key, value in entries.items() if value != self._defaults.get(key)}
         self.workspace.switch_to(setup)

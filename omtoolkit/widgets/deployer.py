@@ -139,7 +139,7 @@ class Deployer(WorkingPanel):
         return [row(title, *controls, note), self._emulator_problem, self.emulated]
 
     def _job(self, target: str | None = None) -> Job:
-        """It raises while an entry that counts for the firmware is refused."""
+        """The job to deploy. It raises while a field that the firmware depends on is refused."""
         if not self.trains:
             return self.setup.job(target, trains=False)
         self._plan_field.entered()

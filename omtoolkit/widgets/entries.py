@@ -39,7 +39,7 @@ def entries_of(tabs: Mapping[str, ipywidgets.Widget]) -> Entries:
 
 
 def enter(tabs: Mapping[str, ipywidgets.Widget], entries: Entries) -> None:
-    """A choice that the new tab does not offer is left out."""
+    """Put the entries back into the tabs' fields. A choice that is gone is skipped."""
     for key, control in _by_label(tabs).items():
         if key in entries:
             with suppress(traitlets.TraitError):

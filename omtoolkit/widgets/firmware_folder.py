@@ -52,7 +52,7 @@ def _in_the_way(folder: Path, name: str, new_files: Mapping[str, str]) -> list[s
 
 
 def _move_aside(folder: Path, names: Collection[str]) -> Path:
-    """Into a new folder beside this one, since a build may compile all that is below it."""
+    """Move files to a new folder beside this one. A build may compile any folder inside it."""
     folder = folder.resolve()
     places = (folder.with_name(f"{folder.name}-replaced-{n}") for n in itertools.count(1))
     aside = next(place for place in places if not place.exists())
@@ -87,7 +87,7 @@ class FirmwareFolder(ipywidgets.VBox):
         self.bar.outcome.observe(self._withdraw_choice, "value")
 
     def _withdraw_choice(self, change: Any) -> None:
-        """The answers go with their question."""
+        """Hide the buttons that answer a question once the question is gone."""
         if not change.new:
             show(self._choice, False)
 

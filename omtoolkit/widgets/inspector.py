@@ -29,7 +29,7 @@ _OWN = "your own, from a CSV file"
 
 
 def _amount(count: int | str, noun: str) -> str:
-    """The count is a word where it is not known."""
+    """A count with its noun. The count may be the word "unknown"."""
     return f"{count} {noun}s" if isinstance(count, str) else counted(count, noun)
 
 
@@ -182,7 +182,7 @@ class Inspector(Panel):
         self.tensors.selected = first
 
     def _show_values(self) -> None:
-        """Of a constant. The others have values only in a run."""
+        """Show the selected tensor's values if it is a constant. Others need a run."""
         self.values.clear()
         if self.tensors.selected is not None:
             used = self._used.loc[self.tensors.selected]

@@ -87,7 +87,7 @@ class Panel(ipywidgets.VBox):
         self.observe(lambda change: setattr(workspace, "kernel_index", change.new), "kernel_index")
 
     def when_shown(self, draw: Callable[[], None]) -> None:
-        """So that a hidden tab never costs a redraw."""
+        """Draw now or, while the tab is hidden, once it is shown."""
         if self._deferred is None:
             draw()
         else:
@@ -130,7 +130,7 @@ class Panel(ipywidgets.VBox):
 
     @contextmanager
     def warnings_noted(self) -> Iterator[list[str]]:
-        """The list is filled at the end. A warning in a callback would vanish too."""
+        """Catch warnings for display. The list that it gives is filled when the block ends."""
         texts: list[str] = []
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
             yield texts

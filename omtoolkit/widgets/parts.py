@@ -72,7 +72,7 @@ def form_field(label: str, kind: Any, **options: Any) -> Any:
 
 
 def close_all(widget: ipywidgets.Widget) -> None:
-    """The kernel and every page keep a widget until it is closed."""
+    """Close a widget and all within it. The kernel and the page keep each until it is closed."""
     for part in (*getattr(widget, "children", ()), *(getattr(widget, n, None) for n in _OWNED)):
         if isinstance(part, ipywidgets.Widget):
             close_all(part)

@@ -26,7 +26,7 @@ def warn_of_plan(setup: Setup) -> None:
     report = check_job(job)
     if report.verdict != Verdict.OK:
         problems.append(f"has the verdict {report.verdict} on {setup.target}: " + report.reasons[0])
-    with suppress(ToolkitError):  # A plan without a memory figure has a bad verdict.
+    with suppress(ToolkitError):  # If its RAM cannot be worked out, the verdict says why.
         peak_bytes = memory_of(job).peak_bytes
         if 0 < setup.budget < peak_bytes:
             problems.append(

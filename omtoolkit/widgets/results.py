@@ -90,7 +90,7 @@ class Shelf(ipywidgets.VBox):
         self.table.selected = record.number
 
     def show(self, table: pd.DataFrame, text: pd.DataFrame | None = None) -> None:
-        """Both have a row for each record. `text` has the columns that read otherwise."""
+        """Show a row of `table` for each record. `text` has the columns to show in other words."""
         records = self.records
         heads = pd.DataFrame({self._noun: [record.number for record in records]})
         if any(record.setup.model is not self._panel.setup.model for record in records):

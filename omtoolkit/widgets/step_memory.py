@@ -40,7 +40,7 @@ class StepMemory(ipywidgets.VBox):
         self.live.clear()
         if report is None:
             self.timeline.clear()
-            return f"no memory figures for {self._panel.setup.target}"
+            return f"the RAM on {self._panel.setup.target} cannot be worked out"
         own, now = report.step_at(*steps[position][:2]), f"{report.target} has nothing to do here"
         if own is not None:
             live = report.live_buffers(own)

@@ -98,7 +98,7 @@ class Stepper(Panel):
             self.heading,
             self.warnings,
             self.tensors,
-            hint(f"{source}Click a row to draw it. Dead means zero."),
+            hint(f"{source}Click a row to draw it. 'dead' is the share of zeros."),
             row(self.map, self.histogram, top=True),
             self.values,
             self._memory,

@@ -123,7 +123,7 @@ class Trainer(WorkingPanel):
 
     @property
     def runs(self) -> list[Run]:
-        """Those of this model, oldest first."""
+        """The runs of this model, oldest first."""
         return [item.result for item in self.shelf.records if item.setup.model is self.model]
 
     def start(self) -> None:
@@ -254,7 +254,7 @@ class Trainer(WorkingPanel):
             self._show_runs()
 
     def _drawn(self) -> list[Record[Run]]:
-        """Of the runs that are not hidden, the selected one and the latest others."""
+        """The runs to plot: the selected one and the latest others, but none that is hidden."""
         records: list[Any] = self.shelf.records
         shown = [record for record in records if not record.is_hidden]
         wanted = sorted(shown, key=lambda record: record is self.shelf.selected)[-_MOST_CURVES:]

@@ -81,7 +81,7 @@ class Setup:
         return compile_model(self.model).derived(float_twin)
 
     def chosen_plan(self) -> TrainPlan:
-        """With its kernels' indexes."""
+        """The plan, with its layers resolved to kernel indexes. It raises if there is none."""
         if self.plan is None:
             raise ToolkitError("every layer is frozen; give one a rank")
         return self.plan.with_ranks(select(self.layers, self.plan).ranks)
@@ -110,7 +110,7 @@ class Setup:
         return replace(setup, plan=TrainPlan(ranks)) if ranks else setup.with_last_layer()
 
     def facts(self, *names: str) -> Facts:
-        """Of these fields. The config gives one for each setting."""
+        """What a result depends on, for these fields. The config gives a fact for each setting."""
         found: Facts = {}
         for name in names:
             value = getattr(self, name)

@@ -130,7 +130,7 @@ def _tensor(index: int, record: Any, buffers: list[_Buffer]) -> Tensor:
 
 
 def _open_axes(shape: tuple[int, ...], signature: tuple[int, ...]) -> tuple[int, ...]:
-    """There are none if the signature contradicts the shape: it then explains nothing."""
+    """The axes of open length. There are none if the file's signature contradicts the shape."""
     if shape != tuple(1 if length == -1 else length for length in signature):
         return ()
     return tuple(axis for axis, length in enumerate(signature) if length == -1)

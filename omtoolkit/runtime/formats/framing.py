@@ -12,7 +12,7 @@ from omtoolkit.runtime.support.markup import counted
 
 
 class FileKind(Enum):
-    """Each with its name in a message."""
+    """The kinds of file. Each value is what a message calls that kind."""
 
     MODEL = "a model"
     TRAIN_CONFIG = "a train config file"

@@ -10,7 +10,7 @@ _NO_ARCHIVE = (zipfile.BadZipFile, NotImplementedError, ValueError)
 
 
 def archive_behind(content: bytes) -> bytes:
-    """Empty if there is none."""
+    """The bytes of the ZIP archive at the end of a model file, or no bytes if it has none."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             offsets = [item.header_offset for item in archive.infolist()]

@@ -43,7 +43,7 @@ def tensor_offset_bytes(content: bytes, index: int) -> int:
 
 
 def weight_file_bytes(model: Model, indexes: list[int]) -> int:
-    """A size is harmless, so it is given for a model with several subgraphs too."""
+    """The size of the weight-only file. Unlike writing one, it allows several subgraphs."""
     return len(_content(model, indexes))
 
 

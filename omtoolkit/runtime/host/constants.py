@@ -35,6 +35,6 @@ def _known_values(program: Program) -> dict[int, Array]:
 
 
 def _depends_on_inputs_alone(kernel: Kernel) -> bool:
-    """A layer does not count, since a plan may train it."""
+    """Whether a kernel's result follows from its inputs: it has no state and cannot be trained."""
     has_memory = kernel.state_slots or kernel.uses_variables
     return bool(kernel.node.inputs) and not (kernel.trainable or has_memory)

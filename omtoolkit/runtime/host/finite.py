@@ -53,7 +53,10 @@ def _causes(program: Program, kernel: Kernel) -> Iterator[str]:
 
 
 def _real(values: Array, tensor: Tensor) -> Array:
-    """A huge scale makes weights infinite. No runtime reads the scale of a bias."""
+    """The real values of 8-bit or 16-bit weights, which a huge scale can make infinite.
+
+    A bias stays as it is, since no runtime reads its scale.
+    """
     if not quant.is_quantized(tensor) or tensor.dtype.itemsize > 2:
         return values
     with np.errstate(over="ignore"):

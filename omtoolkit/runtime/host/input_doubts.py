@@ -26,7 +26,7 @@ def warn_if_taken_as_stored(values: Array, tensor: Tensor, subject: str, remedy:
 
 
 def warn_of_units(real: Array, tensor: Tensor, subject: str) -> None:
-    """If quantizing these real values for `tensor` loses much of them, at either end of scale."""
+    """Warn if quantizing these real values for `tensor` clips many, or rounds nearly all to 0."""
     if not real.size:
         return
     scales, zero_points = _scales_and_zero_points(tensor)
@@ -69,7 +69,7 @@ def _quantized_copies(program: Program) -> dict[int, Tensor]:
 
 
 def _clipping(is_clipped: Array) -> str:
-    """From (rows, channels). Empty unless the clipping is heavy."""
+    """Words for heavy clipping in a mask of (rows, channels), or "" if there is little."""
     shares = is_clipped.mean(axis=0)
     if shares.mean() >= _HEAVY_SHARE:
         return f"{shares.mean():.0%} of the values are clipped"

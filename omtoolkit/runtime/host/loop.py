@@ -135,7 +135,7 @@ def _call_by_call(
 
 
 def one_sample(array: Array, position: int) -> Array:
-    """It keeps the axis of samples. A constant's one row serves every position."""
+    """One sample, still with its axis of samples. A constant's one row serves every position."""
     return array if len(array) == 1 else array[position : position + 1]
 
 

@@ -72,7 +72,10 @@ def typed(array: Array, tensor: Tensor) -> Array:
 
 
 def stack(arrays: Sequence[Any], tensors: Sequence[Tensor]) -> list[Array]:
-    """One array per input tensor, as arguments or as one tuple. One sample serves all."""
+    """The user's inputs in the runtime's form: an array for each tensor, samples first.
+
+    They may come as arguments or as one tuple. An input with one sample serves all samples.
+    """
     if len(arrays) == 1 and len(tensors) != 1 and isinstance(arrays[0], tuple | list):
         arrays = arrays[0]
     if len(arrays) != len(tensors):

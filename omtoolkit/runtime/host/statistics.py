@@ -7,7 +7,10 @@ from omtoolkit.runtime.model import Array, Tensor
 
 
 def saturated_share(values: Array, tensor: Tensor) -> float:
-    """At either end of a quantized type, or infinite. A low end that means zero is a RELU's."""
+    """The share of values at an end of a quantized type, or of floats that are infinite.
+
+    An end that stands for zero does not count, since a RELU puts values there.
+    """
     if not values.size:
         return 0.0
     if not quant.is_quantized(tensor):

@@ -22,7 +22,7 @@ class Variable:
         return self.template.size_bytes if self.template else 0
 
     def resting_bytes(self) -> bytes:
-        """Before any assignment, TFLite Micro has the zero point's low byte in every byte."""
+        """Its bytes before any assignment. TFLite Micro repeats the zero point's low byte."""
         fill = self.template.zero_point if self.template and self.template.quantization else 0
         return bytes([fill % 256]) * self.size_bytes
 

@@ -101,7 +101,7 @@ class LeakyRelu(Activation):
 @dataclass(frozen=True, kw_only=True)
 class QuantizedLeakyReluParams(LeakyReluParams, RescaleParams):
     output_multiplier_alpha: int | None = explained("The multiplier below 0, with the slope in it")
-    output_shift_alpha: int | None = explained("The power of two that goes with it")
+    output_shift_alpha: int | None = explained("That multiplier's shift, as a power of two")
 
 
 @implements("LEAKY_RELU", np.int8, np.int16)

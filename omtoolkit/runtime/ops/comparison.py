@@ -46,10 +46,10 @@ class ComparisonParams:
     left_shift: int = explained("Fractional bits of the real values that are compared")
     input1_offset: int = explained("Added to the first input: minus its zero point")
     input1_multiplier: int = explained("The first input's scale, as a fraction of 2^31")
-    input1_shift: int = explained("The power of two that goes with it; negative is right")
+    input1_shift: int = explained("That multiplier's shift; negative is to the right")
     input2_offset: int = explained("Added to the second input: minus its zero point")
     input2_multiplier: int = explained("The second input's scale, as a fraction of 2^31")
-    input2_shift: int = explained("The power of two that goes with it; negative is right")
+    input2_shift: int = explained("That multiplier's shift; negative is to the right")
 
 
 @implements("EQUAL", np.int8)

@@ -26,8 +26,12 @@ class PaddingValues:
 
 @dataclass(frozen=True, kw_only=True)
 class ConvParams(LinearParams):
+    """What a convolution computes from, as `om.params` gives it."""
+
     padding_type: PaddingType = explained("same pads so that no pixel is lost; valid never pads")
-    padding_values: PaddingValues = explained("Padding left and above; an offset adds 1 opposite")
+    padding_values: PaddingValues = explained(
+        "Pixels left and above; an offset is 1 more right or below"
+    )
     stride_width: int = explained("Columns from one window to the next")
     stride_height: int = explained("Rows from one window to the next")
     dilation_width_factor: int = explained("Columns from one tap of the window to the next")

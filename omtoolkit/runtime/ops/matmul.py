@@ -20,7 +20,7 @@ class BatchMatMulParams:
     rhs_offset: int | None = explained("Added to each right value: minus its zero point")
     output_offset: int | None = explained("Added after rescaling: the output's zero point")
     output_multiplier: int | None = explained("Rescales the sum, as a fraction of 2^31")
-    output_shift: int | None = explained("The power of two that goes with it; negative is right")
+    output_shift: int | None = explained("That multiplier's shift; negative is to the right")
 
 
 def _matrix(shape: Shape, is_adjoint: bool) -> Shape:

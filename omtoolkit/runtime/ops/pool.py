@@ -17,6 +17,8 @@ from omtoolkit.runtime.support.errors import ToolkitError
 
 @dataclass(frozen=True, kw_only=True)
 class Pool2DParams:
+    """What a pool computes from, as `om.params` gives it."""
+
     stride_w: int = explained("Columns from one window to the next")
     stride_h: int = explained("Rows from one window to the next")
     dilation_width_factor: int = explained("Always 1: the schema has no dilated pools")

@@ -36,9 +36,9 @@ class HardSwishParams:
     input_offset: int = explained("Added to each input: minus its zero point")
     output_offset: int = explained("Added after rescaling: the output's zero point")
     gate_multiplier: int = explained("Takes inputs of -3 to 3 onto int16, as a fraction of 2^15")
-    gate_shift: int = explained("The power of two that goes with it; negative is right")
+    gate_shift: int = explained("That multiplier's shift; negative is to the right")
     output_multiplier: int = explained("Takes an input to output steps, as a fraction of 2^15")
-    output_shift: int = explained("The power of two that goes with it; negative is right")
+    output_shift: int = explained("That multiplier's shift; negative is to the right")
 
 
 def _short_multiplier(real: np.float32) -> tuple[int, int]:
@@ -115,9 +115,9 @@ class PreluParams:
     alpha_offset: int = explained("Added to each alpha: minus its zero point")
     output_offset: int = explained("Added after rescaling: the output's zero point")
     positive_multiplier: int = explained("Rescales an input from 0 upwards, as a fraction of 2^31")
-    positive_shift: int = explained("The power of two that goes with it; negative is right")
+    positive_shift: int = explained("That multiplier's shift; negative is to the right")
     negative_multiplier: int = explained("Rescales input * alpha below 0, as a fraction of 2^31")
-    negative_shift: int = explained("The power of two that goes with it; negative is right")
+    negative_shift: int = explained("That multiplier's shift; negative is to the right")
 
 
 @implements("PRELU", np.int8)

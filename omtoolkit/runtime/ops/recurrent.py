@@ -168,9 +168,9 @@ class SVDFParams:
     activation_state_zero_point: int | None = explained("The stored memory that means 0")
     output_zero_point: int | None = explained("The stored output that means 0")
     effective_scale_1_a: int | None = explained("Rescales a feature, as a fraction of 2^31")
-    effective_scale_1_b: int | None = explained("The power of two that goes with it")
+    effective_scale_1_b: int | None = explained("That multiplier's shift, as a power of two")
     effective_scale_2_a: int | None = explained("Rescales a unit's sum, as a fraction of 2^31")
-    effective_scale_2_b: int | None = explained("The power of two that goes with it")
+    effective_scale_2_b: int | None = explained("That multiplier's shift, as a power of two")
 
 
 def _multiplier(*tensors: Tensor) -> tuple[int, int]:

@@ -40,7 +40,7 @@ class ReduceParams:
     output_scale: float | None = explained("The real value of one step of the output")
     output_zero_point: int | None = explained("The stored output that means 0")
     output_multiplier: int | None = explained("Rescales an integer sum, as a fraction of 2^31")
-    output_shift: int | None = explained("The power of two that goes with it; negative is right")
+    output_shift: int | None = explained("That multiplier's shift; negative is to the right")
 
 
 class Reduction(TakesSettings):

@@ -29,17 +29,19 @@ class SoftmaxParams(RowParams):
     output_scale: float | None = explained("The real size of an output step")
     output_zp: int | None = explained("The stored output that means 0")
     input_multiplier: int | None = explained("Takes an input, times beta, to fixed point")
-    input_left_shift: int | None = explained("The power of two that goes with it")
+    input_left_shift: int | None = explained("That multiplier's shift, as a power of two")
     diff_min: int | None = explained("An input further below its row's maximum counts for nothing")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogSoftmaxParams(RowParams):
     input_multiplier: int | None = explained("Takes an input to fixed point")
-    input_left_shift: int | None = explained("The power of two that goes with it")
+    input_left_shift: int | None = explained("That multiplier's shift, as a power of two")
     diff_min: int | None = explained("An input further below its row's maximum counts for nothing")
     reverse_scaling_divisor: int | None = explained("Takes fixed point back to input steps")
-    reverse_scaling_right_shift: int | None = explained("The power of two that goes with it")
+    reverse_scaling_right_shift: int | None = explained(
+        "That multiplier's shift, as a power of two"
+    )
 
 
 def softmax(x: Array, beta: float = 1.0) -> Array:

@@ -33,7 +33,10 @@ def dequantize(model: Model, start: int = 0) -> Model:
 
 
 def _without_last_kernel(model: Model) -> Model:
-    """It is a RESHAPE to the same shape by now, which onert-micro cannot train behind a SOFTMAX."""
+    """Drop the conversion at the model's end, which has become a RESHAPE to the same shape.
+
+    onert-micro cannot train a RESHAPE behind a SOFTMAX.
+    """
     graph = model.graphs[0]
     *others, last = graph.operators
     source, result = last.inputs[0], last.outputs[0]
@@ -130,14 +133,14 @@ def _twin(program: Program) -> Model:
 
 
 def _runs_as_float(program: Program, operator: Operator, tensors: list[Tensor]) -> bool:
-    """For a kernel that the toolkit lacks in its own type, such as a uint8 ADD."""
+    """Whether the toolkit has this operator for float32, whatever its type in the file."""
     if operator.opcode == "CAST":  # It reads the stored integers, not what they stand for.
         return False
     return not isinstance(program.kernel_for(operator, tensors), Unrunnable)
 
 
 def _only_requantizes(kernel: Kernel) -> bool:
-    """Also where the toolkit lacks the kernel for its types."""
+    """Whether a kernel only changes how values are stored, even if the toolkit cannot run it."""
     if kernel.node.operator.opcode not in ("QUANTIZE", "DEQUANTIZE"):
         return kernel.only_requantizes
     ends = (kernel.node.input(), kernel.node.output)
@@ -152,7 +155,10 @@ def refitted_data(data: Dataset, model: Model, rewritten: Model) -> Dataset:
 
 
 def scaled_bias(kernel: Kernel) -> Tensor | None:
-    """No runtime reads an integer bias's own scale, so files get it wrong or leave it out."""
+    """A layer's integer bias with its true scale, which is the input's times the weights'.
+
+    No runtime reads the bias's own scale, so files get it wrong or leave it out.
+    """
     node = kernel.node
     in_float = REGISTRY.get(node.operator.opcode, {}).get("float32")
     if in_float is None or not issubclass(in_float, Linear):

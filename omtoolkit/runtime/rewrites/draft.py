@@ -111,7 +111,7 @@ class Revision:
         self.changes: list[Change] = []
 
     def apply(self, *rewrites: Callable[[Draft], None]) -> "Revision":
-        """Each in turn, to every subgraph. One that notes no change leaves the graph as it was."""
+        """Apply each rewrite in turn to every subgraph. One that notes no change has no effect."""
         for rewrite in rewrites:
             graphs = list(self.model.graphs)
             for program in compile_model(self.model).with_subprograms():

@@ -70,7 +70,7 @@ TIDYING = (fold_constants, merge_reshapes, drop_unread)
 
 
 def without_unused_tensors(model: Model, original: Model) -> Model:
-    """`original` has the same inputs and outputs, and its signatures name them."""
+    """Drop the tensors that no kernel uses, and renumber those in `original`'s signatures."""
     model = replace(model, graphs=tuple(map(_compacted, model.graphs)))
     signatures = copy.deepcopy(original.signatures)
     for signature in signatures:

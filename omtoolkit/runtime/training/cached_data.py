@@ -42,7 +42,7 @@ class Cut(NamedTuple):
 
 
 class WidenedCut:
-    """The same for a float twin, from what the model's own kernels compute up to `start`."""
+    """A `Cut` for a float twin, computed by the quantized model's own kernels up to `start`."""
 
     def __init__(self, start: int, source: Program, earlier: Cut, crossing: list[int]) -> None:
         self.start, self._source, self._earlier = start, source, earlier

@@ -65,7 +65,7 @@ def _checked_count(name: str, value: object) -> int:
 
 
 def _checked_float(name: str, value: Any) -> float:
-    """It must be in its range as given, and also once the device has rounded it."""
+    """Refuse a setting that is out of range, as given or once it is rounded to float32."""
     is_beta = name.startswith("beta")
     span = "from 0 to below 1" if is_beta else "above 0"
 

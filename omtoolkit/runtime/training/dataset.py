@@ -45,7 +45,7 @@ class Dataset:
 
     @property
     def typical_targets(self) -> tuple[Array, ...]:
-        """`targets`, for their range and their sums. One row stands for all one-hot ones."""
+        """Enough of `targets` to see their range and their sums: of one-hot targets, one row."""
         return tuple(t[:1] if isinstance(t, OneHotRows) else t for t in self.target_rows)
 
     @property
@@ -72,13 +72,13 @@ def class_order(classes: tuple[str, ...] | None) -> str:
 
 
 def more_classes(count: int) -> str:
-    """The end of an error about a label that the model has no output for."""
+    """Advice to end an error with, for a label that the model has no output for."""
     call = action("with_classes", f"om.with_classes(model, {count})", count)
     return "; if there are new classes, " + call + " makes room for them"
 
 
 def other_numbering(labels: Array, classes: int) -> str:
-    """The same, if the labels could be the model's classes under numbers that do not start at 0."""
+    """Advice to end an error with, if the labels look like class numbers that do not start at 0."""
     distinct = np.unique(labels)
     if distinct[0] >= 1 and distinct[-1] == classes and not (distinct % 1).any():
         distinct, reading = np.arange(1, classes + 1), "count from 1, subtract 1 from them or"
@@ -96,7 +96,7 @@ def other_numbering(labels: Array, classes: int) -> str:
 
 
 def read_as(head: Head, label_count: int, sample_count: int) -> Head:
-    """The cells that so many labels are for: the head's own, or the whole output as one."""
+    """The head as these labels see it: with a label for each cell, or one for the whole output."""
     if head.ending == SOFTMAX or (head.classes > 1 and label_count == sample_count * head.cells):
         return head
     return replace(head, classes=max(head.size, 1))

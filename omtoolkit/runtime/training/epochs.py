@@ -49,8 +49,9 @@ class Progress(NamedTuple):
 
 
 def sample_order(config: TrainConfig, first_step: int, count: int) -> Array | None:
-    """Of the epoch that starts at this step. A checkpoint keeps the step, so a resumed run sees
-    the same batches. None stands for the data's own order.
+    """The order of the samples in the epoch that starts at this step, or None without shuffling.
+
+    A checkpoint keeps the step, so a resumed run sees the same batches.
     """
     if not config.shuffle:
         return None
@@ -127,7 +128,7 @@ class EpochLoop:
                 yield self.update(self.accumulate(start, stop, order), start, stop, order, epochs)
 
     def rest_of_epoch(self) -> tuple[Array | None, Iterator[tuple[int, int]]]:
-        """The order of its samples, and where in that each batch starts and stops."""
+        """The order of this epoch's samples, and where each batch that is left starts and stops."""
         count, size = len(self.cached.data), self.config.batch_size
         starts = range(self._next_sample, count, size)
         return self._order(count), ((start, min(start + size, count)) for start in starts)
@@ -172,7 +173,10 @@ class EpochLoop:
             self._grown_at_step = self._grown_at_step or self.optimizer.step
 
     def has_diverged(self) -> bool:
-        """Too high a rate need not reach NaN: the ReLUs may die first, behind huge weights."""
+        """Whether the weights have grown huge for no gain.
+
+        Too high a rate need not reach NaN: the ReLUs may die first.
+        """
         growth = self._largest_weight() / self._first_size
         if growth <= _SUSPECT_GROWTH:
             return False
@@ -230,13 +234,13 @@ class EpochLoop:
         return Scorer(cached, self.config, like=self.cached.data)
 
     def score(self, cached: CachedData, metrics: Sequence[str]) -> dict[str, float]:
-        """Of the current weights."""
+        """The scores of the current weights on one data set."""
         return self.scorer(cached).scores(metrics, self.weights, self.first)
 
     def score_each(
         self, by_prefix: Mapping[str, CachedData], metrics: Sequence[str]
     ) -> dict[str, float]:
-        """On several data sets. Each score's name starts with its data set's prefix."""
+        """The scores on several data sets. Each score's name starts with its data set's prefix."""
         return {
             prefix + name: value
             for prefix, cached in by_prefix.items()

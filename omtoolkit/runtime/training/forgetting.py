@@ -11,12 +11,12 @@ from omtoolkit.runtime.training.metrics import higher_is_better, score_text
 
 
 def kept_metric(scores: Collection[str], metric: str) -> str:
-    """The one in which a drop is counted: accuracy wherever there is one."""
+    """The metric in which forgetting is measured: accuracy, wherever there is one."""
     return "accuracy" if "keep_accuracy" in scores else metric
 
 
 def drop_from(before: Mapping[str, float], after: Mapping[str, float], metric: str) -> float:
-    """NaN if either lacks the score."""
+    """How much worse the score on the data to keep has become. NaN if either side lacks it."""
     name = kept_metric(before, metric)
     change = after.get(f"keep_{name}", math.nan) - before.get(f"keep_{name}", math.nan)
     return -change if higher_is_better(name) else change
@@ -46,7 +46,7 @@ def checked_drop(max_drop: Any, has_keep: bool, metrics: Collection[str]) -> flo
 
 
 def refuse_percent(name: str, share: float) -> None:
-    """Infinity passes, since nobody means a percentage by it."""
+    """Refuse a share above 1, which is probably a percentage. Infinity means no bound."""
     if 1 < share < math.inf:
         advice = f"; for {share:g}%, give {share / 100:g}" if share <= 100 else ""
         raise ToolkitError(argument(name) + f" is a share from 0 to 1, not {share:g}{advice}")

@@ -19,7 +19,7 @@ _MOST_LISTED = 12
 
 
 def layer_names(program: Program) -> dict[int, str]:
-    """For each kernel with weights. Where no layer's name is left, it is the output's name."""
+    """The layer's name for each kernel with weights, or its output's name if none has survived."""
     return program.derived(_names)
 
 
@@ -40,7 +40,7 @@ def _tensor_names(kernel: Kernel) -> list[str]:
 
 
 def kernel_named(program: Program, name: str) -> int:
-    """By its layer's name or else by any part of its tensors' names, such as a fused layer's."""
+    """The kernel with this layer name or, failing that, with this part in a tensor's name."""
     names = layer_names(program)
     part = re.compile(rf"(^|[/;]){re.escape(name)}([/;]|$)")
     found = [index for index, own in names.items() if own == name] or [

@@ -57,5 +57,5 @@ def unexpanded(targets: tuple[Any, ...]) -> tuple[TargetRows, ...]:
 
 
 def _current(item: TargetRows) -> TargetRows:
-    """An array that was handed out may have been changed since, so it replaces the numbers."""
+    """The full rows if they were ever handed out, since the user may have changed them."""
     return item.whole if isinstance(item, OneHotRows) and item.whole is not None else item

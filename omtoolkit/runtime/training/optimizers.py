@@ -18,7 +18,7 @@ class Optimizer:
         self.second_moments = np.zeros(moments, np.float32)
 
     def update_if_safe(self, gradient: Array, samples: int, rate: float) -> None:
-        """As generated C does, it drops an update that could leave a weight not finite."""
+        """Update the weights unless one could become NaN or infinite, as generated C does."""
         config, largest = self.config, float(np.finfo(np.float32).max)
         with np.errstate(all="ignore"):
             norm = float(np.sqrt(gradient @ gradient))

@@ -18,7 +18,7 @@ _RANKS = tuple(Rank)
 
 
 def require_plan_path(path: files.PathLike) -> None:
-    """One argument left out of a command line must not cost the user their weights."""
+    """Refuse to write a plan over a model or its weights, as a missing argument could cause."""
     with files.opened(path) as file:
         content = file.read_bytes() if file.is_file() else b""
         if file.suffix.lower() in (".circle", ".tflite", ".wof") or framing.holds_weights(content):

@@ -87,7 +87,7 @@ def loss_misfit(program: Program, config: TrainConfig) -> str | None:
 
 
 def require_stated_loss(program: Program, data: Dataset) -> None:
-    """Classes for an output that is no probability could be meant for either kind of loss."""
+    """Ask for an explicit loss if the targets are classes and the output is no probability."""
     for head, targets in zip(signature(program).heads, data.typical_targets, strict=True):
         classifier = Classifier(head, [targets])
         if head.ending is None and classifier.applies:
@@ -151,7 +151,7 @@ def idle_warnings(program: Program, selection: Selection) -> list[str]:
 
 
 def integer_obstacle(program: Program, selection: Selection) -> str | None:
-    """Why a plan has no memory figure: it asks for gradients of what is stored as integers."""
+    """Why a plan's RAM cannot be worked out: it needs gradients of integer weights or outputs."""
     for index, parameters in selection.parameters.items():
         if any(item.tensor.dtype != np.float32 for item in parameters):
             return f"{program.graph.operators[index]}: " + _DEQUANTIZE

@@ -15,7 +15,7 @@ _GROUPED = 0.2  # Of the changes of class between neighbours that a random order
 
 
 def sample_classes(program: Program, data: Dataset) -> Array | None:
-    """For the first output. None unless each sample has exactly one class."""
+    """Each sample's class in the first output. None unless every sample has exactly one."""
     targets = data.target_rows[0]
     classifier = Classifier(signature(program).main_head, data.typical_targets[:1])
     if not classifier.applies or (not classifier.is_yes_or_no and classifier.head.cells > 1):
@@ -26,7 +26,7 @@ def sample_classes(program: Program, data: Dataset) -> Array | None:
 
 
 def order_warning(program: Program, data: Dataset, config: TrainConfig) -> str:
-    """Empty unless the batches, as they come, would each hold few of the classes."""
+    """A warning if the batches, in the data's order, would each hold few classes. Otherwise ""."""
     classes = None if config.shuffle else sample_classes(program, data)
     if classes is None or len(classes) <= config.batch_size:
         return ""

@@ -63,7 +63,7 @@ def _why_not_trainable(program: Program, index: int) -> str:
 
 
 def as_ranks(model: Model, plan: TrainPlan) -> TrainPlan:
-    """The plan of ranks that trains the same weights. Its peak is never higher."""
+    """A plan of ranks by kernel index that trains the same weights. Its peak is never higher."""
     ranks = select(compile_model(model), plan).ranks
     if not ranks:
         raise ToolkitError(f"the plan '{plan}' trains no weights")
@@ -81,5 +81,5 @@ def backward_macs(program: Program, selection: Selection) -> int:
 
 
 def trained_weights(selection: Selection) -> int:
-    """With the biases. A tensor that two layers share counts once."""
+    """How many values the plan trains, biases included. A tensor that layers share counts once."""
     return sum({p.tensor: p.trained_values for p in selection.all_parameters() if p.rows}.values())

@@ -12,7 +12,7 @@ from omtoolkit.runtime.model import Array, Shape
 
 
 def require_room(size_bytes: int) -> None:
-    """It never takes more than a quarter of the free space."""
+    """Raise an OSError if the file would take more than a quarter of the free disk."""
     if 4 * size_bytes > shutil.disk_usage(tempfile.gettempdir()).free:
         raise OSError(errno.ENOSPC, "the temporary folder is too full")
 

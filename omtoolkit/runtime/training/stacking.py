@@ -112,7 +112,10 @@ class _RunByRun(Kernel):
 
 
 class Stack:
-    """The loops share their data, loss, first kernel, batch size, order of samples and epoch."""
+    """Several runs that train together.
+
+    They share their data, loss, first kernel, batch size, order of samples and epoch.
+    """
 
     def __init__(self, loops: Sequence[EpochLoop]) -> None:
         self.loops, self._leader, runs = loops, loops[0], len(loops)

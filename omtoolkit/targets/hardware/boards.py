@@ -40,7 +40,7 @@ class Board:
         return bool(self.ram_bytes or self.flash_bytes)
 
     def excess(self, ram_bytes: int, flash_bytes: int) -> str:
-        """Empty if both fit."""
+        """Words for how far the RAM or the flash is over the board's size, or "" if both fit."""
         sizes = (("RAM", ram_bytes, self.ram_bytes), ("flash", flash_bytes, self.flash_bytes))
         return ", and ".join(
             f"{counted(needed - limit, 'byte')} over the board's {name}"

@@ -172,13 +172,13 @@ class Machine:
         running.result()
 
     def float_result(self) -> float:
-        """Of the last call."""
+        """The float that the last call returned."""
         register = self._arm.UC_ARM_REG_S0 if self._has_fpu else self._arm.UC_ARM_REG_R0
         return struct.unpack("<f", struct.pack("<I", self._cpu.reg_read(register)))[0]
 
     @property
     def stack_bytes(self) -> int:
-        """The deepest that it has been."""
+        """The most stack that any call has used so far."""
         return len(self.read(_STACK, _STACK_BYTES).lstrip(bytes([_PAINT])))
 
 

@@ -42,7 +42,7 @@ class Trace:
         self._slots[new] = self._slots.pop(old)
 
     def fill(self) -> None:
-        """Here each replay plugs another number of the smallest holes, for good."""
+        """Mark a point at which each replay blocks a different number of the smallest holes."""
         self._events += (_FILL, len(self._events) // 3, 1)
 
     @contextmanager
@@ -132,7 +132,7 @@ def _replay(events: Array, out_ends: Array) -> None:
             resize_hole(chunk, length)
 
     def carve(hole: int, length: int) -> int:
-        """The bytes that it takes: the hole's upper end, or all if too few would be left."""
+        """Take a chunk from a hole's upper end, or all of a small hole. Returns its size."""
         taken = holes[hole] if holes[hole] - length < _SMALLEST_CHUNK_BYTES else length
         resize_hole(hole, holes[hole] - taken)
         if not holes[hole]:

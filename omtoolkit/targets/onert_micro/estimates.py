@@ -52,7 +52,7 @@ def _file_bytes(program: Program) -> int:
 
 
 def linked(program: Program, training: Retraining | None) -> Work:
-    """What the exported lists of kernels leave in the runtime."""
+    """The parts of the runtime that the exported lists of kernels link in, as work to price."""
     in_range = program.graph.operators[training.selection.first :] if training else ()
     routines = [op.opcode for graph in program.model.graphs for op in graph.operators]
     routines += [
@@ -63,7 +63,7 @@ def linked(program: Program, training: Retraining | None) -> Work:
 
 
 def work(program: Program, training: Retraining | None) -> dict[StepKey, Work]:
-    """For one sample."""
+    """The work of each step on one sample."""
     copied = signature(program).input_bytes
     steps: dict[StepKey, Work] = {("input", None): {"input": {"calls": 1, "bytes": copied}}}
     steps |= {("forward", n): item for n, item in enumerate(program.derived(_forward_work))}

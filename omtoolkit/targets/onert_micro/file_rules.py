@@ -12,7 +12,7 @@ from omtoolkit.targets.verdicts import Finding, Verdict
 
 
 def file_findings(program: Program, selection: Selection | None) -> list[Finding]:
-    """Saving the model again mends them all."""
+    """What onert-micro misreads in the model's file. Saving the model again mends all of it."""
     found = list(program.derived(_findings_in_any_mode))
     if selection is not None and program.derived(_stores_tensors_oddly):
         for op in program.graph.operators[selection.first :]:

@@ -39,7 +39,7 @@ def kernel_list(macro: str, opcodes: set[str]) -> str:
 
 
 class _End(NamedTuple):
-    """An input or an output. Its word is numbered only if there are several."""
+    """An input or an output, and its name in C, which has a number only if there are several."""
 
     word: str
     tensor: Tensor

@@ -69,7 +69,7 @@ def findings(faults: Iterable[tuple[Operator, Fault]]) -> list[Finding]:
 
 
 def _forward_faults(program: Program, *, in_place: bool = True) -> Faults:
-    """In train mode nothing runs in place."""
+    """The faults of the forward pass. In training, no kernel runs in place."""
     for index, kernel in enumerate(program.kernels):
         overruns = _in_place_faults(program, index) if in_place else ()
         for fault in (*_kernel_faults(kernel), *_subgraph_faults(kernel), *overruns):
@@ -85,7 +85,7 @@ def _import_faults(last: Kernel) -> Iterator[Fault]:
 
 
 def kernel_problem(program: Program, kernel: Kernel) -> str | None:
-    """Of the kernel alone, which may be one that a rewrite made."""
+    """The first fault of one kernel, which may be one that a rewrite made, or None."""
     last = _import_faults(kernel) if kernel is program.kernels[-1] else ()
     return _first_cause((*_kernel_faults(kernel), *last))
 

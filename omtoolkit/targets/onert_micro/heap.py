@@ -91,7 +91,7 @@ class Heap:
         return Schedule(self._plain.inputs, tuple(steps), stays_until)
 
     def read_later(self, selection: Selection) -> set[int]:
-        """The tensors that it keeps for the sake of a kernel that reads them, or of the loss."""
+        """The tensors that onert-micro keeps for a backward step or the loss to read."""
         first, inputs = selection.first, self._program.activation_inputs
         keeping: Iterable[int] = range(first, len(inputs))
         if not selection.is_last_n:
@@ -102,7 +102,7 @@ class Heap:
         return set(self._program.graph.outputs).union(*map(inputs.__getitem__, keeping))
 
     def _new_weight_gradients(self, index: int, rank: Rank) -> dict[int, Buffer]:
-        """No rows reads as "no half", so there it allocates them all."""
+        """A kernel's weight gradients. For a half of no rows, onert-micro allocates all rows."""
         return {
             p.tensor.index: Buffer(
                 "gradients", p.tensor.index, p.trained_bytes or p.tensor.size_bytes
@@ -127,7 +127,7 @@ class Heap:
         return Schedule(self._plain.inputs, tuple(steps), stays_until)
 
     def resumed(self, selection: Selection, config: TrainConfig, moment_bytes: int) -> Schedule:
-        """Training after it has loaded a checkpoint with so many bytes of moments."""
+        """The schedule of training after a checkpoint with this many bytes of moments is loaded."""
         schedule = self.training(selection, config)
         *steps, update = schedule.work
         adds = tuple(

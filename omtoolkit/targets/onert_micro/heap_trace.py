@@ -45,7 +45,7 @@ def heap_bytes(program: Program, training: Retraining | None) -> int:
 
 
 def _plan_map(training: Retraining) -> list[int]:
-    """The chunks of the map into which it reads a plan of ranks, each time that it needs that."""
+    """The heap chunks of the map into which onert-micro reads a plan of ranks, at each use."""
     entries = 0 if training.selection.is_last_n else len(training.selection.ranks)
     return [8, 4 * _FIRST_BUCKETS, *[8] * (entries - 1)] if entries else []
 
@@ -121,7 +121,7 @@ class _Interpreter:
             self._enter(table, 0)
 
     def _sample(self, schedule: Schedule, plan_map: list[int]) -> list[Buffer]:
-        """Returns the buffers that outlive its steps."""
+        """Trace one sample's allocations, and return the buffers that outlive its steps."""
         live = dict.fromkeys(schedule.inputs)
         for buffer in live:
             self._hold(buffer)

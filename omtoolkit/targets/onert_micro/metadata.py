@@ -47,7 +47,10 @@ def with_train_info(model: Model, plan: TrainPlan, config: TrainConfig) -> Model
 
 
 def _warn_of_the_c_api(program: Program, selection: Selection, config: TrainConfig) -> None:
-    """Only that API reads the metadata, and it takes the list for a last-n plan."""
+    """Warn where the C API, which alone reads the metadata, would not train this plan.
+
+    It takes the list of kernels for a last-n plan.
+    """
     heap = program.derived(Heap)
     really = select(program, TrainPlan.last(len(program.kernels) - selection.first))
     planned_bytes, real_bytes = (heap.training(s, config).peak_bytes for s in (selection, really))

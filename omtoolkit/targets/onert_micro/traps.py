@@ -27,7 +27,7 @@ def in_training(training: Retraining) -> Iterator[str]:
 
 
 def in_resuming(training: Retraining, saved: Checkpoint) -> Iterator[str]:
-    """Its loader allocates every moment in a checkpoint, those of frozen layers too."""
+    """Warn if resuming raises the peak: the loader allocates frozen layers' moments too."""
     heap = training.program.derived(Heap)
     moment_bytes = 2 * sum(array.nbytes for array in saved.first_moments.values())
     peak_bytes = heap.training(training.selection, training.config).peak_bytes
@@ -59,7 +59,7 @@ def _shared_buffer_warnings(program: Program, trained: Collection[int]) -> Itera
 
 
 def _external_weight_warnings(model: Model) -> Iterator[str]:
-    """For a check without a plan. With one, `file_findings` says whether this trap is sprung."""
+    """Warn of weights that exist only in a weight file. With a plan, `file_findings` decides."""
     if external := sorted(model.external_constants):
         yield (
             f"tensors {external} exist only in the weight file, and onert-micro corrupts such "

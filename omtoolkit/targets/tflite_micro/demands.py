@@ -81,7 +81,7 @@ def unquantized_int32(*tensors: Tensor) -> Iterator[str]:
 
 
 def fused_bounds(node: Node) -> Iterator[str]:
-    """For a quantized output."""
+    """Refuses a fused activation whose bound overflows int32 at the output's scale."""
     sizes = map(abs, fused.float_bounds(node))
     reach = max((size for size in sizes if size < fused.FLOAT_MAX), default=0)
     if reach > node.output.scale * quant.INT32_MAX:

@@ -37,10 +37,11 @@ _USE_DUMPED_INPUT = action("use_dumped_input", "pass x=None")
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """`suspects` are the kernels that could be at fault: more than one where the dump has gaps.
+    """The result of `om.compare`.
 
-    `causes` are all that reproduce the other side exactly, so few samples can leave several.
-    `skipped` says for each kernel that nothing checked, not even through a later one, why not.
+    `suspects` are the kernels that could be at fault: more than one where the dump has gaps.
+    `causes` are all the usual causes that reproduce the other side exactly; more samples tell them
+    apart. `skipped` says why, for each kernel that could not be checked.
     """
 
     model: Model
@@ -98,7 +99,10 @@ class Comparison:
         return sample, difference[sample]
 
     def looking_in(self, x: Any) -> "Comparison":
-        """If the dump seems to be of another sample, the summary then names that sample of `x`."""
+        """This comparison, with a summary that names the sample of `x` that the dump was made from.
+
+        It changes nothing unless the dump seems to be of another sample.
+        """
         if self._mixup is None:
             return self
         inputs = same_samples(samples.stack([x], compile_model(self.model).inputs))

@@ -62,7 +62,7 @@ def _read_file(path: Any, tensor: Tensor) -> Array:
 
 
 def _plain(name: str) -> str:
-    """A tensor's name has characters that a file's cannot."""
+    """A name without case and punctuation, some of which a file's name cannot hold."""
     return re.sub(r"[\W_]+", "_", name).strip("_").lower()
 
 

@@ -111,7 +111,7 @@ def validate_layer(
 
 
 def _multiplies_in_double(layer: Layer, operands: reference.Operands, runtime: str) -> bool:
-    """As TFLite Micro does. It also rules where the device has no kernel."""
+    """Whether scales multiply in double, as in TFLite Micro. It stands in for missing kernels."""
     is_per_channel_dense = layer.is_dense and np.size(operands.weights_info.scale) > 1
     return runtime == "tflite-micro" or is_per_channel_dense or layer.kind == "transpose-conv"
 

@@ -30,7 +30,7 @@ _MOST_WINDOWS = 2**20
 
 
 class QuantInfo(NamedTuple):
-    """Signed weights may have a tuple of scales, one per output channel."""
+    """A scale and an offset. Signed weights may have a tuple of scales, one per output channel."""
 
     scale: Any = 1.0
     offset: int = 0

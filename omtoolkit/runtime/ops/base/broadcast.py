@@ -16,7 +16,7 @@ from omtoolkit.runtime.support.markup import shape_text
 
 
 def padded(shape: Shape, axes: int) -> Shape:
-    """With axes of length 1 in front, up to so many axes."""
+    """The shape with axes of length 1 in front, so that it has this many axes."""
     return (1,) * (axes - len(shape)) + shape
 
 
@@ -36,7 +36,7 @@ class Broadcasting(Kernel):
         self.stretches = len(set(self.aligned_shapes)) > 1
 
     def aligned(self, *arrays: Array) -> list[Array]:
-        """With equal ranks, so that the sample axes meet."""
+        """The arrays with equally many axes, so that their axes of samples line up."""
         pairs = zip(arrays, self.aligned_shapes, strict=True)
         return [array.reshape(len(array), *shape) for array, shape in pairs]
 

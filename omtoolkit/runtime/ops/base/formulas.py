@@ -25,9 +25,10 @@ class Shapes(NamedTuple):
 
 
 class Light(Kernel):
-    """Its formulas may use NumPy's elementwise functions, and what `terms.py` offers.
+    """A kernel whose gradient is a NumPy formula, which every target follows.
 
-    A target applies `bounds` itself, both to the result and to `dy`.
+    Its formulas may use NumPy's elementwise functions, and what `terms.py` offers. A target applies
+    `bounds` itself, both to the result and to `dy`.
     """
 
     @cached_property
@@ -36,11 +37,11 @@ class Light(Kernel):
         return Shapes(shape, shape, [shape])
 
     def gradient(self, slot: int, dy: Any, y: Any, *inputs: Any) -> Any:
-        """Of one input. Where that input was stretched, the target sums the result."""
+        """The gradient of one input. Where that input was broadcast, the target sums the result."""
         raise NotImplementedError
 
     def gradient_at_logits(self, slot: int, dy: Any, y: Any, *inputs: Any) -> Any:
-        """The same for one that `gives_probabilities`, where `dy` is a `Loss.logit_seed`."""
+        """`gradient` for a kernel that `gives_probabilities`, where `dy` is a `Loss.logit_seed`."""
         raise NotImplementedError
 
     def leaves(self) -> list[Term]:
@@ -91,7 +92,7 @@ class Light(Kernel):
 
 
 class Pointwise(Light):
-    """Its result is a formula too, so it needs no code of its own on any target."""
+    """A light kernel whose result is a formula too, so that no target needs code for it."""
 
     def formula(self, *inputs: Any, **unused: Any) -> Any:
         raise NotImplementedError

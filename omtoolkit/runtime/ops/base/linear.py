@@ -35,7 +35,7 @@ class LinearParams:
     weights_offset: int | None = explained("Added to each weight: minus its zero point")
     output_offset: int | None = explained("Added after rescaling: the output's zero point")
     output_multiplier: int | None = explained("Rescales the sum, as a fraction of 2^31")
-    output_shift: int | None = explained("The power of two that goes with it; negative is right")
+    output_shift: int | None = explained("That multiplier's shift; negative is to the right")
     per_channel_output_multiplier: tuple[int, ...] | None = explained("A multiplier per channel")
     per_channel_output_shift: tuple[int, ...] | None = explained("A shift per channel")
     quantized_activation_min: int | None = explained("The lowest stored output")
@@ -252,7 +252,7 @@ class TrainableLinear(Linear):
         raise NotImplementedError
 
     def sums_gradient(self, dy: Array, saved: Saved, groups: int) -> tuple[Array, Array]:
-        """As rows of channels; and its sum over the rows, for each of so many groups of samples."""
+        """The gradient of the sums as rows of channels, and its total for each group of samples."""
         gradient = np.ascontiguousarray(dy).reshape(groups, -1)
         rows, sums = np.empty_like(gradient), np.zeros((groups, self.channels), dy.dtype)
         output = saved.output.ravel() if fused.is_fused(self.node) else gradient[0, :0]

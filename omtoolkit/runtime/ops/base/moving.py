@@ -45,7 +45,7 @@ class Moving(Kernel):
 
 
 class Viewing(TakesSettings, Moving):
-    """Its `apply` gives views of its input."""
+    """A moving kernel whose `apply` returns views of its input."""
 
     def moves(self, inputs: Mapping[int, Array], outputs: Sequence[Array]) -> Iterator[Move]:
         views = self.apply(self.params, inputs[self.typed_by])

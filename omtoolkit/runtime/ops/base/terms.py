@@ -36,7 +36,7 @@ class Term(np.lib.mixins.NDArrayOperatorsMixin):
         raise UnsupportedError("cannot follow an `if` on values in a formula; use np.where")
 
     def parts(self) -> Iterator["Term"]:
-        """Itself, after the terms that it is made of. One that is used twice comes twice."""
+        """All terms in this one, operands first. One that is used twice comes twice."""
         for operand in self.operands:
             if isinstance(operand, Term):
                 yield from operand.parts()

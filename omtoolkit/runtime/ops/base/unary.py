@@ -68,7 +68,7 @@ class RescaleParams:
     input_offset: int = explained("Added to each input: minus its zero point")
     output_offset: int = explained("Added after rescaling: the output's zero point")
     output_multiplier: int = explained("Takes input steps to output steps, as a fraction of 2^31")
-    output_shift: int = explained("The power of two that goes with it; negative is right")
+    output_shift: int = explained("That multiplier's shift; negative is to the right")
 
 
 class Rescale(QuantizedUnary):
@@ -104,10 +104,10 @@ class CurveParams:
     output_zero_point: int = explained("The stored output that means 0")
     output_scale: float | None = explained("The real size of an output step")
     input_multiplier: int | None = explained("Takes an input to fixed point, as a fraction of 2^31")
-    input_left_shift: int | None = explained("The power of two that goes with it")
+    input_left_shift: int | None = explained("That multiplier's shift, as a power of two")
     input_range_radius: int | None = explained("The output saturates this many steps from 0")
     output_multiplier: int | None = explained("Rescales the result, as a fraction of 2^31")
-    output_shift: int | None = explained("The power of two that goes with it; negative is right")
+    output_shift: int | None = explained("That multiplier's shift; negative is to the right")
 
 
 class Curve(QuantizedUnary):

@@ -34,5 +34,5 @@ training_faults = Rule[Iterable[Fault]]("onert_training_faults", ())
 
 
 def device_shape(tensor: Tensor) -> Shape:
-    """It takes a scalar for a vector of one value."""
+    """The shape as onert-micro sees it: a scalar is a vector of one value."""
     return tensor.shape or (1,)
