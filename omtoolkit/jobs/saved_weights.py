@@ -9,6 +9,7 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c.saved_state import SavedState
+from omtoolkit.targets.c.slots import saved_bytes
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.retraining import Retraining
 
@@ -44,9 +45,9 @@ def _run_weights(training: Retraining, run: Run) -> dict[int, Array]:
 
 def _saved_weights(training: Retraining, saved: Saved) -> dict[int, Array]:
     if isinstance(saved, bytes | bytearray | memoryview):
-        return SavedState(training).parse(bytes(saved))
+        return SavedState(training).parse(saved_bytes(bytes(saved)))
     with files.reading(saved, training.source.model.limits) as content:
-        return SavedState(training).parse(content)
+        return SavedState(training).parse(saved_bytes(content))
 
 
 def load_state(
@@ -54,6 +55,7 @@ def load_state(
 ) -> Model:
     """The model with the weights that generated C saved, from a file or from the bytes.
 
+    Those are what `net_saved` gave, or a dump of both slots of `net_store`.
     The model, the plan and the config are those that were given to `om.export`. The result is for
     `om.predict` and the like: an int8 model gets a float tail, and other kernel indexes. For new
     firmware that starts from the saved weights, give them to `om.export` as `start_from`.

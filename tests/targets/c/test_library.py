@@ -94,7 +94,7 @@ def test_another_process_writes_the_same_text(tmp_path):
     assert main([*words, str(tmp_path / "a")]) == 0
     run(sys.executable, "-m", "omtoolkit", *words, tmp_path / "b")
     here, there = ({p.name: p.read_text() for p in (tmp_path / n).iterdir()} for n in "ab")
-    assert here == there and len(here) == 5
+    assert here == there and len(here) == 7
 
 
 def test_only_the_kernels_in_use_are_written(tmp_path):

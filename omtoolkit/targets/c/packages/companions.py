@@ -26,15 +26,20 @@ def readme(library: Library, examples: Examples) -> str:
         figures["Saved state"] = f"{lowering.saved.format.size_bytes:,} bytes"
     rows = "\n".join(f"| {name} | {value} |" for name, value in figures.items())
     checks = _TRAINING_CHECKS if examples.lesson else "The self-test checks only the outputs."
-    return library.filled("README.md", figures=rows, checks=checks)
+    name, store_row, store = library.name, "", ""
+    if lowering.saved:
+        store_row = f"| `{name}_store.h`, `{name}_store.c` | Optional: keeps the state in flash |\n"
+        store = library.filled("README_store.md")
+    return library.filled(
+        "README.md", figures=rows, checks=checks, store_row=store_row, store=store
+    )
 
 
 def example(library: Library) -> str:
     if not library.training:
         return library.filled("main.c", learning="", use="")
-    return library.filled(
-        "main.c", learning=library.filled("main_learning.c"), use="    learn(1);\n"
-    )
+    learning = library.filled("main_store.c") + library.filled("main_learning.c")
+    return library.filled("main.c", learning=learning, use="    learn(1);\n")
 
 
 def selftest(library: Library, examples: Examples) -> str:
