@@ -36,6 +36,10 @@ _FLATTERED = (
     "the settings were chosen on the test data, so that score is flattered; "
     "set aside a holdout for a fair one"
 )
+_ASSUMPTIONS = (
+    "the best score assumes stored, shuffled samples, and was picked on the test data; "
+    "om.personalize shows what a device makes of one user's few samples"
+)
 _TOO_FORGETFUL = "it forgets more than max_drop allows"
 _UNCHANGED: Any = object()
 
@@ -311,6 +315,7 @@ class SweepResult:
                 lines.append(drop_text(self.untrained, best.scores, self.metric))
             if best.verdict != Verdict.OK:
                 lines.append(f"not for the device ({best.verdict}): " + best.reason)
+            lines.append(_ASSUMPTIONS)
         lines += [self.no_gain_warning, self.caution]
         if self.swept_budget and (self.budget or math.inf) > self.swept_budget:
             lines.append(f"no plan above {self.swept_budget:,} bytes was trained; sweep again")

@@ -24,10 +24,11 @@ from omtoolkit.search import proposals, tuning
 from omtoolkit.search.candidates import Space
 from omtoolkit.search.guided import Halving
 from omtoolkit.search.journal import Journal
+from omtoolkit.search.parallel import WorkerLostError, checked_jobs
 from omtoolkit.search.results import SweepResult, checked_budget, checked_diff, nothing_fits
 from omtoolkit.search.trial_table import TrialTable
 from omtoolkit.search.trials import Trial
-from omtoolkit.search.workers import Task, Workbench, WorkerLostError
+from omtoolkit.search.workers import Task, Workbench
 from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.targets.hardware.boards import Board
 
@@ -37,7 +38,7 @@ _TUNED_RUNS = 130  # About how many runs a tuned search is worth. It only paces 
 
 
 class SweepFailure(UserWarning):
-    """A sweep ended early. `failure` on its result says why."""
+    """A sweep or a study ended early. `failure` on its result says why."""
 
 
 class Sweep:
@@ -67,9 +68,8 @@ class Sweep:
     ) -> None:
         job = resolve(model, target=target, board=board)
         require_choice("search", search, SEARCHES)
-        n_jobs, repeats, tune, holdout = map(plain, (n_jobs, repeats, tune, holdout))
-        if require_int("n_jobs", n_jobs, -1) == 0:
-            raise ToolkitError("n_jobs must be at least 1, or -1 for all cores")
+        repeats, tune, holdout = map(plain, (repeats, tune, holdout))
+        n_jobs = checked_jobs(n_jobs)
         given = _given_configs(config, tune)
         train, config = training_data(job, train, given[0])
         self._tunes = tune is True and search == "guided"
@@ -232,6 +232,9 @@ def sweep(
 ) -> SweepResult:
     """Find which layers to retrain. An interrupt or a dead worker returns what has finished.
 
+    The best score assumes stored samples that are shuffled and trained on for many epochs, and it
+    is picked on the test data. For a device that meets one user's samples once, see `personalize`.
+
     config: one, or a list of them to try with each plan.
     tune: also search the optimizer, the learning rate and the batch size.
     budget: the most bytes of `om.memory`'s peak, or None. A board needs more RAM than that.
@@ -249,15 +252,20 @@ def sweep(
     progress: show a progress bar.
     """
     running = Sweep(model, train, test, config, **terms)
-    try:
-        with progress_bar("sweeping", progress) as show:
-            for _ in running:
-                show(running.fraction_done)
-    except KeyboardInterrupt:
-        warn("the sweep was interrupted; the result holds what had finished", stacklevel=2)
-    except WorkerLostError as error:
-        warn(f"{error}. The result holds what had finished", SweepFailure, stacklevel=2)
+    run_to_end(running, "sweep", "sweeping", progress)
     result = running.result
     if result.no_gain_warning:
         warn(result.no_gain_warning, stacklevel=2)
     return result
+
+
+def run_to_end(running: Any, noun: str, verb: str, progress: bool) -> None:
+    """Of a sweep or a study. An interrupt or a dead worker ends it with a warning."""
+    try:
+        with progress_bar(verb, progress) as show:
+            for _ in running:
+                show(running.fraction_done)
+    except KeyboardInterrupt:
+        warn(f"the {noun} was interrupted; the result holds what had finished", stacklevel=3)
+    except WorkerLostError as error:
+        warn(f"{error}. The result holds what had finished", SweepFailure, stacklevel=3)

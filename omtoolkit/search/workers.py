@@ -1,22 +1,15 @@
 """Training trials, here or on other processes. A trial's outcome depends on its request alone."""
 
 import math
-import os
-import pickle
-import threading
-import time
-import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import uuid4
 
 import numpy as np
 
 from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.runtime.training.cached_data import CachedData
 from omtoolkit.runtime.training.config import TrainConfig
@@ -26,6 +19,7 @@ from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.scoring import Scorer
 from omtoolkit.runtime.training.stacking import Stack, most_runs
 from omtoolkit.runtime.training.stopping import StopSignal
+from omtoolkit.search.parallel import on_workers
 from omtoolkit.search.trials import Key
 from omtoolkit.targets import target_named
 
@@ -149,64 +143,13 @@ class Workbench:
         )
 
 
-class WorkerLostError(ToolkitError):
-    """A worker process ended in the middle of a trial."""
-
-
-_this_thread = threading.local()
-_PARENT_POLL_SECONDS = 0.5
-
-
-def _end_with(parent_pid: int) -> None:
-    """Runs in each new worker. A parent that is killed cannot tell its workers to stop."""
-
-    def watch() -> None:
-        while os.getppid() == parent_pid:
-            time.sleep(_PARENT_POLL_SECONDS)
-        os._exit(1)
-
-    # On Windows a launcher stands between the two, and a parent's id outlives it anyway.
-    if os.name == "posix" and os.getpid() != parent_pid:
-        threading.Thread(target=watch, daemon=True).start()
-
-
-def _run_on_worker(
-    pickled_model: bytes, rest: dict[str, Any], requests: list[Request]
-) -> list[TrialOutcome]:
-    bench = getattr(_this_thread, "bench", None)
-    if bench is None or bench.task.token != rest["token"]:
-        bench = _this_thread.bench = Workbench(Task(pickle.loads(pickled_model), **rest))
-    return list(bench.run_stack(requests))
-
-
 def run_all(bench: Workbench, requests: Sequence[Request], n_jobs: int) -> Iterator[TrialOutcome]:
     """Outcomes in the order in which they finish."""
     if n_jobs == 1 or not requests:
         for stack in bench.stacks(requests, 1):
             yield from bench.run_stack(stack)
         return
-    from joblib import Parallel, delayed, effective_n_jobs
+    from joblib import effective_n_jobs
 
     stacks = bench.stacks(requests, _STACKS_PER_WORKER * effective_n_jobs(n_jobs))
-    parallel = Parallel(
-        n_jobs, return_as="generator_unordered", initializer=_end_with, initargs=(os.getpid(),)
-    )
-    # The task travels with every request. A model is many small objects, so it goes as bytes.
-    rest = dict(vars(bench.task))
-    pickled_model = pickle.dumps(rest.pop("model"))
-    outcomes = None
-    try:
-        outcomes = parallel(delayed(_run_on_worker)(pickled_model, rest, item) for item in stacks)
-        for finished in outcomes:
-            yield from finished
-            bench.stop.check()
-    except BrokenExecutor as error:
-        raise WorkerLostError(
-            "a worker died, perhaps for want of memory; sweep again with fewer jobs, and with a "
-            "journal to keep what has finished"
-        ) from error
-    finally:
-        with warnings.catch_warnings():  # joblib objects to work that is left undone on purpose.
-            warnings.filterwarnings("ignore", category=UserWarning, module="joblib")
-            if outcomes is not None:
-                outcomes.close()
+    yield from on_workers(bench, stacks, n_jobs)

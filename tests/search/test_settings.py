@@ -55,6 +55,8 @@ def test_tuning_beats_the_default_and_its_config_reproduces_it(task, target):
         )
     assert "flattered" in tuned.summary()
     assert "flattered" not in plain.summary()
+    for words in ("stored, shuffled samples", "picked on the test data", "om.personalize"):
+        assert words in plain.summary()
 
 
 def test_a_holdout_is_not_flattered(task):
