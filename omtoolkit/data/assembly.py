@@ -7,7 +7,8 @@ import numpy as np
 
 from omtoolkit.data import arrays, sources
 from omtoolkit.data.block import Block, Options, folded, plain_text, some
-from omtoolkit.data.labels import class_names, read_targets
+from omtoolkit.data.labels import class_names, head_for_learner, read_targets
+from omtoolkit.data.users import users_of
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host import input_doubts, samples as sample_arrays
 from omtoolkit.runtime.model import Array, Model, Tensor
@@ -36,6 +37,7 @@ def load_data(
     header: bool | None = None,
     dtype: Any = None,
     label_dtype: Any = None,
+    user: Any = None,
 ) -> Dataset:
     """Samples `x` and their targets `y`, checked against the model.
 
@@ -51,6 +53,8 @@ def load_data(
     like: another data set, whose order of classes and of columns to follow.
     columns, ignore: the input columns to read, in order, or those to leave out.
     dtype, label_dtype: the types in raw files of inputs and of targets, if not float32.
+    user: the column or the array that says whose each sample is, or those users themselves.
+        Such data is for `om.personalize`, so it may have other classes than the model.
     """
     program = compile_model(model)
     if not isinstance(like, Dataset | None):
@@ -60,7 +64,7 @@ def load_data(
     order = class_names(classes) if classes is not None else like.classes if like else None
     options = Options(
         _names(label), _names(columns), _names(ignore), order, decimal, header, dtype, label_dtype
-    )
+    )._replace(user=plain_text(user) if isinstance(user, str) else None)
     ends = signature(program)
     given = _one_each(x, len(ends.inputs), "inputs")
     found = [sources.read(source, options, is_targets=False) for source in given]
@@ -87,16 +91,19 @@ def load_data(
     has_several_columns = len(target_blocks) == 1 and len(target_blocks[0].columns or ()) > 1
     if like and has_several_columns:
         target_blocks = [target_blocks[0].in_order_of(like.target_columns)]
+    users, heads = users_of(user, [*blocks, *target_blocks], count), ends.heads
+    if len(target_blocks) == 1 and (users is not None or (like and like.users is not None)):
+        heads = (head_for_learner(target_blocks[0], count, heads[0], order),)
     targets = []
     other_labels = (like.target_columns or ()) if like and like.targets else None
-    for block, head in zip(target_blocks, ends.heads, strict=False):
+    for block, head in zip(target_blocks, heads, strict=False):
         with concerning(block.origin):
             encoded, order = read_targets(block, count, head, order, other_labels)
         targets.append(encoded)
     target_columns = target_blocks[0].columns if has_several_columns else None
     if samples is not None and (samples := require_int("samples", samples, 1)) > count:
         raise ToolkitError(f"{blocks[0].origin}: {samples:,} samples were asked for, of {count:,}")
-    data = Dataset(tuple(inputs), Targets(targets), order, blocks[0].columns, target_columns)
+    data = Dataset(tuple(inputs), Targets(targets), order, blocks[0].columns, target_columns, users)
     return data if samples is None else data.take(np.arange(samples))
 
 

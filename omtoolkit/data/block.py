@@ -24,6 +24,7 @@ class Options(NamedTuple):
     header: bool | None = None
     dtype: Any = None
     label_dtype: Any = None
+    user: str | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Block:
     lines: Array | None = None  # The line of each row in a text file.
     # Where a text file has empty rows: each other row's distance from the table's top.
     offsets: Array | None = None
+    users: Array | None = None  # The source's column or array of that name, as it was written.
 
     def place(self, row: int, column: int | None = None) -> str:
         line = f"row {row}" if self.lines is None else f"line {self.lines[row]}"

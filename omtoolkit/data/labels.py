@@ -21,6 +21,7 @@ from omtoolkit.runtime.training.one_hot import TargetRows
 Classes = tuple[str, ...]
 
 MISSING = ("", "nan", "na", "n/a", "#n/a", "<na>")  # Unless `classes` lists it.
+MOST_CLASSES = 1000  # Of a learner.
 TRUTHS = {"false": 0.0, "true": 1.0}
 _PREFIX = re.compile(r"[^_]*_")  # What pandas.get_dummies puts before a class.
 _CLASSES = argument("classes", "=")
@@ -96,6 +97,25 @@ def read_targets(
         if all(named) or (any(named) and is_written):
             values = _positions(block, [f"{number:.17g}" for number in distinct], codes, order)
     return encode_targets(values, count, head, block.place), order
+
+
+def head_for_learner(block: Block, count: int, head: Head, order: Classes | None) -> Head:
+    """A learner may have other classes than its model, so the labels say how many there are."""
+    values, own = block.values, max(head.size, 2)
+    labels = set(map(plain_text, set(values.ravel().tolist())))
+    numbers = [_number(label) for label in labels]
+    if order:
+        classes = len(order)
+    elif values.size != count:
+        classes = values.shape[1] if values.ndim == 2 and set(numbers) == {0, 1} else own
+    elif None in numbers:
+        classes = len(labels)
+    else:
+        largest = max(filter(None, numbers), default=0)
+        is_classifier = head.ending or head.size > 1
+        classes = int(largest) + 1 if is_classifier and own <= largest < MOST_CLASSES else own
+    is_own = classes == own and (head.cells == 1 or values.size != count)
+    return head if is_own or classes < 2 else Head(classes, classes)
 
 
 def _in_class_order(block: Block, head: Head, order: Classes | None) -> Block:

@@ -92,5 +92,9 @@ def _from_archive(
             f"{path}: it has the arrays {some(present)}; choose the inputs and the targets behind "
             f"its name, as in '{Path(path).name}:{example}'"
         )
-    blocks = [Block(values, path, is_own=True) for values in arrays.read_npz(path, keys).values()]
+    name = options.user
+    user_keys = find((name, f"{name}s")) or [key for key in present if key == name] if name else []
+    users = arrays.read_npz(path, user_keys)[user_keys[0]] if user_keys else None
+    read = arrays.read_npz(path, keys).values()
+    blocks = [Block(values, path, is_own=True, users=users) for values in read]
     return (blocks[-1], None) if is_targets or len(blocks) == 1 else (blocks[0], blocks[1])

@@ -15,6 +15,7 @@ import pandas as pd
 from omtoolkit.data.block import Block, Options, folded, plain_text, some
 from omtoolkit.data.labels import MISSING, TRUTHS, class_columns
 from omtoolkit.data.layout import AMBIGUOUS, Layout, find_layout
+from omtoolkit.data.users import no_users
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
@@ -37,6 +38,8 @@ def read_table(
 ) -> tuple[Block, Block | None]:
     """The table's inputs and, where it has them, its labels. If `is_targets`, those alone."""
     table, names, mark, empty = _cells(source, origin, options)
+    if places := _user_places(names, options):
+        empty = replace(empty, users=table.iloc[:, places[0]].to_numpy(object))
 
     def block(places: list[int], are_targets: bool) -> Block:
         columns, cells = tuple(names[place] for place in places), table.iloc[:, places]
@@ -53,6 +56,8 @@ def read_table(
         inputs, labels = _choose(names, options, is_targets)
         if is_targets:
             return block(labels or inputs, True), None
+        if options.user and labels and empty.users is None:
+            raise no_users(options.user, names)
         return block(inputs, False), block(labels, True) if labels else None
 
 
@@ -114,6 +119,7 @@ def _parse(content: bytes, options: Options) -> tuple[Any, Layout]:
                 sep=layout.separator,
                 decimal=layout.decimal,
                 names=range(len(layout.names)),
+                dtype=dict.fromkeys(_user_places(layout.names, options), str),  # 07 is not 7.
                 index_col=False,
                 na_values=[""],
                 keep_default_na=False,
@@ -125,6 +131,11 @@ def _parse(content: bytes, options: Options) -> tuple[Any, Layout]:
     except ValueError as error:
         reason = re.sub(r"(?<=line )\d+", lambda n: str(int(n[0]) + layout.first_row), str(error))
         raise ToolkitError(f"its rows do not line up: {reason.strip()}") from error
+
+
+def _user_places(names: list[str], options: Options) -> list[int]:
+    wanted = folded([options.user] if options.user else [])
+    return [place for place, name in enumerate(folded(names)) if name in wanted]
 
 
 def _choose(names: list[str], options: Options, is_targets: bool) -> tuple[list[int], ...]:
@@ -145,7 +156,7 @@ def _choose(names: list[str], options: Options, is_targets: bool) -> tuple[list[
             raise ToolkitError(f"it has no column {some(absent)}; its columns are {some(names)}")
         return [places[name] for name in folded(options.columns)], labels
     ignored.update(name for name in folded(names[:1]) if name in _INDEX_NAMES and len(names) > 1)
-    taken = set(labels)
+    taken = {*labels, *_user_places(names, options)}
     return [i for name, i in places.items() if name not in ignored and i not in taken], labels
 
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.data import load_labelled
+from omtoolkit.data.labels import MOST_CLASSES
 from omtoolkit.learning.features import inputs_of
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.support.errors import ToolkitError, require_int
 from omtoolkit.runtime.support.markup import counted
 
-MOST_CLASSES = 1000
 Names = tuple[str, ...] | None
 
 

@@ -24,6 +24,7 @@ class Dataset:
     classes: tuple[str, ...] | None = None  # In the order of the model's outputs.
     columns: tuple[str, ...] | None = None  # The inputs' names, if they came from a table.
     target_columns: tuple[str, ...] | None = None  # Likewise, if there are several.
+    users: Array | None = None  # Whose each sample is.
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -32,6 +33,7 @@ class Dataset:
         return replace(
             self,
             inputs=tuple(array[rows] for array in self.inputs),
+            users=None if self.users is None else self.users[rows],
             targets=Targets(
                 OneHotRows(t.numbers[rows], t.head) if isinstance(t, OneHotRows) else t[rows]
                 for t in self.target_rows
@@ -62,6 +64,7 @@ class Dataset:
     def __repr__(self) -> str:
         shapes = ", ".join(f"{array.dtype} {shape_text(array.shape[1:])}" for array in self.inputs)
         size = f"{counted(len(self), 'sample')} of {shapes}"
+        size += "" if self.users is None else f" from {counted(len(set(self.users)), 'user')}"
         return "; ".join(filter(None, (size, self.class_order())))
 
 
