@@ -12,11 +12,11 @@ from omtoolkit.targets import GENERATED_C
 from scripts.fit_prices import invented_targets, real_tasks
 from scripts.networks import Network
 
-_FIGURES = ("instructions", "ram_bytes", "flash_bytes")
+_FIGURES = ("instructions", "flash_bytes", "ram_bytes")
 
 
-def _estimates_over_counts() -> Measured:
-    """The result has a row for each task, and a column for each figure."""
+def _estimates_and_counts() -> Measured:
+    """The result's axes are the figure, the estimate or the count, and the task."""
     rows = []
     for model, plan, config in real_tasks():
         config, data = replace(config, epochs=1), None
@@ -24,15 +24,18 @@ def _estimates_over_counts() -> Measured:
             data = (noise(model, config.batch_size), invented_targets(training, config.batch_size))
         estimated = om.footprint(model, plan, config, target="c")
         counted = om.emulate(model, data, plan, config)
-        rows.append([getattr(estimated, name) / getattr(counted, name) for name in _FIGURES])
-    return Measured(0, np.array(rows))
+        rows.append([[getattr(side, name) for name in _FIGURES] for side in (estimated, counted)])
+    return Measured(0, np.array(rows).T)
 
 
 def run_errors() -> None:
-    errors = isolated(_estimates_over_counts).result - 1
-    heading(f"{len(errors)} tasks on the corpus's models", "Median error", "Lowest", "Highest")
-    for name, own in zip(_FIGURES, errors.T, strict=True):
-        report(f"`{name}`", f"{np.median(abs(own)):.1%}", f"{own.min():+.1%}", f"{own.max():+.1%}")
+    instructions, flash, ram = isolated(_estimates_and_counts).result
+    heading(f"{ram.shape[1]} tasks on the corpus's models", "Median error", "Lowest", "Highest")
+    for name, (estimated, counted) in (("instructions", instructions), ("flash", flash)):
+        own = estimated / counted - 1
+        report(name, f"{np.median(abs(own)):.1%}", f"{own.min():+.1%}", f"{own.max():+.1%}")
+    own = ram[0] - ram[1]  # Only the stack is estimated, so a share would say little.
+    report("RAM, in bytes", f"{np.median(abs(own)):.0f}", f"{own.min():+.0f}", f"{own.max():+.0f}")
 
 
 def _chain(kernels: int) -> Model:
