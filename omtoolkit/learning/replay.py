@@ -153,8 +153,11 @@ class ReplayNetwork:
         )
         self._in_batch = 0
         if not self.owed or self.unchecked >= CHECK_STEPS:
-            self.to_check = self._classes + len(self._network.held.labels)
-            self.unchecked = self.hits = 0
+            self._start_check()
+
+    def _start_check(self) -> None:
+        self.to_check = self._classes + len(self._network.held.labels)
+        self.unchecked = self.hits = 0
 
     def _are_right(self, outputs: Array, labels: Array) -> Array:
         scores = probabilities(outputs, self._head)
@@ -236,6 +239,8 @@ class ReplayNetwork:
             saved.fill(self.loop.by_tensor(array), fields[name])
         for name in _COUNTERS:
             setattr(self, name, int(fields[name]))
+        if self.to_check:  # The learner that saved it may have had other old samples.
+            self._start_check()
         self.loop.optimizer.step, self.fit = int(fields["step"]), fields["fit"]
         self.seen[:], self._model_hits[:] = fields["seen"], fields["model_hits"]
         user_rows = self._rows[: self._slots]

@@ -3,17 +3,18 @@
 docs/learning.md explains the methods, and how much each constant matters.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from omtoolkit.runtime.heads import LOGISTIC, Head
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.program import Program
-from omtoolkit.runtime.signature import signature
 from omtoolkit.targets.retraining import Retraining
+
+Derived = TypeVar("Derived")
 
 # Saved states depend on the first three, so a change to one needs a new format.
 MOST_FEATURES = 32  # More are folded into this many.
@@ -104,10 +105,13 @@ class Design:
     kept: int  # The first so many classes are the model's own.
     prior: Prior
     network: Network | None = None
+    _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
-    @cached_property
-    def head(self) -> Head:
-        return signature(self.source).main_head
+    def derived(self, make: Callable[["Design"], Derived]) -> Derived:
+        """`make(self)`, computed once."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        return self._derived[make]
 
 
 def class_count(head: Head) -> int:

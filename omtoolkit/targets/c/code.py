@@ -124,6 +124,7 @@ class Function:
     about: str = ""
     key: StepKey = ("input", None)  # What its instructions count towards.
     runs: float = 1  # For each sample.
+    is_extra: bool = False  # Most firmware never calls it, so the linker drops it.
 
 
 def table_bytes(functions: Sequence[Function]) -> int:

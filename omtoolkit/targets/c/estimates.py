@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from omtoolkit.runtime.training.sparsity import nonzero_shares
 from omtoolkit.targets import costs
 from omtoolkit.targets.c.code import Block, Call, Effort, Function, Statement, nodes, table_bytes
-from omtoolkit.targets.c.functions import Functions
+from omtoolkit.targets.c.interface import model_functions
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Part, StepKey, Work
 
@@ -53,7 +53,8 @@ def estimate(lowering: Lowering, core: str) -> Costs:
 
 
 def workload(lowering: Lowering) -> Workload:
-    functions, training = list(Functions(lowering)), lowering.training
+    training = lowering.training
+    functions = [function for function in model_functions(lowering) if not function.is_extra]
     shares: Mapping[Any, float] = training.program.derived(nonzero_shares) if training else {}
     steps = [
         StepWork(key, function.name, *effort([function], shares.get(key[1], _UNKNOWN_SHARE)))

@@ -1,19 +1,20 @@
 """From a program to the steps of its C, by the passes in their order."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from omtoolkit.runtime import schedule
+from omtoolkit.runtime.model import Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import Buffers
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.training.losses import taken_at_logits
 from omtoolkit.targets.c.arena_schedule import ArenaSchedule
-from omtoolkit.targets.c.passes import noting, pruning, sharing, widening
+from omtoolkit.targets.c.passes import noting, pruning, sharing, tapping, widening
 from omtoolkit.targets.c.passes.starting import Subject, first_steps
-from omtoolkit.targets.c.saved_state import SavedState
+from omtoolkit.targets.c.saved_state import RATE_FIELD, SavedState
 from omtoolkit.targets.c.state import Field, StateLayout
 from omtoolkit.targets.c.steps import VARIABLE, Place, Steps, buffers, scheduled
 from omtoolkit.targets.retraining import Retraining
@@ -23,11 +24,18 @@ from omtoolkit.targets.verdicts import Finding, Verdict
 class Lowering:
     """Inference of `source` or, given a `training`, that.
 
-    `writes_output` lets the last kernel write straight into the caller's memory.
+    `writes_output` lets the last kernel write straight into the caller's memory. `taps` are
+    tensors that are wanted in place of the outputs, and `given` is one that replaces the input.
     """
 
     def __init__(
-        self, source: Program, training: Retraining | None = None, *, writes_output: bool = False
+        self,
+        source: Program,
+        training: Retraining | None = None,
+        *,
+        writes_output: bool = False,
+        taps: Sequence[Tensor] = (),
+        given: Tensor | None = None,
     ) -> None:
         self.source, self.training = source, training
         self.signature = training.signature if training else signature(source)
@@ -37,13 +45,14 @@ class Lowering:
         )
         subject = Subject(source, training)
         self.first = subject.first
-        steps = pruning.drop_unused(first_steps(subject))
+        steps, inputs = first_steps(subject), (given.index,) if given else source.graph.inputs
+        steps = pruning.drop_unused(tapping.tap(steps, taps) if taps else steps, inputs)
         self.needed = {step.kernel_index: step.emitter for step in steps if step.emitter}
         if not any(step.problem for step in steps):
             steps = widening.widen(steps, subject)
             steps = sharing.share_reshapes(steps)
-            inputs = [*map(subject.buffer, source.graph.inputs)]
-            steps = sharing.leave_to_caller(steps, inputs, writes_outputs=writes_output)
+            callers = [*map(subject.buffer, inputs)]
+            steps = sharing.leave_to_caller(steps, callers, writes_outputs=writes_output)
             steps = noting.add_scratch(steps)
             steps = noting.keep_what_gradients_read(steps)
         self._before_overwrites = steps
@@ -80,18 +89,19 @@ class Lowering:
         return config.optimizer == "sgd" and config.batch_size == 1 and not is_shared
 
     @cached_property
-    def _carried(self) -> StateLayout:
+    def carried(self) -> StateLayout:
         """What training keeps from one sample to the next."""
         if not self.saved:
             return StateLayout(None, ())
-        return StateLayout(self.saved.format, () if self.updates_in_place else self.saved.batch)
+        batch = () if self.updates_in_place else self.saved.batch
+        return StateLayout(self.saved.format, (RATE_FIELD, *batch))
 
     @cached_property
     def schedule(self) -> ArenaSchedule:
         work = scheduled(self.steps)
         if not self.training:
             return ArenaSchedule((), tuple(work), dict.fromkeys(buffers(*self.outputs), len(work)))
-        update = schedule.Step("update", self.loss.kernel_index, (), (), self._carried.buffers())
+        update = schedule.Step("update", self.loss.kernel_index, (), (), self.carried.buffers())
         return ArenaSchedule((), (*work, update))
 
     @cached_property
@@ -104,4 +114,4 @@ class Lowering:
         fields = [Field(name, "float32", size // 4) for name, size in sizes_bytes.items() if size]
         if not (fields or self.saved):
             fields = [Field("arena", "float32", 1)]  # C has no empty struct.
-        return StateLayout(self._carried.saved, (*self._carried.working, *fields))
+        return StateLayout(self.carried.saved, (*self.carried.working, *fields))

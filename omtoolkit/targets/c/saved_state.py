@@ -15,8 +15,9 @@ from omtoolkit.targets.retraining import Retraining
 
 VERSION = 1
 _ARRAYS = ("weights", "first_moments", "second_moments")
-_BATCH = Use("gradients", "the batch's sum and count")
+BATCH = Use("gradients", "the batch's sum and count")
 _MOMENTS = Use("optimizer", "Adam's two moments")
+RATE_FIELD = Field("rate", "float32", None, Use("optimizer", "the learning rate"))
 
 
 class Span(NamedTuple):
@@ -45,8 +46,8 @@ class SavedState:
                 self.spans[tensor.index] = span = Span(tensor, rows, self.count)
                 self.count += span.size
         self.batch = (
-            Field("samples", "uint32", None, _BATCH, "In the batch so far."),
-            Field("sums", "float32", self.count, _BATCH, "Of their gradients."),
+            Field("samples", "uint32", None, BATCH, "In the batch so far."),
+            Field("sums", "float32", self.count, BATCH, "Of their gradients."),
         )
 
     @cached_property
@@ -78,10 +79,11 @@ class SavedState:
         )
         return np.concatenate([*parts])
 
-    def offset_bytes(self, probe: Probe) -> int:
+    def offset_bytes(self, probe: Probe, within: SavedFormat | None = None) -> int:
+        """In its own format, or `within` another that has its fields."""
         span = self.spans[probe.tensor_index]
         position = span.start + probe.position - span.rows.start * span.row_size
-        return self.format.offset_bytes(_ARRAYS[probe.moment]) + 4 * position
+        return (within or self.format).offset_bytes(_ARRAYS[probe.moment]) + 4 * position
 
     def parse(self, content: bytes) -> dict[int, Array]:
         """The trained tensors, whole. Bytes after the state are ignored."""

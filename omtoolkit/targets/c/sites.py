@@ -17,7 +17,7 @@ from omtoolkit.targets.c.saved_state import Span
 from omtoolkit.targets.c.steps import MASK, VARIABLE, WINNERS, Argument, Known, Place, signs_of
 
 WEIGHTS, SUMS = Pointer("state", "saved.weights"), Pointer("state", "sums")
-RATE = "LEARNING_RATE"
+RATE = Pointer("state", "rate")
 
 
 class Context(NamedTuple):

@@ -125,6 +125,11 @@ class StateLayout(NamedTuple):
     saved: SavedFormat | None
     working: Sequence[Field]  # What a power cut may take.
 
+    @property
+    def size_bytes(self) -> int:
+        saved_bytes = self.saved.size_bytes if self.saved else 0
+        return saved_bytes + sum(field.dtype.itemsize for field in self.working)
+
     def members(self) -> list[str]:
         saved = [field.declaration for field in self.saved.fields] if self.saved else []
         inner = ["struct {", *saved, "} saved;"] if saved else []

@@ -29,7 +29,7 @@ Place = Buffer | Argument | Known
 
 
 class Step(NamedTuple):
-    """One without an emitter does nothing, unless it is the loss or `widens` a tensor.
+    """One without an emitter does nothing, unless it is the loss, or `widens` or `taps` a tensor.
 
     The loss's inputs are the graph's outputs. In inference that step only marks where they are.
     """
@@ -46,6 +46,7 @@ class Step(NamedTuple):
     dx: Mapping[int, Buffer] = {}  # For the wanted slots that are not weights.
     overwrites: tuple[tuple[Buffer, Buffer], ...] = ()
     widens: Tensor | None = None  # An int8 tensor that it turns into floats.
+    taps: Tensor | None = None  # A tensor that it hands to code outside the graph.
     problem: str = ""  # Why it has no C. It completes "generated C ...".
 
     def renamed(self, places: Mapping[Buffer, Place]) -> "Step":

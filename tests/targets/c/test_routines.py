@@ -8,7 +8,7 @@ import pytest
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c import estimates, lowered
 from omtoolkit.targets.c.code import Call, nodes
-from omtoolkit.targets.c.functions import Functions
+from omtoolkit.targets.c.interface import model_functions
 from omtoolkit.targets.c.routines import call, reading, routines, used_by
 from omtoolkit.targets.costs import at_prices
 from omtoolkit.targets.hardware.cores import CORES
@@ -86,7 +86,9 @@ def lowerings():
 
 
 def test_the_cases_reach_every_routine(lowerings):
-    called = {n.routine for x in lowerings for n in nodes([*Functions(x)]) if isinstance(n, Call)}
+    called = {
+        n.routine for x in lowerings for n in nodes([*model_functions(x)]) if isinstance(n, Call)
+    }
     called |= {
         *used_by(template("omtoolkit.targets.c.packages", "saving.c")),
         routines()["has_nan"],

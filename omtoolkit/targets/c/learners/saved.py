@@ -4,7 +4,6 @@ The prototypes come last, after their number, so that firmware with more classes
 """
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -27,7 +26,6 @@ _COUNTERS = {
     "hits": "In that check so far.",
     "failures": "Checks that failed.",
 }
-_formats: WeakKeyDictionary[Design, SavedFormat] = WeakKeyDictionary()
 
 
 def triangle(size: int) -> int:
@@ -35,12 +33,12 @@ def triangle(size: int) -> int:
 
 
 def saved_format(design: Design) -> SavedFormat:
-    if design not in _formats:
-        _formats[design] = _format(design, design.classes)
-    return _formats[design]
+    return design.derived(_format)
 
 
-def _format(design: Design, classes: int) -> SavedFormat:
+def _format(design: Design, classes: int = 0) -> SavedFormat:
+    """With the design's own number of classes, or a smaller one."""
+    classes = classes or design.classes
     size, network, source = design.features.size, design.network, design.source
     tensor_index, own_classes = design.features.tensor.index, design.classes
     fields = [

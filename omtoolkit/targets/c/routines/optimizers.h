@@ -33,13 +33,13 @@ KERNEL float one_minus_power(float base, uint32_t exponent) {
 }
 
 typedef struct {
-    float learning_rate, beta_1, beta_2, epsilon;
+    float beta_1, beta_2, epsilon;
 } adam_params;
 
 /* `step` counts from 1. The moments take the sum over the batch, not the mean. */
-KERNEL int adam_update(const adam_params *p, uint32_t step, int count, float *sums, float *first,
-                       float *second, float *values) {
-    const float rate = p->learning_rate / one_minus_power(p->beta_1, step);
+KERNEL int adam_update(const adam_params *p, float learning_rate, uint32_t step, int count,
+                       float *sums, float *first, float *second, float *values) {
+    const float rate = learning_rate / one_minus_power(p->beta_1, step);
     const float correction = 1.0f / one_minus_power(p->beta_2, step);
     const float norm = square_root(sum_of_squares(sums, count));
     if (!is_finite(norm * rate / square_root(p->epsilon) * 1e8f)) return 0;

@@ -70,6 +70,13 @@ def _resizing(fields: Fields) -> Counts:
     return {"pixels": pixels, "values": pixels * fields["channels"]}
 
 
+def _features(fields: Fields) -> Counts:
+    means, is_int8 = fields["cells"] ** 2 * fields["channels"], fields["scale"] > 0
+    values = fields["height"] * fields["width"] * fields["channels"]
+    folded = means * (means > fields["size"])
+    return {"means": means, "folded": folded, "values": values, "floats": values * (not is_int8)}
+
+
 def _lstm(fields: Fields) -> Counts:
     outputs = fields["sequences"] * fields["steps"] * fields["units"]
     return {"outputs": outputs, "macs": 4 * outputs * (fields["features"] + fields["units"])}
@@ -80,6 +87,7 @@ _WALKS: dict[str, Callable[[Fields], Counts]] = {
     "reduce_params": _reduction,
     "resize_params": _resizing,
     "lstm_params": _lstm,
+    "feature_params": _features,
 }
 
 

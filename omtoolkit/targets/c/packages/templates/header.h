@@ -24,14 +24,8 @@ extern "C" {
 #endif
 
 #define ${NAME}_RAM_BYTES $ram_bytes /* sizeof(${name}_state) */
-#define ${NAME}_INPUT_SIZE $input_size
-#define ${NAME}_OUTPUT_SIZE $output_size
 ${defines}${class_names}
-$input_comment
-typedef $input_type ${name}_input_t;
-$output_comment
-typedef $output_type ${name}_output_t;
-
+${types}
 /* All of the model's RAM but the stack. It holds no pointers, so it may be moved or copied. */
 typedef struct {
 $members
@@ -40,9 +34,14 @@ $members
 /* Call this first. The state may hold anything before. */
 void ${name}_init(${name}_state *state);
 
-/* The input and the output must not overlap. */
-void ${name}_predict(${name}_state *state, const ${name}_input_t *input, ${name}_output_t *output);
+/* Turns ${NAME}_INPUT_SIZE real values into an input. What lies outside an integer input's range is
+ * clipped, and NaN becomes its lowest value. */
+void ${name}_quantize(const float *real, ${name}_input_t *stored);
 ${declarations}
+/* Changes the learning rate, if there is one, until the next ${name}_init. It is not saved. A rate
+ * that is negative or not finite is ignored. */
+void ${name}_set_rate(${name}_state *state, float learning_rate);
+
 /* In ${name}_selftest.c. Returns 0 if your board computes what the toolkit did, or else the number
  * of the first check that fails. It wipes what the state has learned. */
 int ${name}_selftest(${name}_state *state);

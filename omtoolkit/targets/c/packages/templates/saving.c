@@ -18,10 +18,9 @@ int ${name}_load(${name}_state *state, const void *saved) {
     copy_bytes(seal, bytes, SEAL_BYTES);
     if (seal[0] != SAVED_VERSION) return ${NAME}_ERROR_VERSION;
     if (seal[1] != digest[0] || seal[2] != digest[1]) return ${NAME}_ERROR_FOREIGN;
-    if (seal[3] != checksum(bytes + SEAL_BYTES, ${NAME}_SAVED_BYTES - SEAL_BYTES)) {
-        return ${NAME}_ERROR_DAMAGED;
-    }
+$measuring
+    if (seal[3] != checksum(bytes + SEAL_BYTES, size_bytes - SEAL_BYTES)) return ${NAME}_ERROR_DAMAGED;
 $finite_checks
-    memmove(&state->saved, bytes, ${NAME}_SAVED_BYTES);
+    memmove(&state->saved, bytes, size_bytes);
 $ending
 }

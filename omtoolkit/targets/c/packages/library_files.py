@@ -1,0 +1,120 @@
+"""What the header and the source of every library have."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from omtoolkit.runtime.model import Tensor
+from omtoolkit.targets import c_text as text, templating
+from omtoolkit.targets.c import routines
+from omtoolkit.targets.c.code import Code, Function, Pointer, Statement
+from omtoolkit.targets.c.functions import cleared
+from omtoolkit.targets.c.printing import Printer
+from omtoolkit.targets.c.routines import call
+from omtoolkit.targets.c.saved_state import BATCH
+from omtoolkit.targets.c.state import Field, SavedFormat, StateLayout
+from omtoolkit.targets.protocol import Order
+
+
+class LibraryFiles(ABC):
+    functions: Sequence[Function]
+
+    def __init__(self, order: Order, summary: str, source: Tensor, state: StateLayout) -> None:
+        self.order, self.name, self._summary = order, order.name, summary
+        self.input, self.state = source, state
+
+    def filled(self, template: str, package: str = __package__, **fields: object) -> str:
+        return templating.filled(package, template, self.name, self._summary, **fields)
+
+    @abstractmethod
+    def defines(self) -> Mapping[str, object]:
+        """The header's macros besides those of the input, without the library's name."""
+
+    @abstractmethod
+    def declarations(self) -> str:
+        """Of the functions that not every library has."""
+
+    @abstractmethod
+    def code(self, printer: Printer) -> list[str]:
+        """All of the source but the routines and the saving."""
+
+    def types(self) -> str:
+        return typedef(f"{self.name}_input_t", self.input)
+
+    @cached_property
+    def header(self) -> str:
+        defines = {"INPUT_SIZE": self.input.size, **scaling("INPUT", self.input), **self.defines()}
+        saving = ""
+        if saved := self.state.saved:
+            defines["SAVED_BYTES"] = saved.size_bytes
+            saving = self.filled("saving.h", subject=saved.subject)
+        return self.filled(
+            "header.h",
+            ram_bytes=self.state.size_bytes,
+            defines="".join(f"#define {self.name.upper()}_{k} {v}\n" for k, v in defines.items()),
+            class_names=templating.class_names_macro(self.order),
+            types=self.types(),
+            members=text.block(self.state.members()),
+            declarations=self.declarations() + saving,
+        )
+
+    def hand_written(self) -> list[str]:
+        """The templates in its source, which may call routines."""
+        return [templating.template(__package__, "saving.c")] if self.state.saved else []
+
+    @cached_property
+    def source(self) -> str:
+        printer = Printer()
+        parts = self.code(printer)
+        if self.state.saved:
+            parts.append(self._saving(self.state.saved, printer))
+        kernels = printer.library(routines.used_by("\n".join(self.hand_written())))
+        return self.filled("source.c", code="\n\n".join(filter(None, (kernels, *parts))))
+
+    def measuring(self) -> list[Statement]:
+        """In the function that loads: statements that find `size_bytes` of the saved bytes."""
+        return [Code(f"const size_t size_bytes = {self.name.upper()}_SAVED_BYTES")]
+
+    def saved_length(self, field: Field) -> object:
+        return field.length or 1
+
+    def after_loading(self) -> list[Statement]:
+        batch = (field for field in self.state.working if field.use == BATCH)
+        return [cleared(Code("&{}", Pointer("state", f.name)), f.dtype.itemsize) for f in batch]
+
+    def _saving(self, saved: SavedFormat, printer: Printer) -> str:
+        checks: list[Statement] = []
+        for field in saved.floats():
+            values = (
+                Pointer("bytes", offset=saved.offset_bytes(field.name)),
+                self.saved_length(field),
+            )
+            is_bad = Code("!{}", call("all_finite", *values))
+            if field.may_be_infinite:
+                is_bad = Code("{}", call("has_nan", *values))
+            checks.append(Code(f"if ({{}}) return {self.name.upper()}_ERROR_DAMAGED", is_bad))
+        return self.filled(
+            "saving.c",
+            version=saved.version,
+            seal_bytes=saved.seal_bytes,
+            subject=saved.subject.replace(" or ", " and "),
+            digest=", ".join(f"0x{word:08x}" for word in saved.digest),
+            measuring=text.block(printer.statements(self.measuring())),
+            finite_checks=text.block(printer.statements(checks)),
+            ending=text.block(printer.statements([*self.after_loading(), Code("return 0")])),
+        ).strip()
+
+
+def scaling(role: str, tensor: Tensor) -> dict[str, object]:
+    if not (tensor.quantization and tensor.type_name == "int8"):
+        return {}
+    return {
+        f"{role}_SCALE": text.literal(tensor.scale),
+        f"{role}_ZERO_POINT": f"({tensor.zero_point})",
+    }
+
+
+def typedef(name: str, tensor: Tensor) -> str:
+    return (
+        f"{templating.tensor_comment(tensor)}\ntypedef {text.C_TYPES[tensor.type_name]} {name};\n"
+    )
