@@ -1,7 +1,8 @@
 """Fit the prices behind `om.footprint`: `python -m scripts.fit_prices`, after any change to the C.
 
 Generated C is built and emulated here, which needs the extra [emulate] and the corpus, and takes
-about ten minutes. With the argument `onert-micro` it fits that runtime's recordings instead. The
+about ten minutes. With the argument `missing` it prices only new routines, which is quick.
+With the argument `onert-micro` it fits that runtime's recordings instead. The
 errors that it prints are those on the tasks that the fit has not seen.
 """
 
@@ -11,12 +12,14 @@ import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import omtoolkit as om
+from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.runtime.host.samples import random_samples
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.signature import signature
@@ -24,6 +27,8 @@ from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.targets import GENERATED_C, ONERT_MICRO
 from omtoolkit.targets.c import estimates as c_costs, lowered
 from omtoolkit.targets.c.emulated import EmulatedLibrary
+from omtoolkit.targets.c.learners import estimates as learner_costs
+from omtoolkit.targets.c.learners.emulated import EmulatedLearner
 from omtoolkit.targets.c.packages import Library
 from omtoolkit.targets.costs import ANY_ROUTINE, Counts, Work, at_prices
 from omtoolkit.targets.hardware.cores import CORES
@@ -31,7 +36,7 @@ from omtoolkit.targets.onert_micro import estimates as onert_costs
 from omtoolkit.targets.protocol import Order
 from omtoolkit.targets.retraining import Retraining
 from scripts.cost_tasks import Task, task
-from tests.targets.c.operator_tasks import covering_tasks
+from tests.targets.c.operator_tasks import covering_learners, covering_tasks
 
 ROOT = Path(__file__).parents[1]
 RECORDINGS = ROOT / "tests" / "recordings"
@@ -108,6 +113,26 @@ def _emulated(source: int | Task) -> list[Row]:
     return rows
 
 
+def _emulated_learner(number: int) -> list[Row]:
+    """The learner's own work, which is all but the kernels' steps."""
+    job, rows = LearnerJob(next(islice(covering_learners(), number, None))), []
+    work, x = learner_costs.workload(job.lowering), random_samples(job.lowering.input, 3)
+    for core in CORES:
+        firmware = EmulatedLearner(job.library(), core)
+        for sample in x:
+            firmware.learn(sample, 0)
+        firmware.practice(1)
+        firmware.classify(x[0])
+        for name, activity in zip(("learn", "classify", "practice"), work, strict=False):
+            counts = firmware.calls[name][-1]
+            measured = counts.total() - sum(counts[step.name] for step in work.steps)
+            rows += [Row(core, "instructions", activity.own, measured)] * bool(activity.own)
+        in_steps = sum(firmware.machine.function_bytes.get(step.name, 0) for step in work.steps)
+        measured = firmware.machine.flash_bytes - work.table_bytes - in_steps
+        rows.append(Row(core, "code_bytes", work.own_code, measured))
+    return rows
+
+
 def recorded_task(seen: dict[str, Any]) -> Task:
     if "seed" in seen:
         return task(seen["seed"], "onert-micro")
@@ -150,6 +175,8 @@ def _fitted(tasks: list[list[Row]], known: Work) -> Work:
     rows = [row for steps in tasks for row in steps]
     used = [{r: counts for r, counts in row.work.items() if r not in known} for row in rows]
     names = sorted({(r, n) for work in used for r, c in work.items() for n in c if c[n]})
+    if not names:
+        return known
     matrix = np.array([[work.get(r, {}).get(n, 0) for r, n in names] for work in used], float)
     explained = [at_prices({r: c for r, c in x.work.items() if r in known}, known) for x in rows]
     measured = np.array([row.measured for row in rows])
@@ -181,25 +208,39 @@ def _ratio(rows: list[Row], prices: Work) -> float:
     return sum(at_prices(row.work, prices) for row in rows) / sum(row.measured for row in rows)
 
 
-def write_prices(
-    folder: str, seeded: list[list[Row]], real: list[list[Row]], covering: list[list[Row]]
-) -> None:
-    """`covering` has odd shapes, so it prices only the routines that no other task calls."""
+def write_prices(folder: str, seeded: list[list[Row]], real: list[list[Row]]) -> None:
     held_out = seeded[::HELD_OUT_ONE_IN]
     seen = [*real * _REAL_WEIGHT, *(rows for n, rows in enumerate(seeded) if n % HELD_OUT_ONE_IN)]
     prices: dict[str, dict[str, Work]] = {core: {} for core in CORES}
     for core, unit in sorted({row[:2] for rows in seen for row in rows}):
-        own = [
-            [[row for row in rows if row[:2] == (core, unit)] for rows in tasks]
-            for tasks in (seen, held_out, covering)
-        ]
+        own = [_only(tasks, core, unit) for tasks in (seen, held_out)]
         found = _fitted(own[0], {})
-        found = _fitted(own[2], found) if covering else {ANY_ROUTINE: _usual(found)} | found
-        prices[core][unit] = found
+        prices[core][unit] = found if folder == "c" else {ANY_ROUTINE: _usual(found)} | found
         errors = np.abs([_ratio(rows, prices[core][unit]) - 1 for rows in own[1] if rows])
         print(f"{folder}, {core}, {unit}: median {np.median(errors):.1%}, worst {errors.max():.1%}")
+    _write(folder, prices)
+
+
+def _path(folder: str) -> Path:
+    return ROOT / "omtoolkit" / "targets" / folder / "prices.json"
+
+
+def _write(folder: str, prices: dict[str, dict[str, Work]]) -> None:
     text = json.dumps(prices, indent=1).replace("\n    ", " ").replace("\n   }", " }")
-    (ROOT / "omtoolkit" / "targets" / folder / "prices.json").write_text(f"{text}\n")
+    _path(folder).write_text(f"{text}\n")
+
+
+def add_missing_prices(covering: list[list[Row]]) -> None:
+    """These tasks have odd shapes, so they price only the routines that no other task calls."""
+    prices = json.loads(_path("c").read_text())
+    for core, units in prices.items():
+        for unit, known in units.items():
+            units[unit] = _fitted(_only(covering, core, unit), known)
+    _write("c", prices)
+
+
+def _only(tasks: list[list[Row]], core: str, unit: str) -> list[list[Row]]:
+    return [[row for row in rows if row[:2] == (core, unit)] for rows in tasks]
 
 
 def main() -> None:
@@ -207,10 +248,22 @@ def main() -> None:
         if sys.argv[1:] == ["onert-micro"]:
             lines = (RECORDINGS / "cortex_m_tasks.jsonl").read_text().splitlines()
             seeded, real = ([x for x in lines if ('"seed"' in x) == has] for has in (True, False))
-            write_prices("onert_micro", [*pool.map(_recorded, seeded)], [*map(_recorded, real)], [])
-        else:
-            groups = (C_SEEDS, real_tasks(), (Task(*item) for item in covering_tasks()))
-            write_prices("c", *([*pool.map(_emulated, tasks)] for tasks in groups))
+            write_prices("onert_micro", [*pool.map(_recorded, seeded)], [*map(_recorded, real)])
+            return
+        if sys.argv[1:] != ["missing"]:
+            write_prices(
+                "c", [*pool.map(_emulated, C_SEEDS)], [*pool.map(_emulated, real_tasks())]
+            )
+        known = json.loads(_path("c").read_text())[next(iter(CORES))]["code_bytes"].keys()
+        tasks = (Task(*item) for item in covering_tasks())
+        unpriced = [item for item in tasks if not _routines(item) <= known]
+        learners = pool.map(_emulated_learner, range(len([*covering_learners()])))
+        add_missing_prices([*pool.map(_emulated, unpriced), *learners])
+
+
+def _routines(item: Task) -> set[str]:
+    steps = c_costs.workload(lowered(GENERATED_C.job(*item))).steps
+    return {name for step in steps for name in step.code}
 
 
 if __name__ == "__main__":

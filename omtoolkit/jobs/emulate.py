@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.data import load_or_invent
+from omtoolkit.jobs.emulate_learner import LearnerEmulating, LearnerEmulation
 from omtoolkit.jobs.export import require_exportable
 from omtoolkit.jobs.footprint import Footprint
+from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.jobs.train import JobTraining, training_data
+from omtoolkit.learning.learner import Learner
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.host.samples import unstack
 from omtoolkit.runtime.model import Array, Model
@@ -151,7 +154,7 @@ def _difference(ours: Array, theirs: Array) -> float:
 
 
 def emulate(
-    model: Model,
+    model: Model | Learner,
     data: Any = None,
     plan: TrainPlan | None = None,
     config: TrainConfig | None = None,
@@ -159,12 +162,18 @@ def emulate(
     board: Board | None = None,
     max_instructions: int = MOST_INSTRUCTIONS,
     progress: bool | None = None,
-) -> Emulation:
+) -> Emulation | LearnerEmulation:
     """Build the generated C with arm-none-eabi-gcc, and run or train it on `data` in Unicorn.
 
+    A learner learns the samples once each, practises, and then classifies them.
     Without data an inference runs on noise. The progress bar shows in a terminal or a notebook.
     """
-    running = Emulating(GENERATED_C.job(model, plan, config, board), data, max_instructions)
+    running: Emulating | LearnerEmulating
+    if isinstance(model, Learner):
+        job = LearnerJob(model, plan, config, board=board)
+        running = LearnerEmulating(job, data, max_instructions)
+    else:
+        running = Emulating(GENERATED_C.job(model, plan, config, board), data, max_instructions)
     if progress is None:
         progress = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
     with progress_bar("emulating", progress) as show:

@@ -9,8 +9,10 @@ from omtoolkit.data import load_or_invent
 from omtoolkit.jobs import resolve
 from omtoolkit.jobs.check import check_job
 from omtoolkit.jobs.folders import write_files
+from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.jobs.runs import Run
 from omtoolkit.jobs.saved_weights import Saved, starting_weights
+from omtoolkit.learning.learner import Learner
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support import files
@@ -34,7 +36,7 @@ _OR_FORCE = action("force", ", or export it all the same with force=True")
 
 
 def export(
-    model: Model,
+    model: Model | Learner,
     folder: files.PathLike,
     plan: TrainPlan | None = None,
     config: TrainConfig | None = None,
@@ -48,6 +50,8 @@ def export(
 ) -> list[Path]:
     """Write the firmware that runs the model or, given a plan, trains it. Returns the files.
 
+    A learner is written as it stands, so that `net_init` starts from what it has learned.
+
     The self-test takes the first few samples of `data`, or else noise. The header gets the
     `class_names`, by default those of `data`. Generated C can `start_from` the weights of a run of
     the same plan, or from those that a board saved, as bytes or a file.
@@ -55,6 +59,14 @@ def export(
     A verdict other than ok is refused, and so is a rate that diverges on `data`. `force` exports
     that rate all the same, and for onert-micro any verdict.
     """
+    if isinstance(model, Learner):
+        require_c_name(name)
+        if start_from is not None:
+            raise ToolkitError(
+                "a learner is exported as it stands; give the bytes to its load first"
+            )
+        learning = LearnerJob(model, plan, config, target)
+        return write_files(learning.files(name, data, class_names), folder)
     job = resolve(model, plan, config, target=target)
     contents = firmware_files(
         job, name, data, force=force, class_names=class_names, start_from=start_from

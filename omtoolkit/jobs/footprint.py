@@ -1,16 +1,19 @@
 """What firmware takes of a board: all RAM, flash and time."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from omtoolkit.jobs import resolve
 from omtoolkit.jobs.check import verdict_of
+from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.jobs.memory import memory_of
+from omtoolkit.learning.learner import Learner
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.markup import captioned, counted, duration_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, target_named
+from omtoolkit.targets.c.learners.estimates import LearnerCosts
 from omtoolkit.targets.costs import ESTIMATE, Costs
 from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.targets.protocol import Job
@@ -19,7 +22,12 @@ from omtoolkit.targets.verdicts import Verdict
 if TYPE_CHECKING:
     import pandas as pd
 
-_OTHER_STEPS = {"input": "calls and copies", "loss": "the loss", "update": "the update"}
+_OTHER_STEPS = {
+    "input": "calls and copies",
+    "loss": "the loss",
+    "update": "the update",
+    "learner": "the learner's own work",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,11 +117,14 @@ class Footprint:
         rows.append(("time", how, self.seconds, "seconds per sample", ESTIMATE))
         return pd.DataFrame(rows, columns=["figure", "part", "value", "unit", "basis"])
 
+    @property
+    def _work(self) -> str:
+        return "one inference" if self.plan is None else f"training '{self.plan}'"
+
     def summary(self) -> str:
-        work = "one inference" if self.plan is None else f"training '{self.plan}'"
         about = "about " * (self.basis == ESTIMATE)
         lines = [
-            f"{work} with {target_named(self.target).device.name} on a {self.board.core} "
+            f"{self._work} with {target_named(self.target).device.name} on a {self.board.core} "
             f"({self.basis}): {about}{self.ram_bytes:,} bytes of RAM, {self.flash_bytes:,} "
             f"of flash, and {self.instructions:,} instructions a sample, which would take about "
             f"{duration_text(self.seconds)}"
@@ -138,8 +149,47 @@ class Footprint:
         return captioned(self.summary(), self.readable().to_html(index=False, max_rows=40))
 
 
+@dataclass(frozen=True, repr=False)
+class LearnerFootprint(Footprint):
+    """`instructions` and `seconds` are for learning one sample, with the practice that it owes."""
+
+    _costs: LearnerCosts
+
+    @property
+    def learn_instructions(self) -> int:
+        """Of one call of `net_learn`."""
+        return self._costs.learn_instructions
+
+    @property
+    def classify_instructions(self) -> int:
+        return self._costs.classify_instructions
+
+    @property
+    def step_instructions(self) -> int:
+        """Of one step of `net_practice`."""
+        return self._costs.step_instructions
+
+    @property
+    def _work(self) -> str:
+        return f"learning by replay of '{self.plan}'" if self.plan else "learning by prototypes"
+
+    def summary(self) -> str:
+        calls = {
+            "net_learn": self.learn_instructions,
+            "net_classify": self.classify_instructions,
+            "a step of net_practice": self.step_instructions,
+        }
+        times = (f"{name} {duration_text(self.board.seconds(n))}" for name, n in calls.items() if n)
+        return f"{super().summary()}\none call takes about: {', '.join(times)}"
+
+
+def learner_fields(job: LearnerJob, costs: LearnerCosts) -> tuple[Any, ...]:
+    """Those of a `LearnerFootprint`."""
+    return job.plan, job.config, GENERATED_C.name, job.board, Verdict.OK, job.learner.model, costs
+
+
 def footprint(
-    model: Model,
+    model: Model | Learner,
     plan: TrainPlan | None = None,
     config: TrainConfig | None = None,
     *,
@@ -147,6 +197,9 @@ def footprint(
     board: Board | None = None,
 ) -> Footprint:
     """What the firmware of `om.export` takes of the board. It needs no compiler."""
+    if isinstance(model, Learner):
+        job = LearnerJob(model, plan, config, target, board)
+        return LearnerFootprint(*learner_fields(job, job.costs()))
     return footprint_of(resolve(model, plan, config, target=target, board=board))
 
 

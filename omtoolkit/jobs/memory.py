@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, get_args
 
 from omtoolkit.jobs import resolve
 from omtoolkit.jobs.check import verdict_of
+from omtoolkit.jobs.learners import LearnerJob
+from omtoolkit.learning.learner import Learner
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.schedule import NO_OWNER, Buffer, Kind, Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -14,7 +16,7 @@ from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.stepping.interpreter import describe_step
-from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, target_named
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.verdicts import Verdict
 
@@ -37,6 +39,7 @@ class MemoryReport:
     target: str
     is_modelled: bool  # The device cannot run this at all, so the figures extend its rules.
     _schedule: Schedule
+    _work: str = ""  # In words, unless the plan says it.
 
     @property
     def peak_bytes(self) -> int:
@@ -112,7 +115,7 @@ class MemoryReport:
         return str(owners[buffer.owner])
 
     def __repr__(self) -> str:
-        work = "one inference" if self.plan is None else f"training '{self.plan}'"
+        work = self._work or ("one inference" if self.plan is None else f"training '{self.plan}'")
         steps, device = self._schedule.steps, target_named(self.target).device.name
         where = f" in {describe_step(self.model, steps[self.peak_step])}" if steps else ""
         how = f"{device} cannot run this" if device == self.target else f"by the rules of {device}"
@@ -131,13 +134,17 @@ class MemoryReport:
 
 
 def memory(
-    model: Model,
+    model: Model | Learner,
     plan: TrainPlan | None = None,
     config: TrainConfig | None = None,
     *,
     target: str = DEFAULT_TARGET,
 ) -> MemoryReport:
     """The target's RAM for one inference or, given a plan, for training."""
+    if isinstance(model, Learner):
+        job = LearnerJob(model, plan, config, target)
+        fields = (job.plan, job.config, GENERATED_C.name, False, job.lowering.schedule, job.words)
+        return MemoryReport(model.model, *fields)
     return memory_of(resolve(model, plan, config, target=target))
 
 

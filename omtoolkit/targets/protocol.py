@@ -127,13 +127,16 @@ class Lesson(NamedTuple):
         self, offset_bytes: Callable[[Probe], int], probes: Sequence[Probe]
     ) -> dict[str, Array]:
         """The lesson's arrays, by their names in the self-test's C."""
-        return {
-            "targets": self.targets,
-            "trained_outputs": self.outputs,
-            "probe_offsets": np.array([*map(offset_bytes, probes)], np.int32),
-            "probe_values": np.array([probe.value for probe in probes], np.float32),
-            "probe_margins": np.array([probe.margin for probe in probes], np.float32),
-        }
+        own = {"targets": self.targets, "trained_outputs": self.outputs}
+        return own | probe_tables(probes, [*map(offset_bytes, probes)])
+
+
+def probe_tables(probes: Sequence[Probe], offsets_bytes: Sequence[int]) -> dict[str, Array]:
+    return {
+        "probe_offsets": np.array(offsets_bytes, np.int32),
+        "probe_values": np.array([probe.value for probe in probes], np.float32),
+        "probe_margins": np.array([probe.margin for probe in probes], np.float32),
+    }
 
 
 class Examples(NamedTuple):

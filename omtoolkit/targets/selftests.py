@@ -30,7 +30,7 @@ _LEAST_GRADIENT_SHARE = 1e-4  # Of the largest in the plan. Below that it may be
 def examples(job: Job, data: Dataset | None, first_weights: Mapping[int, Array]) -> Examples:
     """The first samples of `data`, or else noise. It has a lesson if any samples give one."""
     signature = job.signature
-    count = min(max(_SAMPLE_BYTES // max(signature.input_bytes, 1), 1), _MOST_SAMPLES)
+    count = sample_count(signature.input_bytes)
     noise = tuple(random_samples(tensor, count) for tensor in signature.inputs)
     given = noise if data is None else data.take(slice(count)).inputs
     if job.training is None:
@@ -43,6 +43,10 @@ def examples(job: Job, data: Dataset | None, first_weights: Mapping[int, Array])
             if lesson := _lesson(job, inputs, outputs, first_weights):
                 return Examples(inputs, outputs, lesson)
     return Examples(given, _outputs(untrained, given))
+
+
+def sample_count(sample_bytes: int) -> int:
+    return min(max(_SAMPLE_BYTES // max(sample_bytes, 1), 1), _MOST_SAMPLES)
 
 
 def _with_weights(job: Job, weights: Mapping[int, Array]) -> Program:
@@ -104,13 +108,13 @@ def _lesson(
     except DivergedError:
         return None
     (trained,) = _outputs(_with_weights(job, loop.weights), inputs)
-    probes = list(_probes(loop, before))
+    probes = list(probes_of(loop, before))
     if not (np.isfinite(trained).all() and any(probe.moment == 0 for probe in probes)):
         return None
     return Lesson(training.device_targets(*targets), first_loss, trained, probes)
 
 
-def _probes(loop: EpochLoop, before: Array) -> Iterator[Probe]:
+def probes_of(loop: EpochLoop, before: Array) -> Iterator[Probe]:
     """In each trained tensor, the values with the steadiest gradients."""
     optimizer = loop.optimizer
     moments = (optimizer.first_moments, optimizer.second_moments)

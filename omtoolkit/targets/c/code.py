@@ -113,7 +113,7 @@ Address = Pointer | Table
 Statement = Call | Code | Comment | Block
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Function:
     """One that is generated. `parameters` maps each name to the C type that goes before it."""
 

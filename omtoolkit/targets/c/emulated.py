@@ -64,13 +64,19 @@ class EmulatedLibrary:
         for function, count in machine.counts.items():
             key = self._keys.get(function, ("input", None))
             instructions[key] = instructions.get(key, 0) + count / samples
-        ram = (
-            *exact_ram(lowering),
-            Part("the stack", machine.stack_bytes, EMULATED),
-            Part("the C library's data", machine.static_ram_bytes, EMULATED),
-        )
-        flash = (
-            Part("the weights and tables", machine.flash_bytes - machine.code_bytes, EMULATED),
-            Part("the code", machine.code_bytes, EMULATED),
-        )
-        return Costs(ram, flash, instructions, basis=EMULATED)
+        ram = (*exact_ram(lowering), *measured_ram(machine))
+        return Costs(ram, measured_flash(machine), instructions, basis=EMULATED)
+
+
+def measured_ram(machine: emulator.Machine) -> tuple[Part, ...]:
+    return (
+        Part("the stack", machine.stack_bytes, EMULATED),
+        Part("the C library's data", machine.static_ram_bytes, EMULATED),
+    )
+
+
+def measured_flash(machine: emulator.Machine) -> tuple[Part, ...]:
+    return (
+        Part("the weights and tables", machine.flash_bytes - machine.code_bytes, EMULATED),
+        Part("the code", machine.code_bytes, EMULATED),
+    )

@@ -6,14 +6,23 @@ from typing import Any, NamedTuple
 
 from omtoolkit.runtime.training.sparsity import nonzero_shares
 from omtoolkit.targets import costs
-from omtoolkit.targets.c.code import Block, Call, Effort, Function, Statement, nodes, table_bytes
+from omtoolkit.targets.c.code import (
+    Block,
+    Call,
+    Effort,
+    Function,
+    Routine,
+    Statement,
+    nodes,
+    table_bytes,
+)
 from omtoolkit.targets.c.interface import model_functions
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Part, StepKey, Work
 
-_STACK_BYTES = 512  # Above the most that was measured, with the C library's own data.
-_UNKNOWN_SHARE = 0.5  # Of a layer's gradients that are not zero.
-_REST: StepKey = ("input", None)
+STACK_BYTES = 512  # Above the most that was measured, with the C library's own data.
+UNKNOWN_SHARE = 0.5  # Of a layer's gradients that are not zero.
+REST: StepKey = ("input", None)
 
 
 class StepWork(NamedTuple):
@@ -39,16 +48,16 @@ def exact_ram(lowering: Lowering) -> tuple[Part, ...]:
 
 
 def estimate(lowering: Lowering, core: str) -> Costs:
-    ram = (*exact_ram(lowering), Part("the stack and static data", _STACK_BYTES, ESTIMATE))
+    ram = (*exact_ram(lowering), Part("the stack and static data", STACK_BYTES, ESTIMATE))
     steps, constant_bytes = workload(lowering)
-    code_bytes = sum(costs.priced(step.code, __package__, core, "code_bytes") for step in steps)
+    code_bytes = sum(priced(step.code, core, "code_bytes") for step in steps)
     flash = (
         Part("the weights and tables", constant_bytes, EXACT),
         Part("the code", round(code_bytes), ESTIMATE),
     )
     instructions: Counter[StepKey] = Counter()
     for step in steps:
-        instructions[step.key] += round(costs.priced(step.instructions, __package__, core))
+        instructions[step.key] += round(priced(step.instructions, core))
     return Costs(ram, flash, +instructions)
 
 
@@ -57,17 +66,26 @@ def workload(lowering: Lowering) -> Workload:
     functions = [function for function in model_functions(lowering) if not function.is_extra]
     shares: Mapping[Any, float] = training.program.derived(nonzero_shares) if training else {}
     steps = [
-        StepWork(key, function.name, *effort([function], shares.get(key[1], _UNKNOWN_SHARE)))
+        StepWork(key, function.name, *effort([function], shares.get(key[1], UNKNOWN_SHARE)))
         for function in functions
-        if (key := function.key) != _REST
+        if (key := function.key) != REST
     ]
-    rest = effort(function for function in functions if function.key == _REST)
+    rest = effort(function for function in functions if function.key == REST)
     entry: Work = {"training" if training else "inference": {"calls": 1, "steps": len(steps)}}
-    called = {node.routine for node in nodes(functions) if isinstance(node, Call)}
-    links = {name for each in called for inner in each.with_all_it_calls() for name in inner.links}
-    linked: Work = {f"library {name}": {"calls": 1} for name in sorted(links)}
-    steps.append(StepWork(_REST, "", rest.instructions | entry, rest.code | entry | linked))
+    linked = library_work(functions)
+    steps.append(StepWork(REST, "", rest.instructions | entry, rest.code | entry | linked))
     return Workload(steps, table_bytes(functions))
+
+
+def library_work(functions: Sequence[Function], more: Iterable[Routine] = ()) -> Work:
+    """The code that they, and `more` routines, link from the C library."""
+    called = {node.routine for node in nodes([*functions]) if isinstance(node, Call)}.union(more)
+    links = {name for each in called for inner in each.with_all_it_calls() for name in inner.links}
+    return {f"library {name}": {"calls": 1} for name in sorted(links)}
+
+
+def priced(work: Work, core: str, unit: str = "instructions") -> float:
+    return costs.priced(work, __package__, core, unit)
 
 
 def effort(functions: Iterable[Function], nonzero_share: float = 1) -> Effort:

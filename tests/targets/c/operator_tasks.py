@@ -10,6 +10,8 @@ from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.kernel import REGISTRY
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.targets.c.emitters import emitter_class
+from scripts.networks import Network
+from scripts.quantizing import quantized
 from tests.runtime.ops.test_operators import RECIPES, seeded_cases
 from tests.support import RECORDINGS
 from tests.targets.c.random_graphs import random_task
@@ -113,3 +115,17 @@ def covering_tasks():
     for model, _, plan, config in (*map(gradient_task, TRAINED), *map(random_task, range(10))):
         yield model, plan, config
     yield om.load(RECORDINGS / "converted" / "gru_f32.tflite"), None, om.TrainConfig()
+
+
+def covering_learners():
+    """Between them they call every routine that only learners have, at many sizes."""
+    rng, replay = np.random.default_rng(0), om.Replay(om.TrainPlan.last(0))
+    shapes = [(1, 1, 6), (5, 4, 3), (9, 1, 20), (6, 6, 24), (1, 1, 32), (12, 1, 70)]
+    for number, shape in enumerate(shapes * 2):
+        classes, x = 2 + 3 * (number % 5), rng.normal(size=(40, *shape)).astype("f")
+        network = Network(*shape).conv(shape[2], (1, 1))
+        model = network.dense(1, "NONE").build() if classes == 2 else network.classify(classes)
+        model = quantized(model, x[:, None]) if number % 2 != number // 6 else model
+        old = (x, np.arange(40) % classes) if number % 3 else None
+        method = replace(replay, at=0) if number % 4 in (1, 2) else om.Prototypes(0)
+        yield om.Learner(model, old, method)

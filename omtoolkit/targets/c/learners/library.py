@@ -51,6 +51,11 @@ def own_tables(lowering: LearnerLowering) -> tuple[dict[str, Array], dict[str, A
     return prototypes, {k: v if v.size else np.zeros(1, v.dtype) for k, v in replay.items()}
 
 
+def hand_written(design: Design) -> list[str]:
+    names = ("prototypes.c", "replay.c" if design.network else "prototypes_alone.c", "answering.c")
+    return [templating.template(__package__, name) for name in names]
+
+
 class LearnerLibrary(LibraryFiles):
     """`learned` is the saved state that it starts from, or empty if it has learned nothing."""
 
@@ -62,7 +67,7 @@ class LearnerLibrary(LibraryFiles):
         novelty_threshold: float | None = None,
     ) -> None:
         self.lowering, self.design = lowering, lowering.design
-        self._learned, self._threshold = learned, novelty_threshold
+        self.learned, self._threshold = learned, novelty_threshold
         super().__init__(order, _summary(self.design), lowering.input, lowering.state)
         self.functions = list(LearnerFunctions(lowering, order.name))
 
@@ -80,9 +85,7 @@ class LearnerLibrary(LibraryFiles):
         return self.own("learner.h")
 
     def hand_written(self) -> list[str]:
-        method = "replay.c" if self.design.network else "prototypes_alone.c"
-        names = ("prototypes.c", method, "answering.c")
-        return [*super().hand_written(), *(templating.template(__package__, n) for n in names)]
+        return [*super().hand_written(), *hand_written(self.design)]
 
     def code(self, printer: Printer) -> list[str]:
         network, (prototype_tables, replay_tables) = self.design.network, own_tables(self.lowering)
@@ -126,9 +129,9 @@ class LearnerLibrary(LibraryFiles):
 
     def _init(self) -> Function:
         body: list[Statement] = [cleared(STATE, self.state.size_bytes)]
-        if self._learned:
-            table = Table("learned", np.frombuffer(self._learned, "<u4"))
-            body += [call("copy_bytes", _SAVED, table, len(self._learned)), Code("rebuild(state)")]
+        if self.learned:
+            table = Table("learned", np.frombuffer(self.learned, "<u4"))
+            body += [call("copy_bytes", _SAVED, table, len(self.learned)), Code("rebuild(state)")]
         else:
             body.append(Code(f"state->saved.classes = {self.name.upper()}_CLASSES"))
             body.append(Code(f"{self.name}_forget(state, {self.name.upper()}_ALL)"))

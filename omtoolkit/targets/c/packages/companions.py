@@ -1,10 +1,13 @@
 """The files beside the library: a README, an example and a self-test."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from omtoolkit.targets import c_text as text
 from omtoolkit.targets.c.code import table_bytes
 from omtoolkit.targets.c.packages.library import Library
+from omtoolkit.targets.c.packages.library_files import LibraryFiles
 from omtoolkit.targets.protocol import Examples
 
 TOLERANCE = 1e-3  # A board's expf and its order of rounding are not the host's.
@@ -24,10 +27,14 @@ def readme(library: Library, examples: Examples) -> str:
     if lowering.saved:
         figures["Trained weights"] = f"{lowering.saved.count:,}"
         figures["Saved state"] = f"{lowering.saved.format.size_bytes:,} bytes"
-    rows = "\n".join(f"| {name} | {value} |" for name, value in figures.items())
     checks = _TRAINING_CHECKS if examples.lesson else "The self-test checks only the outputs."
+    return readme_with(library, figures, checks)
+
+
+def readme_with(library: LibraryFiles, figures: Mapping[str, str], checks: str) -> str:
+    rows = "\n".join(f"| {name} | {value} |" for name, value in figures.items())
     name, store_row, store = library.name, "", ""
-    if lowering.saved:
+    if library.state.saved:
         store_row = f"| `{name}_store.h`, `{name}_store.c` | Optional: keeps the state in flash |\n"
         store = library.filled("README_store.md")
     return library.filled(
@@ -49,11 +56,13 @@ def selftest(library: Library, examples: Examples) -> str:
         assert library.lowering.saved
         tables["first_loss"] = np.array([lesson.first_loss], np.float32)
         tables |= lesson.tables(library.lowering.saved.offset_bytes, lesson.probes)
+    probing = library.filled("selftest_probing.c")
     return library.filled(
         "selftest.c",
         samples=len(inputs),
         tables="\n".join(text.table(name, values) for name, values in tables.items()),
         tolerance=text.literal(TOLERANCE * (library.output.type_name == "float32")),
         reset=f"        {library.name}_reset(state);\n" * bool(library.lowering.variables),
-        training=library.filled("selftest_training.c") if lesson else "",
+        is_within=library.filled("selftest_comparing.c").strip(),
+        training=library.filled("selftest_training.c", probing=probing) if lesson else "",
     )

@@ -1,0 +1,113 @@
+"""A learner as a job: its verdict, its costs and its firmware, which is always generated C."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.data import load_or_invent
+from omtoolkit.jobs.check import check_job
+from omtoolkit.learning import labels
+from omtoolkit.learning.learner import Learner
+from omtoolkit.runtime.host.samples import random_samples
+from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, common_rules, selftests
+from omtoolkit.targets.c.learners import estimates
+from omtoolkit.targets.c.learners.folder import Enrolment, learner_folder
+from omtoolkit.targets.c.learners.library import LearnerLibrary
+from omtoolkit.targets.c.learners.lowering import LearnerLowering, lowered_learner
+from omtoolkit.targets.hardware.boards import Board, board_or_default
+from omtoolkit.targets.protocol import Order
+
+
+class LearnerJob:
+    """It takes the arguments of a model's job, to refuse those that a learner has no use for."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        plan: TrainPlan | None = None,
+        config: TrainConfig | None = None,
+        target: str = DEFAULT_TARGET,
+        board: Board | None = None,
+    ) -> None:
+        if (
+            plan is not None
+            or config is not None
+            or target not in (DEFAULT_TARGET, GENERATED_C.name)
+        ):
+            raise ToolkitError(
+                "a learner takes no plan, config or target here: its firmware is generated C, and "
+                "om.Replay(plan, config) says what it trains"
+            )
+        self.learner, self.board = learner, board_or_default(board)
+        self.plan = getattr(learner.method, "plan", None)
+        self.config = getattr(learner.method, "config", None)
+        self.lowering: LearnerLowering = lowered_learner(learner.design)
+        inference = GENERATED_C.job(learner.model)
+        if next(self.lowering.findings(), None) or next(common_rules.findings(inference), None):
+            report = check_job(inference)
+            raise ToolkitError("the learner has no firmware: " + report.reasons[0])
+        saved = learner.saved()
+        self.learned = b"" if saved == learner.fresh().saved() else saved
+
+    @property
+    def words(self) -> str:
+        return f"a learner by replay of '{self.plan}'" if self.plan else "a learner by prototypes"
+
+    def costs(self) -> estimates.LearnerCosts:
+        return estimates.estimate(self.lowering, self.board.core, len(self.learned))
+
+    def library(
+        self, name: str = "net", class_names: Sequence[str] | None = None
+    ) -> LearnerLibrary:
+        learner, names = self.learner, self.learner.class_names or ()
+        if class_names is not None:
+            if np.ndim(class_names) != 1 or len(class_names) not in (0, learner.classes):
+                raise ToolkitError(f"class_names must be a list of {learner.classes} names")
+            names = tuple(map(str, class_names))
+        threshold = learner.novelty_threshold
+        return LearnerLibrary(self.lowering, Order(name, names), self.learned, threshold)
+
+    def samples(self, data: Any) -> tuple[Array, Array | None]:
+        """The inputs and any labels of `x`, `(x, y)`, `(x, y, users)`, a file or a data set."""
+        learner = self.learner
+        if data is None:
+            return random_samples(self.lowering.input, 4), None
+        if not isinstance(data, tuple | list):
+            data = load_or_invent(learner.model, data)
+            if not data.targets:
+                return data.inputs[0], None
+        (inputs,), numbers = labels.labelled(
+            learner.model, data, learner.classes, learner.class_names
+        )
+        return inputs, numbers
+
+    def files(self, name: str, data: Any, class_names: Sequence[str] | None) -> dict[str, str]:
+        inputs, _ = self.samples(data)
+        # Two samples of a class are the fewest that reach the scatter.
+        count = max(selftests.sample_count(self.lowering.input.size_bytes), 2)
+        noise = random_samples(self.lowering.input, count)
+        enrolment = _enrolment(self.learner, np.concatenate([inputs[:count], noise])[:count])
+        return learner_folder(self.library(name, class_names), enrolment)
+
+
+def _enrolment(learner: Learner, inputs: Array) -> Enrolment:
+    """The labels are made up, so that they reach a new class too, and differ from the model's."""
+    seen, taught = learner.observe(Dataset((inputs,))), learner.fresh()
+    numbers = np.where(np.arange(len(inputs)) < 2, learner.classes - 1, 0)
+    taught.learn(seen, numbers)
+    steps, probes = 0, []
+    if network := taught.network:
+        steps, before = network.loop.config.batch_size, network.loop.optimizer.weights.copy()
+    steps_left = taught.practice(steps)
+    if network:
+        probes = list(selftests.probes_of(network.loop, before))
+    answers: dict[str, Array] = {}
+    for when, each in (("first", learner), ("later", taught)):
+        answers |= {f"{when}_scores": each.scores(seen), f"{when}_novelties": each.novelty(seen)}
+    return Enrolment(inputs, numbers, answers, steps, steps_left, probes)

@@ -1,0 +1,87 @@
+"""A learner's library, built for a Cortex-M and called in the emulator."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from omtoolkit.runtime.model import Array
+from omtoolkit.targets.c.emulated import measured_flash, measured_ram
+from omtoolkit.targets.c.learners.estimates import LEARNER, LearnerCosts, exact_ram
+from omtoolkit.targets.c.learners.library import LearnerLibrary
+from omtoolkit.targets.costs import EMULATED, StepKey
+from omtoolkit.targets.hardware import emulator
+
+_FUNCTIONS = ("init", "learn", "practice", "classify", "novelty", "forget", "saved", "load")
+# Hand-written functions. What runs after a step returns would count towards that step otherwise.
+_OWN = ("add_to_prototypes", "solve", "draw", "train_once", "check_once", "add_network")
+
+
+class EmulatedLearner:
+    """Its methods are the library's functions. While the machine counts, it notes each call."""
+
+    def __init__(self, library: LearnerLibrary, core: str, flags: Sequence[str] = ("-O2",)) -> None:
+        self.library, name = library, library.name
+        entries = [f"{name}_{function}" for function in _FUNCTIONS]
+        sources = {f"{name}.h": library.header, f"{name}.c": library.source}
+        sizes = (library.state.size_bytes, library.input.size_bytes, 4 * library.design.classes)
+        self._keys = {f.name: f.key for f in library.functions if f.key[0] != "input"}
+        watched = [*(function.name for function in library.functions), *_OWN, *entries]
+        elf = emulator.build(sources, entries, core, flags)
+        self.machine = emulator.Machine(elf, core, sum(sizes), watched)
+        self._state, self._input, self._scores = map(self.machine.allocate, sizes)
+        # For each function, the instructions of each call, by the function that they ran in.
+        self.calls: dict[str, list[Counter[str]]] = {function: [] for function in _FUNCTIONS}
+        self.restart()
+
+    def restart(self) -> None:
+        self._call("init")
+
+    def _call(self, function: str, *arguments: int) -> int:
+        before = self.machine.counts.copy()
+        result = self.machine.call(f"{self.library.name}_{function}", self._state, *arguments)
+        if self.machine.is_counting:
+            self.calls[function].append(self.machine.counts - before)
+        return result
+
+    def learn(self, sample: Array, label: int) -> int:
+        self.machine.write(self._input, sample.tobytes())
+        return self._call("learn", self._input, label % 2**32)
+
+    def practice(self, steps: int) -> int:
+        return self._call("practice", steps)
+
+    def classify(self, sample: Array) -> Array:
+        """The scores."""
+        self.machine.write(self._input, sample.tobytes())
+        self._call("classify", self._input, self._scores)
+        return np.frombuffer(
+            self.machine.read(self._scores, 4 * self.library.design.classes), "<f4"
+        )
+
+    def saved(self) -> bytes:
+        assert self.library.state.saved
+        return self.machine.read(self._call("saved"), self.library.state.saved.size_bytes)
+
+    def costs(self, steps_per_sample: float) -> LearnerCosts:
+        """From the dearest call of each kind, but the mean for practice, in calls of one step."""
+        learn, classify = (
+            max(self.calls[name], key=Counter.total, default=Counter[str]())
+            for name in ("learn", "classify")
+        )
+        steps = self.calls["practice"] if steps_per_sample else []
+        practice = sum(steps, Counter[str]())
+        instructions: dict[StepKey, float] = {}
+        for counts, times in ((learn, 1), (practice, steps_per_sample / max(len(steps), 1))):
+            for function, count in counts.items():
+                key = self._keys.get(function, LEARNER)
+                instructions[key] = instructions.get(key, 0) + count * times
+        return LearnerCosts(
+            (*exact_ram(self.library.lowering), *measured_ram(self.machine)),
+            measured_flash(self.machine),
+            instructions,
+            basis=EMULATED,
+            learn_instructions=learn.total(),
+            classify_instructions=classify.total(),
+            step_instructions=practice.total() // max(len(steps), 1),
+        )
