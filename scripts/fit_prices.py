@@ -251,9 +251,7 @@ def main() -> None:
             write_prices("onert_micro", [*pool.map(_recorded, seeded)], [*map(_recorded, real)])
             return
         if sys.argv[1:] != ["missing"]:
-            write_prices(
-                "c", [*pool.map(_emulated, C_SEEDS)], [*pool.map(_emulated, real_tasks())]
-            )
+            write_prices("c", [*pool.map(_emulated, C_SEEDS)], [*pool.map(_emulated, real_tasks())])
         known = json.loads(_path("c").read_text())[next(iter(CORES))]["code_bytes"].keys()
         tasks = (Task(*item) for item in covering_tasks())
         unpriced = [item for item in tasks if not _routines(item) <= known]

@@ -20,6 +20,7 @@ from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c.learners.saved import read_saved, saved_format
+from omtoolkit.targets.c.slots import saved_bytes
 from omtoolkit.targets.learner_design import NETWORK_WEIGHT
 
 FALSE_ALARMS = 0.05  # The share of known samples that lie above a suggested threshold.
@@ -168,12 +169,15 @@ class Learner:
         return saved_format(self.design).write(fields)
 
     def load(self, saved: bytes | files.PathLike) -> None:
-        """Go on from saved bytes, or a file of them. If they are refused, nothing changes."""
+        """Go on from saved bytes or a dump of `net_store`'s slots, or from a file of either.
+
+        If they are refused, nothing changes.
+        """
         if isinstance(saved, bytes | bytearray | memoryview):
-            fields = read_saved(self.design, bytes(saved))
+            fields = read_saved(self.design, saved_bytes(bytes(saved)))
         else:
             with files.reading(saved, self.model.limits) as content:
-                fields = read_saved(self.design, content)
+                fields = read_saved(self.design, saved_bytes(content))
         self._head.restore(fields)
         if self.network:
             self.network.restore(fields)

@@ -71,6 +71,9 @@ class EmulatedLearner:
         )
         steps = self.calls["practice"] if steps_per_sample else []
         practice = sum(steps, Counter[str]())
+        # A network that fits no sample yet is not asked, but later it will be.
+        asked = {f: n // len(steps) for f, n in practice.items() if f.startswith("network_forward")}
+        classify = Counter({**asked, **classify}) if classify else classify
         instructions: dict[StepKey, float] = {}
         for counts, times in ((learn, 1), (practice, steps_per_sample / max(len(steps), 1))):
             for function, count in counts.items():

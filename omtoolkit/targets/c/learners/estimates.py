@@ -88,7 +88,7 @@ def workload(lowering: LearnerLowering) -> LearnerWorkload:
     classify = activity(whole, forward, "prototypes classify", "is_sound", "run_network")
     steps = [*activity(whole, trained, "").steps]
     own_code = effort(function for function in functions if function not in steps).code
-    own_code["replay" if network else "prototypes"] = {"calls": 1, "steps": len(steps)}
+    own_code["replay" if network else "prototypes"] = {"calls": 1, "old": lowering.has_old}
     own_code |= library_work(functions, routines.used_by("".join(hand_written(design))))
     own_code["library logf"] = {"calls": 1}  # The templates call it themselves.
     own_bytes = sum(table.nbytes for tables in own_tables(lowering) for table in tables.values())

@@ -67,14 +67,15 @@ class LearnerLowering:
         fields = [
             Field("factor", "float32", triangle(size), PROTOTYPES, "Of the scatter and its prior."),
             Field("points", "float32", self.points * size, PROTOTYPES, "The means, solved by it."),
-            *(Field(name, "float32", size, _ANSWER) for name in ("features", "work")),
+            Field("features", "float32", size, _ANSWER),
             *(Field(name, "float32", classes, _ANSWER) for name in ("scores", "votes")),
             Field("novelty", "float32", None, _ANSWER),
             *self._network_fields(),
         ]
         sizes_bytes = {
             "variables": max(sum(b.size_bytes for b in part.variables) for part in self.lowerings),
-            "arena": max(part.schedule.arena_bytes for part in self.lowerings),
+            # The prototypes borrow a vector of it.
+            "arena": max(4 * size, *(part.schedule.arena_bytes for part in self.lowerings)),
         }
         fields += [Field(name, "float32", size // 4) for name, size in sizes_bytes.items() if size]
         return StateLayout(saved_format(self.design), fields)

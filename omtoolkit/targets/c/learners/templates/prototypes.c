@@ -83,6 +83,7 @@ STEP void add_to_prototypes(${name}_state *state, int label) {
     float *const count = prototype_of(state, label), *const mean = count + 1;
     float *const point = point_of(state, label), *const gap = state->features;
     float *scatter = state->saved.scatter, *factor = state->factor;
+    float *const gains = state->arena; /* The model is done with it. */
     const float before = *count, share = 1.0f / (before + 1.0f);
     float weight = before * share;
     for (int i = 0; i < LENGTH; i++) gap[i] -= mean[i], mean[i] += gap[i] * share;
@@ -100,7 +101,7 @@ STEP void add_to_prototypes(${name}_state *state, int label) {
         *factor *= shrink;
         const float gain = weight * pivot * *factor++;
         weight *= shrink;
-        state->work[i] = gain;
+        gains[i] = gain;
         point[i] += pivot * share;
         for (int row = i + 1; row < LENGTH; row++, factor++) {
             const float lower = *factor, rest = add_product(gap[row], -pivot, lower);
@@ -108,7 +109,7 @@ STEP void add_to_prototypes(${name}_state *state, int label) {
             *factor = add_product(lower, gain, rest);
         }
     }
-    follow_factor(state->points, gap, state->work);
+    follow_factor(state->points, gap, gains);
 }
 
 /* The scatter is pooled, so one class can take back only its share of it. */
@@ -139,8 +140,9 @@ STEP void forget_prototypes(${name}_state *state, int label) {
 STEP float measure_distances(${name}_state *state) {
     const float scale = (PRIOR_SAMPLES + state->saved.freedom) / (float)LENGTH;
     const float *const sample = state->features, *factor = state->factor;
+    float *const inverses = state->arena; /* The model is done with it. */
     float nearest_old = FLT_MAX, nearest = FLT_MAX;
-    for (int i = 0; i < LENGTH; factor += LENGTH - i++) state->work[i] = *factor * scale;
+    for (int i = 0; i < LENGTH; factor += LENGTH - i++) inverses[i] = *factor * scale;
     for (int label = 0; label < ${NAME}_CLASSES; label++) {
         const float count = *prototype_of(state, label), *const point = point_of(state, label);
         const float pull = has_old_mean[label] ? OLD_MEAN_SAMPLES / (count + OLD_MEAN_SAMPLES) : 0.0f;
@@ -149,10 +151,10 @@ STEP float measure_distances(${name}_state *state) {
             float gap = point[i] - sample[i];
             if (HAS_OLD) {
                 const float old_gap = point[LENGTH + i] - sample[i];
-                old = add_product(old, old_gap * old_gap, state->work[i]);
+                old = add_product(old, old_gap * old_gap, inverses[i]);
                 gap = add_product(gap, pull, old_gap - gap);
             }
-            own = add_product(own, gap * gap, state->work[i]);
+            own = add_product(own, gap * gap, inverses[i]);
         }
         own = count > 0.0f ? clamp_f32(own, LEAST_DISTANCE, FLT_MAX) : FLT_MAX;
         old = has_old_mean[label] ? clamp_f32(old, LEAST_DISTANCE, FLT_MAX) : FLT_MAX;
