@@ -32,10 +32,8 @@ class LearnerFunctions:
     def __init__(self, lowering: LearnerLowering, name: str = "net") -> None:
         self._lowering, self._design = lowering, lowering.design
         self.model, self.network = StepFunctions(lowering.model, name, on_tap=self._read), None
-        taps = enumerate(step.taps for step in lowering.model.steps)
-        self.front = range(
-            1 + next(n for n, tensor in taps if tensor == self._design.features.tensor)
-        )
+        taps = [step.taps and step.taps.index for step in lowering.model.steps]
+        self.front = range(1 + taps.index(self._design.features.tensor.index))
         if lowering.network and (network := self._design.network):
             self.network = StepFunctions(
                 lowering.network,
