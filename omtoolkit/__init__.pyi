@@ -34,6 +34,7 @@ from .search.configuring import TrainData as TrainData, configure as configure
 from .search.few_shots import few_shot as few_shot
 from .search.sweeping import Sweep as Sweep, sweep as sweep
 from .stepping.interpreter import Interpreter as Interpreter
+from .studies.personalizing import Study as Study, personalize as personalize
 from .targets.hardware.boards import Board as Board
 from .targets.onert_micro.metadata import (
     train_info as train_info,

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from omtoolkit import __version__
-from omtoolkit.cli import checking, demo, firmware, models, serving, training
+from omtoolkit.cli import checking, demo, firmware, models, serving, studies, training
 from omtoolkit.cli.parsing import INTERRUPTED, Parser
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.search.sweeping import SweepFailure
@@ -22,7 +22,7 @@ def build_parser() -> Parser:
     )
     parser.add_argument("--version", action="version", version=f"omtoolkit {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND")
-    for module in (demo, serving, models, training, firmware, checking):
+    for module in (demo, serving, models, studies, training, firmware, checking):
         module.add_commands(commands)
     return parser
 

@@ -1,12 +1,14 @@
-"""demo: the bundled smartwatch task, from a sweep to firmware for both targets."""
+"""demo: the bundled smartwatch tasks, from a study and from a sweep to firmware."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 from omtoolkit import examples
 from omtoolkit.cli import parsing
-from omtoolkit.cli.outputs import guard_outputs
-from omtoolkit.cli.parsing import Args
+from omtoolkit.cli.outputs import guard_outputs, raise_any
+from omtoolkit.cli.parsing import INTERRUPTED, Args
+from omtoolkit.cli.studies import write_study
 from omtoolkit.cli.training import exit_status, print_result, write_result
 from omtoolkit.jobs.export import export
 from omtoolkit.jobs.footprint import footprint
@@ -15,7 +17,11 @@ from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.markup import duration_text
 from omtoolkit.search.sweeping import SEARCHES, sweep
 from omtoolkit.search.trials import Trial
+from omtoolkit.studies.personalizing import personalize
 from omtoolkit.targets import DEVICES
+from omtoolkit.targets.hardware.boards import Board
+
+_BOARD = Board(ram_bytes=16_384)
 
 
 def add_commands(commands: Any) -> None:
@@ -26,16 +32,39 @@ def add_commands(commands: Any) -> None:
 
 
 def _demo(args: Args) -> int:
-    """sweep the bundled smartwatch task, and write firmware for it"""
+    """study and sweep the bundled smartwatch tasks, and write firmware for them"""
+    with files.opened(args.out) as folder:
+        folder.mkdir(parents=True, exist_ok=True)
+    of_study = [str(folder / name) for name in ("learners.csv", "users.csv", "users.png")]
+    of_sweep = [str(folder / name) for name in ("plan.bin", "plans.csv", "accuracy_vs_ram.png")]
+    guard_outputs([*of_study, *of_sweep])
+    return _study(folder, of_study) or _sweep(args, folder, of_sweep)
+
+
+def _study(folder: Path, paths: list[str]) -> int:
     print(
-        "A watch learned 7 shoulder exercises on the right arm. New people wear it on the left.\n"
+        "1. A watch learned 7 shoulder exercises. Each new wearer shows it every exercise a few "
+        f"times.\nWhich learner serves them best in {_BOARD.ram_bytes:,} bytes of RAM?\n",
+        flush=True,
+    )
+    task, firmware = examples.wearers(int8=True), str(folder / "firmware-learner")
+    study = personalize(*task, board=_BOARD, progress=sys.stderr.isatty())
+    failures = write_study(study, firmware, *paths)
+    print(repr(study))
+    raise_any(failures)
+    if not study.is_complete:
+        return INTERRUPTED
+    print(f"\nThe learner's firmware is in {firmware}.\n")
+    return 0
+
+
+def _sweep(args: Args, folder: Path, paths: list[str]) -> int:
+    print(
+        "2. Another watch learned them on the right arm, and can train on 1,024 stored samples of "
+        "the left.\n"
         f"Which layers should it retrain, if its buffers may peak at {args.budget:,} bytes?\n",
         flush=True,
     )
-    with files.opened(args.out) as folder:
-        folder.mkdir(parents=True, exist_ok=True)
-    paths = [str(folder / name) for name in ("plan.bin", "plans.csv", "accuracy_vs_ram.png")]
-    guard_outputs([*paths])
     task = examples.watch()
     result = sweep(*task, budget=args.budget, search=args.search, progress=sys.stderr.isatty())
     failures = write_result(result, *paths)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from omtoolkit.data.sources import file_of
 from omtoolkit.runtime.support import files
@@ -12,6 +13,11 @@ def guard_outputs(outputs: list[str | None], *inputs: str | None) -> None:
     for position, output in enumerate(outputs):
         if output:
             files.require_writable(output, *map(file_of, filter(None, inputs)), *outputs[:position])
+
+
+def require_png(path: str | None) -> None:
+    if path and Path(path).suffix.lower() != ".png":
+        raise ToolkitError(f"{path}: the plot's name must end in .png")
 
 
 def write_all(writers: Mapping[str | None, Callable[[str], None]]) -> list[str]:

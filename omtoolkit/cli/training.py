@@ -3,11 +3,10 @@
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from omtoolkit.cli import parsing
-from omtoolkit.cli.outputs import guard_outputs, raise_any, write_all
+from omtoolkit.cli.outputs import guard_outputs, raise_any, require_png, write_all
 from omtoolkit.cli.parsing import INTERRUPTED, Args, Parser
 from omtoolkit.jobs.train import train
 from omtoolkit.runtime.model_files import model_file, save, save_weights, weight_file
@@ -128,8 +127,7 @@ def _sweep(args: Args) -> int:
     """find which layers to retrain within a RAM budget"""
     if args.output:
         require_plan_path(args.output)
-    if args.plot and Path(args.plot).suffix.lower() != ".png":
-        raise ToolkitError(f"{args.plot}: the plot's name must end in .png")
+    require_png(args.plot)
     model, data, test, keep = _open_task(args, [args.output, args.table, args.plot, args.journal])
     result = sweep(
         model,

@@ -3,6 +3,7 @@
 from omtoolkit.plots.arrays import feature_map, histogram
 from omtoolkit.plots.kernels import errors, multipliers, window
 from omtoolkit.plots.resources import arena, by_kernel, footprint, memory
+from omtoolkit.plots.studies import by_shots, by_user, learners
 from omtoolkit.plots.sweeps import by_layers, few_shot, forgetting, sweep
 from omtoolkit.plots.training import confusion, gradient_norms, history
 
@@ -10,6 +11,8 @@ __all__ = [
     "arena",
     "by_kernel",
     "by_layers",
+    "by_shots",
+    "by_user",
     "confusion",
     "errors",
     "feature_map",
@@ -19,6 +22,7 @@ __all__ = [
     "gradient_norms",
     "histogram",
     "history",
+    "learners",
     "memory",
     "multipliers",
     "sweep",

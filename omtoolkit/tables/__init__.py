@@ -17,12 +17,15 @@ from omtoolkit.tables.steps import (
     step_tensors,
     values,
 )
+from omtoolkit.tables.studies import by_shots, enrolments
 from omtoolkit.tables.sweeps import by_layers, runs, trials
 
 __all__ = [
     "by_kernel",
     "by_layers",
+    "by_shots",
     "channels",
+    "enrolments",
     "gradient_faults",
     "kernels",
     "operators",

@@ -1,0 +1,1 @@
+"""Which learner to ship, and what a new user can expect of it."""

@@ -1,0 +1,180 @@
+"""The learners that a study compares, and what each takes of the board."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from omtoolkit.jobs.footprint import footprint
+from omtoolkit.learning.features import default_kernel, feature_map, main_path
+from omtoolkit.learning.learner import Learner
+from omtoolkit.learning.methods import Method, Prototypes, Replay
+from omtoolkit.runtime.kernel import Rank
+from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.markup import counted
+from omtoolkit.runtime.training.config import TrainConfig, settings_text
+from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.selection import backward_macs, select
+from omtoolkit.studies.task import Task
+from omtoolkit.targets import GENERATED_C
+from omtoolkit.targets.hardware.boards import Board
+
+FITS, OVER_BUDGET, SKIPPED, REJECTED = "fits", "over_budget", "skipped", "rejected"
+_MOST_FEATURE_KERNELS = 12
+_MOST_PER_CLASS, _LEAST_PER_CLASS = 32, 3  # A smaller store holds no sample back for the checks.
+_MOST_STEP_MACS = 2_000_000  # An enrolment takes thousands of steps, and a study hundreds of those.
+_SETTINGS = (
+    TrainConfig(learning_rate=0.01, batch_size=16),
+    TrainConfig(learning_rate=0.003, batch_size=16),
+    TrainConfig(optimizer="sgd", learning_rate=0.1, batch_size=16),  # It keeps no moments in RAM.
+)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    method: Method | None  # None stands for no learning.
+    state: str = FITS
+    reason: str = ""
+    feature_kernel: int | None = None
+    trained_layers: int = 0
+    ram_bytes: float = math.nan
+    flash_bytes: float = math.nan
+    learn_seconds: float = math.nan  # For one sample, with the practice that it owes.
+    classify_seconds: float = math.nan
+
+
+def candidates_of(task: Task, board: Board, shots: int, methods: Any) -> list[Candidate]:
+    """No learning comes first. It is an error if no learner fits the board."""
+    source = GENERATED_C.program(task.model)
+    task.learner(None, task.old)  # What is wrong for every learner is no reason to reject one.
+    if methods is None:
+        found = [_weighed(task, Prototypes(at), board) for at in _feature_kernels(source)]
+        found += _replays(task, source, board, min(shots, int(task.train.places().max()) + 1))
+    else:
+        found = [_weighed(task, method, board) for method in _checked_methods(methods)]
+    if not any(candidate.state == FITS for candidate in found):
+        raise _nothing_fits(found)
+    cost = footprint(task.model, target=GENERATED_C.name, board=board)
+    sizes = {"ram_bytes": cost.ram_bytes, "flash_bytes": cost.flash_bytes}
+    return [Candidate("no learning", None, classify_seconds=cost.seconds, **sizes), *_unique(found)]
+
+
+def _checked_methods(methods: Any) -> list[Method]:
+    given = methods if isinstance(methods, list | tuple) else [methods]
+    if not given or not all(isinstance(method, Method) for method in given):
+        raise ToolkitError(
+            f"methods must be a list of om.Prototypes(...) and om.Replay(...), not {methods!r}"
+        )
+    return list(dict.fromkeys(given))
+
+
+def _feature_kernels(source: Program) -> list[int]:
+    """The default first, then others from all depths of the network up to its last layer."""
+    path, default = main_path(source), default_kernel(source)
+    layers = [place for place, index in enumerate(path) if source.kernels[index].trainable]
+    stages: dict[object, int] = {}
+    for place, index in enumerate(path[: layers[-1]] if layers else path):
+        with suppress(ToolkitError):
+            found = feature_map(source, index)
+            # A layer's activation, or a mean of its output, gives much the same as the layer.
+            stage = (sum(layer <= place for layer in layers), found.cells, found.channels)
+            if stages.get(stage) != default:
+                stages[stage] = index
+    others = [index for index in stages.values() if index != default]
+    chosen = np.linspace(0, len(others) - 1, min(len(others), _MOST_FEATURE_KERNELS - 1))
+    return [default, *(others[round(place)] for place in chosen)]
+
+
+def _replays(task: Task, source: Program, board: Board, shots: int) -> Iterator[Candidate]:
+    """The last 1, 2, 3, 4, 8, 16 ... layers and all. A store that does not fit is halved."""
+    layers = sorted(source.trainable)
+    for count in range(1, len(layers) + 1):
+        if count > 4 and count.bit_count() > 1 and count < len(layers):
+            continue
+        plan = TrainPlan(dict.fromkeys(layers[-count:], Rank.ALL))
+        per_class = min(max(shots, _LEAST_PER_CLASS), _MOST_PER_CLASS)
+        if (macs := backward_macs(source, select(source, plan))) > _MOST_STEP_MACS:
+            method = Replay(plan, per_class=per_class)
+            reason = f"a step takes {macs:,} MACs, which is slow; list it in methods= to try it"
+            yield Candidate(_name(method, source), method, SKIPPED, reason, trained_layers=count)
+            continue
+        for config in _SETTINGS:
+            method = Replay(plan, config, per_class)
+            found = _weighed(task, method, board)
+            while found.state == OVER_BUDGET and method.per_class > _LEAST_PER_CLASS:
+                method = replace(method, per_class=max(method.per_class // 2, _LEAST_PER_CLASS))
+                found = _weighed(task, method, board)
+            yield found
+            if found.state == REJECTED:  # Other settings would not mend the plan.
+                break
+
+
+def _weighed(task: Task, method: Method, board: Board) -> Candidate:
+    source = GENERATED_C.program(task.model)
+    try:
+        learner = task.learner(method, task.old)
+        cost = footprint(learner, board=board)
+    except ToolkitError as error:
+        return Candidate(_name(method, source), method, REJECTED, str(error))
+    excess = board.excess(cost.ram_bytes, cost.flash_bytes)
+    return Candidate(
+        _name(method, source),
+        method,
+        OVER_BUDGET if excess else FITS,
+        excess,
+        learner.design.features.kernel_index,
+        _trained_layers(learner),
+        cost.ram_bytes,
+        cost.flash_bytes,
+        cost.seconds,
+        board.seconds(cost.classify_instructions),
+    )
+
+
+def _trained_layers(learner: Learner) -> int:
+    network = learner.design.network
+    return len(network.training.selection.ranks) if network else 0
+
+
+def _name(method: Method, source: Program) -> str:
+    operators, at = source.graph.operators, method.at
+    place = operators[at] if isinstance(at, int) and at < len(operators) else repr(at)
+    where = "" if at is None else f" at {place}"
+    if isinstance(method, Prototypes):
+        return "Prototypes" + where
+    layers, ranks = sorted(source.trainable), method.plan.ranks
+    trained = f"'{method.plan}'"
+    if ranks and ranks == dict.fromkeys(layers[-len(ranks) :], Rank.ALL):
+        trained = "all layers" if len(ranks) == len(layers) else counted(len(ranks), "layer")
+    settings = settings_text(method.config or TrainConfig())
+    return f"Replay of {trained}{where} ({settings}, {method.per_class} a class)"
+
+
+def _unique(candidates: Sequence[Candidate]) -> Iterator[Candidate]:
+    """Methods that a caller lists may differ in a setting that their names leave out."""
+    for position, candidate in enumerate(candidates):
+        earlier = sum(other.name == candidate.name for other in candidates[:position])
+        yield replace(candidate, name=f"{candidate.name} #{earlier + 1}") if earlier else candidate
+
+
+def _nothing_fits(candidates: Sequence[Candidate]) -> ToolkitError:
+    too_large = [candidate for candidate in candidates if candidate.state == OVER_BUDGET]
+    if not too_large:
+        return ToolkitError(
+            f"no learner can be built; {candidates[0].name}: {candidates[0].reason}"
+        )
+    smallest = dict.fromkeys(
+        min(too_large, key=lambda candidate: getattr(candidate, size))
+        for size in ("ram_bytes", "flash_bytes")
+    )
+    needs = (
+        f"{c.name} takes {c.ram_bytes:,} bytes of RAM and {c.flash_bytes:,} of flash, which is "
+        + c.reason
+        for c in smallest
+    )
+    return ToolkitError("no learner fits the board. The smallest: " + "; ".join(needs))
