@@ -17,12 +17,14 @@ for name in (
     "py.typed",
     "examples/watch/DATA_LICENSE",
     "examples/motion/motion.npz",
+    "examples/wearers/DATA_LICENSE",
     "widgets/static/voila/templates/omtoolkit/index.html.j2",
 ):
     assert (package / name).is_file(), name
 
 subprocess.run([Path(sys.executable).with_name("omtoolkit"), "demo"], check=True)
 assert om.TrainPlan.load("omtoolkit-demo/plan.bin").ranks == {2: "all", 7: "all"}
+assert Path("omtoolkit-demo/firmware-learner/net.c").is_file()
 om.export(om.examples.watch_int8(), "generated", om.TrainPlan.last(2), target="c")
 
 notebooks = copy_notebooks("notebooks")

@@ -50,6 +50,9 @@ def test_demo(cli, tmp_path):
     for figure in ("accuracy", "all RAM (bytes)", "flash (bytes)", "instructions a sample"):
         (line,) = (line for line in printed.splitlines() if line.startswith(figure))
         assert len(line.removeprefix(figure).split()) == 2
+    assert "a new user can expect" in printed
+    assert "net_learn" in (folder / "firmware-learner" / "net.h").read_text()
+    assert len(pd.read_csv(folder / "users.csv")) == 10
     assert (folder / "firmware-c" / "net.c").exists()
     assert (folder / "firmware-onert-micro" / "net.cpp").exists()
     assert om.TrainPlan.load(folder / "plan.bin").ranks == {2: "all", 7: "all"}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.jobs.footprint import footprint
+from omtoolkit.jobs.footprint import LearnerFootprint, footprint
 from omtoolkit.learning.features import default_kernel, feature_map, main_path
 from omtoolkit.learning.learner import Learner
 from omtoolkit.learning.methods import Method, Prototypes, Replay
@@ -60,7 +60,7 @@ def candidates_of(task: Task, board: Board, shots: int, methods: Any) -> list[Ca
     if not any(candidate.state == FITS for candidate in found):
         raise _nothing_fits(found)
     cost = footprint(task.model, target=GENERATED_C.name, board=board)
-    sizes = {"ram_bytes": cost.ram_bytes, "flash_bytes": cost.flash_bytes}
+    sizes: dict[str, Any] = {"ram_bytes": cost.ram_bytes, "flash_bytes": cost.flash_bytes}
     return [Candidate("no learning", None, classify_seconds=cost.seconds, **sizes), *_unique(found)]
 
 
@@ -121,6 +121,7 @@ def _weighed(task: Task, method: Method, board: Board) -> Candidate:
         cost = footprint(learner, board=board)
     except ToolkitError as error:
         return Candidate(_name(method, source), method, REJECTED, str(error))
+    assert isinstance(cost, LearnerFootprint)
     excess = board.excess(cost.ram_bytes, cost.flash_bytes)
     return Candidate(
         _name(method, source),

@@ -34,7 +34,7 @@ class StudyJournal(JournalFile[Outcome]):
 
     def record_of(self, outcome: Outcome) -> Record:
         method, user, (kind, shots) = outcome.request
-        played = {"method": method and _method_record(method), "user": user}
+        played: Record = {"method": method and _method_record(method), "user": user}
         played |= {"enrolment": kind, "shots": shots}
         return played | {"hits": outcome.hits, "old_hits": outcome.old_hits}
 

@@ -138,7 +138,9 @@ def test_new_classes_by_name():
     model, train, test, old = om.examples.wearers_fewer()
     names = np.array([*"gfedcba"])
     train, test = ((x, names[y], users) for x, y, users in (of(train), of(test)))
-    found = quick(train, test, model, old=old, classes=names)
+    methods = [*QUICK, om.Replay(om.TrainPlan.last(3), per_class=3)]
+    found = quick(train, test, model, old=old, classes=names, methods=methods)
+    assert set(found.table["state"]) == {"played"}
     assert (found.best.classes, found.best.class_names) == (7, tuple(names))
     assert found.accuracy > 0.8 > 5 / 7 >= found.users["no_learning"].max()
     with pytest.raises(om.ToolkitError, match=r"train: .*label 5.*classes="):
@@ -147,15 +149,15 @@ def test_new_classes_by_name():
 
 @pytest.mark.parametrize("old", [None, OLD])
 def test_a_new_task_tries_earlier_kernels(old):
-    """Which arm it is: the model was trained to ignore that."""
-    train, test = (
-        (x, np.char.endswith(users, "L").astype(int), np.char.rstrip(users, "LR"))
-        for x, _, users in (first(of(TRAIN, "6L", "6R"), 20), of(TEST, "6L", "6R"))
-    )
+    """Noise, in which the class shifts one channel. The input's mean shows that best."""
+    x, y = np.random.default_rng(0).normal(0, 0.5, (240, 64, 6)), np.arange(240) % 2
+    x[..., 0] += 0.3 * y[:, None]
+    train, test = (rows((x, y, np.zeros(240, int)), part) for part in (slice(40), slice(40, None)))
     terms = {"classes": 2, "keep_classes": False, "board": om.Board(ram_bytes=8_500)}
-    found = quick(train, test, old=old, methods=None, shots=70, **terms)
-    assert found.best.design.features.kernel_index < 5
-    assert found.accuracy > 0.8
+    found = quick(train, test, old=old, methods=None, shots=20, **terms)
+    by_kernel = found.table.groupby("feature_kernel")["accuracy"].max()
+    assert found.best.design.features.kernel_index == 0
+    assert found.accuracy > by_kernel[5] + 0.05
     assert found.table["drop"].isna().all()
     assert found.interval == (0, 1)
     assert "one user tells nothing about others" in found.summary()
