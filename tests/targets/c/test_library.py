@@ -193,7 +193,7 @@ def test_the_state_holds_no_more_than_it_must():
         assert report._schedule.arena_bytes == 80  # The softmax's output, and its gradient.
         return report.peak_bytes - 80
 
-    seal, count = 20, 4
+    seal, count = 24, 4  # The seal counts with the step and the rate here.
     assert beyond_the_arena("all", optimizer="sgd", batch_size=1) == seal + 4 * 1010
     assert beyond_the_arena("up_half", optimizer="sgd", batch_size=1) == seal + 4 * 510
     assert beyond_the_arena("only_bias", optimizer="sgd") == seal + count + 2 * 4 * 10

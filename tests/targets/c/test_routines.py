@@ -2,6 +2,7 @@
 
 import json
 from importlib import resources
+from itertools import chain
 
 import pytest
 
@@ -9,12 +10,15 @@ from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c import estimates, lowered
 from omtoolkit.targets.c.code import Call, nodes
 from omtoolkit.targets.c.interface import model_functions
+from omtoolkit.targets.c.learners import estimates as learner_estimates
+from omtoolkit.targets.c.learners.functions import LearnerFunctions
+from omtoolkit.targets.c.learners.lowering import lowered_learner
 from omtoolkit.targets.c.routines import call, reading, routines, used_by
 from omtoolkit.targets.costs import at_prices
 from omtoolkit.targets.hardware.cores import CORES
 from omtoolkit.targets.templating import template
 from tests.support import program_named
-from tests.targets.c.operator_tasks import covering_tasks
+from tests.targets.c.operator_tasks import covering_learners, covering_tasks
 from tests.targets.c.sanitized import STRICT, run
 
 PRICES = json.loads((resources.files("omtoolkit.targets.c") / "prices.json").read_text())
@@ -85,23 +89,26 @@ def lowerings():
     return [lowered(GENERATED_C.job(*task)) for task in covering_tasks()]
 
 
-def test_the_cases_reach_every_routine(lowerings):
-    called = {
-        n.routine for x in lowerings for n in nodes([*model_functions(x)]) if isinstance(n, Call)
-    }
-    called |= {
-        *used_by(template("omtoolkit.targets.c.packages", "saving.c")),
-        routines()["has_nan"],
-    }
+@pytest.fixture(scope="module")
+def learners():
+    return [lowered_learner(learner.design) for learner in covering_learners()]
+
+
+def test_the_cases_reach_every_routine(lowerings, learners):
+    functions = [*chain(*map(model_functions, lowerings), *map(LearnerFunctions, learners))]
+    called = {node.routine for node in nodes(functions) if isinstance(node, Call)}
+    saving = template("omtoolkit.targets.c.packages", "saving.c")
+    called |= {*used_by(saving), routines()["has_nan"]}
     reached = {inner.name for routine in called for inner in routine.with_all_it_calls()}
     assert routines().keys() - reached == set()
 
 
 @pytest.mark.parametrize("core", CORES)
-def test_every_routine_has_its_prices(lowerings, core):
+def test_every_routine_has_its_prices(lowerings, learners, core):
     """After a change to the C, `python -m scripts.fit_prices` mends this."""
     steps = [step for lowering in lowerings for step in estimates.workload(lowering).steps]
     assert {name for s in steps for name in s.instructions} <= PRICES[core]["instructions"].keys()
     assert {name for s in steps for name in s.code} <= PRICES[core]["code_bytes"].keys()
+    assert all(learner_estimates.estimate(lowering, core).flash_bytes for lowering in learners)
     with pytest.raises(KeyError):
         at_prices({"never_measured": {"calls": 1}}, PRICES[core]["instructions"])
