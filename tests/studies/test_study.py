@@ -149,15 +149,16 @@ def test_new_classes_by_name():
 
 @pytest.mark.parametrize("old", [None, OLD])
 def test_a_new_task_tries_earlier_kernels(old):
-    """Noise, in which the class shifts one channel. The input's mean shows that best."""
-    x, y = np.random.default_rng(0).normal(0, 0.5, (240, 64, 6)), np.arange(240) % 2
-    x[..., 0] += 0.3 * y[:, None]
+    """Noise, in which the class shifts one channel by a hair. Only the input's mean shows that."""
+    x, y = np.random.default_rng(0).normal(size=(240, 64, 6)), np.arange(240) % 2
+    x -= x.mean(axis=1, keepdims=True)
+    x[..., 0] += 0.03 * (2 * y[:, None] - 1)
     train, test = (rows((x, y, np.zeros(240, int)), part) for part in (slice(40), slice(40, None)))
     terms = {"classes": 2, "keep_classes": False, "board": om.Board(ram_bytes=8_500)}
     found = quick(train, test, old=old, methods=None, shots=20, **terms)
     by_kernel = found.table.groupby("feature_kernel")["accuracy"].max()
     assert found.best.design.features.kernel_index == 0
-    assert found.accuracy > by_kernel[5] + 0.05
+    assert found.accuracy > by_kernel[5] + 0.1
     assert found.table["drop"].isna().all()
     assert found.interval == (0, 1)
     assert "one user tells nothing about others" in found.summary()
