@@ -46,7 +46,7 @@ def test_the_example_builds_cleanly_and_passes_its_self_test(tmp_path, kind, lev
     ("check", "old", "new"),
     [
         (1, ".low = 0.0f", ".low = 0.5f"),
-        (2, "return loss;\n}\n\n#define SAVED", "return loss + 1;\n}\n\n#define SAVED"),
+        (2, "loss;\n}\n\nvoid net_quantize", "loss + 1;\n}\n\nvoid net_quantize"),
         (3, "#define LEARNING_RATE 0.001f", "#define LEARNING_RATE 0.002f"),
         (4, "state->saved.version = SAVED_VERSION", "state->saved.version = 9"),
     ],
