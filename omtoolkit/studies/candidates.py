@@ -27,6 +27,7 @@ FITS, OVER_BUDGET, SKIPPED, REJECTED = "fits", "over_budget", "skipped", "reject
 _MOST_FEATURE_KERNELS = 12
 _MOST_PER_CLASS, _LEAST_PER_CLASS = 32, 3  # A smaller store holds no sample back for the checks.
 _MOST_STEP_MACS = 2_000_000  # An enrolment takes thousands of steps, and a study hundreds of those.
+_SIZING_SAMPLES = 24  # Of each old class. More make no learner larger, only slower to build.
 _SETTINGS = (
     TrainConfig(learning_rate=0.01, batch_size=16),
     TrainConfig(learning_rate=0.003, batch_size=16),
@@ -52,6 +53,9 @@ def candidates_of(task: Task, board: Board, shots: int, methods: Any) -> list[Ca
     """No learning comes first. It is an error if no learner fits the board."""
     source = GENERATED_C.program(task.model)
     task.learner(None, task.old)  # What is wrong for every learner is no reason to reject one.
+    if task.old:
+        enough = _SIZING_SAMPLES if task.keep_classes else 1
+        task = replace(task, old=task.old.take(task.old.places() < enough))
     if methods is None:
         found = [_weighed(task, Prototypes(at), board) for at in _feature_kernels(source)]
         found += _replays(task, source, board, min(shots, int(task.train.places().max()) + 1))
@@ -104,14 +108,22 @@ def _replays(task: Task, source: Program, board: Board, shots: int) -> Iterator[
             yield Candidate(_name(method, source), method, SKIPPED, reason, trained_layers=count)
             continue
         for config in _SETTINGS:
-            method = Replay(plan, config, per_class)
-            found = _weighed(task, method, board)
-            while found.state == OVER_BUDGET and method.per_class > _LEAST_PER_CLASS:
-                method = replace(method, per_class=max(method.per_class // 2, _LEAST_PER_CLASS))
-                found = _weighed(task, method, board)
-            yield found
+            yield (found := _with_store_that_fits(task, Replay(plan, config, per_class), board))
             if found.state == REJECTED:  # Other settings would not mend the plan.
                 break
+
+
+def _with_store_that_fits(task: Task, method: Replay, board: Board) -> Candidate:
+    """Or else with the smallest store."""
+    found = _weighed(task, method, board)
+    if found.state == OVER_BUDGET and method.per_class > _LEAST_PER_CLASS:
+        least = _weighed(task, replace(method, per_class=_LEAST_PER_CLASS), board)
+        while least.state == FITS and method.per_class // 2 > _LEAST_PER_CLASS:
+            method = replace(method, per_class=method.per_class // 2)
+            if (halved := _weighed(task, method, board)).state == FITS:
+                return halved
+        return least
+    return found
 
 
 def _weighed(task: Task, method: Method, board: Board) -> Candidate:

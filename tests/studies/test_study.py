@@ -126,6 +126,13 @@ def test_the_own_list_stays_within_the_board():
     assert om.footprint(found.best, board=board).fits
 
 
+def test_a_store_is_halved_until_it_fits():
+    halved = om.Replay(om.TrainPlan({7: "all"}), per_class=5)
+    board = om.Board(ram_bytes=om.footprint(om.Learner(MODEL, OLD, halved)).ram_bytes)
+    table = om.Study(MODEL, TRAIN, TEST, OLD, board).result.table
+    assert table["state"][table["method"] == halved].tolist() == ["pending"]
+
+
 @pytest.mark.parametrize("size", ["ram_bytes", "flash_bytes"])
 def test_a_board_that_nothing_fits_is_told_the_least_that_would(size):
     least = min(getattr(om.footprint(om.Learner(MODEL, method=m)), size) for m in QUICK)
