@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.data import load_or_invent
-from omtoolkit.jobs.check import check_job
+from omtoolkit.jobs.check import check_job, learners_inference
 from omtoolkit.learning import labels
 from omtoolkit.learning.learner import Learner
 from omtoolkit.runtime.host.samples import random_samples
@@ -15,7 +15,7 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, common_rules, selftests
+from omtoolkit.targets import DEFAULT_TARGET, common_rules, selftests
 from omtoolkit.targets.c.learners import estimates
 from omtoolkit.targets.c.learners.folder import Enrolment, learner_folder
 from omtoolkit.targets.c.learners.library import LearnerLibrary
@@ -25,7 +25,7 @@ from omtoolkit.targets.protocol import Order
 
 
 class LearnerJob:
-    """It takes the arguments of a model's job, to refuse those that a learner has no use for."""
+    """It takes the arguments of a model's job, and refuses a learner that has no firmware."""
 
     def __init__(
         self,
@@ -35,20 +35,11 @@ class LearnerJob:
         target: str = DEFAULT_TARGET,
         board: Board | None = None,
     ) -> None:
-        if (
-            plan is not None
-            or config is not None
-            or target not in (DEFAULT_TARGET, GENERATED_C.name)
-        ):
-            raise ToolkitError(
-                "a learner takes no plan, config or target here: its firmware is generated C, and "
-                "om.Replay(plan, config) says what it trains"
-            )
+        inference = learners_inference(learner, plan, config, target)
         self.learner, self.board = learner, board_or_default(board)
         self.plan = getattr(learner.method, "plan", None)
         self.config = getattr(learner.method, "config", None)
         self.lowering: LearnerLowering = lowered_learner(learner.design)
-        inference = GENERATED_C.job(learner.model)
         if next(self.lowering.findings(), None) or next(common_rules.findings(inference), None):
             report = check_job(inference)
             raise ToolkitError("the learner has no firmware: " + report.reasons[0])

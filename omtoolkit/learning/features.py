@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from omtoolkit.data import load_data, load_or_invent
 from omtoolkit.runtime import quant
@@ -44,6 +45,8 @@ def features(model: Model, x: Any, at: int | str | None = None) -> Array:
 
 
 def inputs_of(model: Model, x: Any) -> Sequence[Array]:
+    if isinstance(x, pd.Series) and len(x) == model.tensors[model.inputs[0]].size:
+        x = x.to_frame().T  # One row of a table. The loader would take it for a column.
     data = x if isinstance(x, Dataset) else load_data(model, x, quantize="floats")
     return load_or_invent(model, data).inputs
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from omtoolkit.data import load_labelled
 from omtoolkit.data.labels import MOST_CLASSES
@@ -41,6 +42,9 @@ def class_numbers(y: Any, samples: int, classes: int, names: Names = None) -> Ar
         rows = given.reshape(samples, -1) if given.size % samples == 0 else given[:, None]
         if rows.shape[1] > 1 and np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all():
             given = rows.argmax(axis=1)
+            # `pd.get_dummies` sorts its columns, and has none for a class that does not occur.
+            if isinstance(y, pd.DataFrame) and {*y.columns} <= {*range(classes), *(names or ())}:
+                given = np.array(y.columns.tolist(), object)[given]
     if given.size != samples:
         raise ToolkitError(
             f"expected a class for each of {counted(samples, 'sample')}, as a number, a name or a "

@@ -1,6 +1,5 @@
 """The learner: a model, a method, and what it has learned of one user."""
 
-import copy
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -76,7 +75,8 @@ class Learner:
 
     def fresh(self) -> "Learner":
         """Another of the same design, which has learned nothing."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         other._start()
         return other
 
@@ -88,6 +88,16 @@ class Learner:
 
     def __deepcopy__(self, _memo: object) -> "Learner":
         return self.copy()
+
+    def __getstate__(self) -> tuple[dict[str, Any], bytes]:
+        """Pickling would part the network's weights from their views, so it goes by `saved`."""
+        return vars(self) | {"_head": None, "network": None}, self.saved()
+
+    def __setstate__(self, state: tuple[dict[str, Any], bytes]) -> None:
+        attributes, saved = state
+        vars(self).update(attributes)
+        self._start()
+        self.load(saved)
 
     @property
     def counts(self) -> Array:
@@ -121,6 +131,8 @@ class Learner:
 
     def forget(self, label: int | str | None = None) -> None:
         """What it has learned of one class, or of all. The model's own classes stay."""
+        if np.ndim(label):
+            raise ToolkitError("forget takes one class, as a number or a name, or nothing for all")
         if label is not None:
             (label,) = labels.class_numbers(label, 1, self.classes, self.class_names).tolist()
         assert not isinstance(label, str)

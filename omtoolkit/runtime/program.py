@@ -133,6 +133,10 @@ class Program:
         """A main graph's own program, and that of every subgraph that it calls, however deeply."""
         return [self, *self._subprograms.values()]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What is derived may not pickle, and is worked out again."""
+        return vars(self) | {"_derived": {}}
+
     def derived(self, make: Callable[["Program"], Derived]) -> Derived:
         """`make(self)`, computed once. This is how later layers cache what they work out."""
         if make not in self._derived:

@@ -107,6 +107,10 @@ class Design:
     network: Network | None = None
     _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What is derived may not pickle, and is worked out again."""
+        return vars(self) | {"_derived": {}}
+
     def derived(self, make: Callable[["Design"], Derived]) -> Derived:
         """`make(self)`, computed once."""
         if make not in self._derived:

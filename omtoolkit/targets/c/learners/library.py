@@ -19,14 +19,30 @@ from omtoolkit.targets.c.state import Field
 from omtoolkit.targets.learner_design import Design, Network
 from omtoolkit.targets.protocol import Order
 
-_PROTOTYPE_CONSTANTS = (
-    *("LENGTH_WEIGHT", "OLD_MEAN_SAMPLES", "BARE_REACH", "UNTAUGHT_WEIGHT", "MOST_COUNT"),
-    *("MOST_SCATTER_SAMPLES", "LEAST_DISTANCE", "MOST_RATIO", "LEAST_SQUARES"),
-)
-_REPLAY_CONSTANTS = (
-    *("STEPS_PER_SAMPLE", "STEPS_PER_CLASS", "OLD_PERIOD", "HELD_SLOT", "SMOOTHING", "CHECK_STEPS"),
-    *("TOLERATED_LOSS", "RETRY_RATE", "MOST_FAILURES", "FIT_STEPS", "NETWORK_WEIGHT"),
-)
+_PROTOTYPE_CONSTANTS = {
+    "LENGTH_WEIGHT": "Of the log of the features' length, beside their direction.",
+    "OLD_MEAN_SAMPLES": "An old mean counts as so many of the user's samples.",
+    "BARE_REACH": "Without old means: where a prototype counts as much as the model.",
+    "UNTAUGHT_WEIGHT": "Of the model, for a class that the user has not shown.",
+    "MOST_COUNT": "A class's count stops here.",
+    "MOST_SCATTER_SAMPLES": "Later samples of a class only move its mean.",
+    "LEAST_DISTANCE": "So that nothing is divided by 0.",
+    "MOST_RATIO": "Of two distances, so that a vote stays finite.",
+    "LEAST_SQUARES": "Features with a smaller sum of squares have no direction.",
+}
+_REPLAY_CONSTANTS = {
+    "STEPS_PER_SAMPLE": "The practice that a sample owes,",
+    "STEPS_PER_CLASS": "and what a class's first owes besides.",
+    "OLD_PERIOD": "One step in so many takes an old sample.",
+    "HELD_SLOT": "Each class's sample in this slot is held back for the checks.",
+    "SMOOTHING": "The share of a target that is spread over all classes.",
+    "CHECK_STEPS": "After so many steps, a check follows the batch.",
+    "TOLERATED_LOSS": "A check lets the network lose one in so many held-back samples.",
+    "RETRY_RATE": "Each failed check multiplies the rate by this.",
+    "MOST_FAILURES": "Then it rests until the next sample.",
+    "FIT_STEPS": "The fit is a mean over about so many of the user's samples.",
+    "NETWORK_WEIGHT": "Beside the prototypes' 1, once it fits all of the user's samples.",
+}
 _FIRST_RATE, _SAVED = Pointer("state", "first_rate"), Code("&{}", Pointer("state", "saved"))
 _LEAST_PIVOT_SHARE = 0.05  # Of the prior's mean variance. Only rounding can take a pivot below it.
 
@@ -77,7 +93,7 @@ class LearnerLibrary(LibraryFiles):
     def defines(self) -> dict[str, object]:
         defines: dict[str, object] = {"CLASSES": self.design.classes, "ALL": "(-1)"}
         if self._threshold is not None:
-            about = text.comment("A suggestion: 5% of known samples lay above it.")
+            about = text.comment("Above it, take an input for no known class.")
             defines["NOVELTY_THRESHOLD"] = f"{text.literal(float(self._threshold))} {about}"
         return defines
 
@@ -102,14 +118,15 @@ class LearnerLibrary(LibraryFiles):
 
     def _prototypes(self, tables: Mapping[str, Array]) -> str:
         design, size = self.design, self.design.features.size
+        least_pivot = _LEAST_PIVOT_SHARE * float(design.prior.scatter.trace()) / size
         constants = {
             "LENGTH": (size, "The values that describe a sample."),
-            "TRIANGLE": (triangle(size), ""),
-            "POINTS": (self.lowering.points, ""),
+            "TRIANGLE": (triangle(size), "The values in half of a symmetric matrix of them."),
+            "POINTS": (self.lowering.points, "The user's means and the old, padded to be even."),
             "KEPT": (design.kept, "The first so many classes are the model's own."),
             "HAS_OLD": (self.lowering.has_old, "Whether it knows their means in the old data."),
             "PRIOR_SAMPLES": (float(design.prior.samples), "What the prior scatter counts as."),
-            "LEAST_PIVOT": (_LEAST_PIVOT_SHARE * float(design.prior.scatter.trace()) / size, ""),
+            "LEAST_PIVOT": (least_pivot, "Only rounding can take a value of D below it."),
         }
         return self.own("prototypes.c", **_definitions(constants, _PROTOTYPE_CONSTANTS, tables))
 
@@ -169,10 +186,10 @@ class LearnerLibrary(LibraryFiles):
 
 
 def _definitions(
-    own: Mapping[str, tuple[object, str]], shared: tuple[str, ...], tables: Mapping[str, Array]
+    own: Mapping[str, tuple[object, str]], shared: Mapping[str, str], tables: Mapping[str, Array]
 ) -> dict[str, str]:
-    """`shared` names constants that Python uses too."""
-    constants = {**own, **{name: (getattr(learner_design, name), "") for name in shared}}
+    """`shared` describes constants that Python uses too."""
+    constants = {**own, **{name: (getattr(learner_design, name), shared[name]) for name in shared}}
     lines = (
         f"#define {name} {text.literal(value)} {text.comment(about) * bool(about)}".rstrip()
         for name, (value, about) in constants.items()

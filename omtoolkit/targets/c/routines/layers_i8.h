@@ -39,7 +39,7 @@ KERNEL int dot_rows_dsp(const int8_t *x, int count, const int8_t *w, int32_t *su
 }
 #endif
 
-/* All output channels for one vector of inputs. The input's zero point is folded into the biases. */
+/* All output channels for one vector of inputs. The input's zero point is in the biases. */
 KERNEL void weigh_i8(const layer_i8_params *p, const int8_t *x, int count, const int8_t *w,
                      int8_t *y) {
     const int in_fours = p->channels / 4 * 4;

@@ -28,7 +28,7 @@ int main(void) {
     puts("the self-test passed");
 
     ${name}_init(&state);
-    restore_state();
+    recall_learning();
     /* Ask the user to show a class a few times, and then the next one. */
     const int shown = 0;
     for (int sample = 0; sample < 3; sample++) {
@@ -38,7 +38,7 @@ int main(void) {
     while (${name}_practice(&state, 8)) {
         /* Other work goes here. */
     }
-    store_state();
+    keep_learning();
 
     read_sensor();
     const int label = ${name}_classify(&state, input, NULL);

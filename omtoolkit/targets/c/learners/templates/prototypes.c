@@ -1,4 +1,4 @@
-/* The prototypes: for each class a count and a mean of its samples, and one scatter about the means.
+/* The prototypes: for each class its samples' count and mean, and one scatter about the means.
  *
  * The scatter plus its prior equals L D L'. `factor` holds that column by column: first 1 / D, and
  * then L below its diagonal of ones. `points` holds each mean times the inverse of L, so that a
@@ -47,7 +47,8 @@ STEP void rebuild(${name}_state *state) {
     }
     for (int label = 0; label < ${NAME}_CLASSES; label++) {
         place_point(state, point_of(state, label), prototype_of(state, label) + 1);
-        if (HAS_OLD) place_point(state, point_of(state, label) + LENGTH, old_means + label * LENGTH);
+        if (!HAS_OLD) continue;
+        place_point(state, point_of(state, label) + LENGTH, old_means + label * LENGTH);
     }
 }
 
@@ -145,7 +146,8 @@ STEP float measure_distances(${name}_state *state) {
     for (int i = 0; i < LENGTH; factor += LENGTH - i++) inverses[i] = *factor * scale;
     for (int label = 0; label < ${NAME}_CLASSES; label++) {
         const float count = *prototype_of(state, label), *const point = point_of(state, label);
-        const float pull = has_old_mean[label] ? OLD_MEAN_SAMPLES / (count + OLD_MEAN_SAMPLES) : 0.0f;
+        const float pull =
+                has_old_mean[label] ? OLD_MEAN_SAMPLES / (count + OLD_MEAN_SAMPLES) : 0.0f;
         float own = 0.0f, old = 0.0f;
         for (int i = 0; i < LENGTH; i++) {
             float gap = point[i] - sample[i];
@@ -183,8 +185,8 @@ static float normalize(float *scores) {
     return total;
 }
 
-/* Adds the prototypes' votes to the model's scores. The model answers, unless the sample is nearer to
- * a prototype than to anything old. Returns the share of the scores that comes from the prototypes. */
+/* Adds the prototypes' votes to the model's scores. The model answers, unless the sample is nearer
+ * to a prototype than to anything old. Returns the prototypes' share of the scores. */
 STEP float add_votes(${name}_state *state, float nearest_old) {
     const float reach = HAS_OLD ? nearest_old : KEPT ? BARE_REACH : state->novelty;
     float *const scores = state->scores, model_total = 0.0f, vote_total = 0.0f;

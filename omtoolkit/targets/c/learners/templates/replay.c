@@ -85,7 +85,9 @@ STEP void train_once(${name}_state *state) {
     if (is_users) state->saved.fit += (hit - state->saved.fit) / FIT_STEPS;
 
     state->rate = state->first_rate * ((float)state->saved.owed / (float)state->saved.round_steps);
-    for (uint32_t i = 0; i < state->saved.failures && i < MOST_FAILURES; i++) state->rate *= RETRY_RATE;
+    for (uint32_t i = 0; i < state->saved.failures && i < MOST_FAILURES; i++) {
+        state->rate *= RETRY_RATE;
+    }
     float *const target = state->votes;
     fill_f32(target, ${NAME}_CLASSES, SMOOTHING / (float)${NAME}_CLASSES);
     target[label] += 1.0f - SMOOTHING;
@@ -102,7 +104,8 @@ STEP void check_once(${name}_state *state) {
     const int next = (int)--state->saved.to_check, old = next - ${NAME}_CLASSES;
     uint32_t held = HELD_OLD, model_hits = HELD_OLD_MODEL_HITS;
     if (old >= 0 || stored_samples(state, next) > HELD_SLOT) {
-        const int8_t *row = old >= 0 ? held_samples + old * ROW_BYTES : slot_of(state, next, HELD_SLOT);
+        const int8_t *const row =
+                old >= 0 ? held_samples + old * ROW_BYTES : slot_of(state, next, HELD_SLOT);
         const int label = old >= 0 ? held_labels[old] : next;
         state->saved.hits += (uint32_t)is_right(state, kept_sample(state, row), label);
     }

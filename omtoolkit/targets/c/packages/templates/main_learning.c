@@ -1,7 +1,7 @@
 
 static void learn(int sample_count) {
     static float target[${NAME}_TARGET_SIZE];
-    restore_state();
+    recall_learning();
     for (int epoch = 0; epoch < ${NAME}_EPOCHS; epoch++) {
         for (int sample = 0; sample < sample_count; sample++) {
             /* Fill `input` and `target` from your recordings here, with the classes mixed. */
@@ -9,5 +9,5 @@ static void learn(int sample_count) {
         }
         ${name}_flush(&state);
     }
-    store_state();
+    keep_learning();
 }

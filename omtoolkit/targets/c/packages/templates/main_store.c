@@ -28,13 +28,13 @@ static const ${name}_flash flash = {
     read_sectors, erase_sectors, write_sectors, sectors, sizeof sectors / 2, WRITE_BYTES,
 };
 
-static void restore_state(void) {
+static void recall_learning(void) {
     const int error = ${name}_restore(&state, &flash);
     if (error == ${NAME}_ERROR_EMPTY) puts("nothing was saved yet, so it starts afresh");
     else if (error) printf("restoring failed with error %d, so it starts afresh\n", error);
 }
 
-static void store_state(void) {
+static void keep_learning(void) {
     const int error = ${name}_store(&state, &flash);
     if (error) printf("storing failed with error %d\n", error);
     else puts("the state is stored");
@@ -45,11 +45,11 @@ static void store_state(void) {
 /* This stands for a file. In flash, a power cut would tear it: see ${NAME}_EXAMPLE_STORE above. */
 static unsigned char file[${NAME}_SAVED_BYTES];
 
-static void restore_state(void) {
+static void recall_learning(void) {
     if (${name}_load(&state, file) != 0) puts("nothing was saved yet, so it starts afresh");
 }
 
-static void store_state(void) {
+static void keep_learning(void) {
     const unsigned char *saved = (const unsigned char *)${name}_saved(&state);
     for (int i = 0; i < ${NAME}_SAVED_BYTES; i++) file[i] = saved[i];
 }

@@ -3,8 +3,8 @@ $banner
 /* A slot holds a header, a mark and a saved state. They are written in the order state, header,
  * mark, and never into the slot that a restore would load.
  *
- * Bytes whose write was cut may read well today and badly tomorrow. The mark shows that the header's
- * write came to its end, so a slot that has it can be trusted while the other one is erased. */
+ * Bytes whose write was cut may read well today and badly tomorrow. The mark shows that the
+ * header's write came to its end, so its slot can be trusted while the other one is erased. */
 
 #include "${name}_store.h"
 
@@ -85,7 +85,7 @@ static int check_header(const ${name}_flash *flash, const slot_header *header) {
     return 0;
 }
 
-static int check_state(const ${name}_flash *flash, const slot_report *slot) {
+static int check_contents(const ${name}_flash *flash, const slot_report *slot) {
     uint64_t piece[8];
     uint32_t crc = 0, offset = slot->offset + state_offset(&slot->header);
     for (uint32_t left = slot->header.state_bytes; left > 0;) {
@@ -109,7 +109,7 @@ static int inspect(const ${name}_flash *flash, slot_report *slot) {
     error = read_bytes(flash, slot->offset + mark_offset(&slot->header), &mark, sizeof mark);
     if (error == ${NAME}_ERROR_READ) return error;
     slot->is_marked = !error && mark == MAGIC;
-    return check_state(flash, slot);
+    return check_contents(flash, slot);
 }
 
 static int is_better(const slot_report *slot, const slot_report *other) {
@@ -121,7 +121,8 @@ static int is_better(const slot_report *slot, const slot_report *other) {
     }
     if (slot->is_marked != other->is_marked) return slot->is_marked;
     /* The sequence wraps. Of two slots with no mark, the newer is the one whose write was cut. */
-    const int is_newer = (uint32_t)(other->header.sequence - slot->header.sequence) > UINT32_MAX / 2;
+    const int is_newer =
+            (uint32_t)(other->header.sequence - slot->header.sequence) > UINT32_MAX / 2;
     return slot->is_marked ? is_newer : !is_newer;
 }
 

@@ -10,8 +10,8 @@
 extern "C" {
 #endif
 
-/* Your flash. The slots start at the offsets 0 and `slot_bytes`, and your functions add the address.
- * Each returns 0 once its work is done, and anything else if it failed. */
+/* Your flash. The slots start at the offsets 0 and `slot_bytes`, and your functions add the
+ * address. Each returns 0 once its work is done, and anything else if it failed. */
 typedef struct {
     /* Any offset and count. See also ${NAME}_FLASH_UNREADABLE. */
     int (*read)(void *context, uint32_t offset, void *bytes, uint32_t count);
