@@ -147,10 +147,8 @@ class Learner:
             return answers
         trained = self.network.scores(seen.stored).astype(float)
         trained[:, kept:] *= self._head.counts[kept:] > 0
-        weights = np.full(len(trained), NETWORK_WEIGHT * float(self.network.fit) ** 4)
-        if kept and not self.design.prior.has_mean.any():
-            weights *= answers.user_share  # Nothing held the old classes in place in the network.
-        # Nor does the network know a new class as well as its prototype does.
+        weights = NETWORK_WEIGHT * float(self.network.fit) ** 4 * answers.network_trust
+        # The network does not know a new class as well as its prototype does.
         is_new = (answers.scores.argmax(axis=1) >= kept) & bool(kept)
         is_heard = np.isfinite(trained).all(axis=1) & ~is_new
         scores = answers.scores + np.where(is_heard[:, None], weights[:, None] * trained, 0)

@@ -47,7 +47,9 @@ class Answers(NamedTuple):
 
     scores: Array
     novelty: Array
-    user_share: Array  # Of the scores, what comes from the user's prototypes and not the model.
+    # For a trained network. It is 1, unless no old samples held the model's answer in place
+    # there. Then it is the share of the scores that comes from the user's prototypes.
+    network_trust: Array
 
 
 class PrototypeHead:
@@ -118,13 +120,17 @@ class PrototypeHead:
             scores += 0 if kept else 1 / len(taught)
             novelty = nearest if self._prior.has_mean.any() else 1 - scores.max(axis=1)
             return Answers(scores, novelty, np.zeros(len(z)))
-        reach = old.min(axis=1) if self._prior.has_mean.any() else BARE_REACH if kept else nearest
-        votes = np.minimum(np.reshape(reach, (-1, 1)) / own, MOST_RATIO) ** 4
+        # If `old` lacks the class that the model answers, its nearest mean says little.
+        is_bare = ~self._prior.has_mean[scores.argmax(axis=1)] & bool(kept)
+        reach = old.min(axis=1) if kept else nearest
+        reach = np.where(is_bare, np.minimum(reach, BARE_REACH), reach)
+        votes = np.minimum(reach[:, None] / own, MOST_RATIO) ** 4
         scores[:, ~taught] *= UNTAUGHT_WEIGHT
         # The model knows nothing of a new class, so its weight must not hold one back.
         votes[:, kept:] *= np.maximum(scores.sum(axis=1, keepdims=True), 1)
         total = np.maximum(scores.sum(axis=1) + votes.sum(axis=1), 1e-30)
-        return Answers((scores + votes) / total[:, None], nearest, votes.sum(axis=1) / total)
+        trust = np.where(is_bare, votes.sum(axis=1) / total, 1)
+        return Answers((scores + votes) / total[:, None], nearest, trust)
 
     def fields(self) -> dict[str, Any]:
         """Its part of the saved state. The scatter's lower triangle goes column by column."""

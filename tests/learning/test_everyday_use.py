@@ -90,3 +90,15 @@ def test_the_flash_store_outlives_an_update_that_adds_classes(wearers, tmp_path)
     run(program_named("cc"), *STRICT, "-I.", *sources, update, "-lm", "-o", "all", cwd=tmp_path)
     later.load(run(tmp_path / "all"))
     assert later.counts.tolist() == [0, 0, 1, 0, 0, 0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_classes_that_old_lacks_are_kept(wearers, users, compiled, method):
+    x, y = wearers.old
+    learner = om.Learner(wearers.model, (x[y < 3], y[y < 3]), METHODS[method])
+    firmware, lacking, labels = compiled(learner), x[y >= 3][::2], y[y >= 3][::2]
+    for each in (learner, firmware):
+        each.learn(*users[0].first(3, [0, 3, 5]))
+        each.practice()
+        assert np.mean(each.predict(lacking) == labels) > 0.9
+    np.testing.assert_allclose(firmware.scores(lacking), learner.scores(lacking), atol=0.02)

@@ -186,9 +186,13 @@ static float normalize(float *scores) {
 }
 
 /* Adds the prototypes' votes to the model's scores. The model answers, unless the sample is nearer
- * to a prototype than to anything old. Returns the prototypes' share of the scores. */
+ * to a prototype than to anything old. Returns how far to trust a trained network: fully, unless
+ * no old samples held the model's answer in place there, and then by the prototypes' share. */
 STEP float add_votes(${name}_state *state, float nearest_old) {
-    const float reach = HAS_OLD ? nearest_old : KEPT ? BARE_REACH : state->novelty;
+    /* If the old data lacks the model's answer, its nearest mean says little. */
+    const int is_bare = KEPT && !has_old_mean[highest(state->scores)];
+    float reach = KEPT ? nearest_old : state->novelty;
+    if (is_bare) reach = minimum_f32(reach, BARE_REACH);
     float *const scores = state->scores, model_total = 0.0f, vote_total = 0.0f;
     int taught = 0;
     for (int label = 0; label < ${NAME}_CLASSES; label++) taught += *prototype_of(state, label) > 0.0f;
@@ -208,7 +212,8 @@ STEP float add_votes(${name}_state *state, float nearest_old) {
         if (label >= KEPT && model_total > 1.0f) vote *= model_total;
         scores[label] += vote, vote_total += vote;
     }
-    return vote_total / normalize(scores);
+    const float total = normalize(scores);
+    return is_bare ? vote_total / total : 1.0f;
 }
 
 /* Runs all of the model. Returns 0 if its features or its scores are not finite. */

@@ -121,12 +121,10 @@ STEP void check_once(${name}_state *state) {
 }
 
 /* The network counts for more, the better it fits the user's samples. */
-STEP void add_network(${name}_state *state, const ${name}_input_t *input, float user_share) {
-    float weight = NETWORK_WEIGHT * square_f32(square_f32(state->saved.fit));
+STEP void add_network(${name}_state *state, const ${name}_input_t *input, float trust) {
+    const float weight = NETWORK_WEIGHT * square_f32(square_f32(state->saved.fit)) * trust;
     /* It does not know a new class as well as that one's prototype does. */
     if (!(state->saved.fit > 0.0f) || (KEPT && highest(state->scores) >= KEPT)) return;
-    /* Without old samples, nothing held the old classes in place in the network. */
-    if (KEPT && !HAS_OLD) weight *= user_share;
     run_network(state, latest_sample(state, input));
     if (!all_finite(state->trained_scores, ${NAME}_CLASSES)) return;
     for (int label = 0; label < ${NAME}_CLASSES; label++) {
