@@ -131,7 +131,7 @@ class Learner:
 
     def forget(self, label: int | str | None = None) -> None:
         """What it has learned of one class, or of all. The model's own classes stay."""
-        if np.ndim(label):
+        if np.asarray(label).ndim:
             raise ToolkitError("forget takes one class, as a number or a name, or nothing for all")
         if label is not None:
             (label,) = labels.class_numbers(label, 1, self.classes, self.class_names).tolist()
