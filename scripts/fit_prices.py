@@ -6,9 +6,9 @@ With the argument `onert-micro` it fits that runtime's recordings instead. The
 errors that it prints are those on the tasks that the fit has not seen.
 """
 
+import argparse
 import json
 import os
-import sys
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -244,13 +244,16 @@ def _only(tasks: list[list[Row]], core: str, unit: str) -> list[list[Row]]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=("missing", "onert-micro"))
+    part = parser.parse_args().part
     with ProcessPoolExecutor() as pool:
-        if sys.argv[1:] == ["onert-micro"]:
+        if part == "onert-micro":
             lines = (RECORDINGS / "cortex_m_tasks.jsonl").read_text().splitlines()
             seeded, real = ([x for x in lines if ('"seed"' in x) == has] for has in (True, False))
             write_prices("onert_micro", [*pool.map(_recorded, seeded)], [*map(_recorded, real)])
             return
-        if sys.argv[1:] != ["missing"]:
+        if part is None:
             write_prices("c", [*pool.map(_emulated, C_SEEDS)], [*pool.map(_emulated, real_tasks())])
         known = json.loads(_path("c").read_text())[next(iter(CORES))]["code_bytes"].keys()
         tasks = (Task(*item) for item in covering_tasks())
