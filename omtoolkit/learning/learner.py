@@ -14,11 +14,17 @@ from omtoolkit.learning.prototypes import Answers, PrototypeHead
 from omtoolkit.learning.replay import ReplayNetwork
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_int
+from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_int, warn_caller
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.support.threads import single_blas_thread
 from omtoolkit.targets import GENERATED_C
-from omtoolkit.targets.c.learners.saved import read_saved, saved_format
+from omtoolkit.targets.c.learners.saved import (
+    NO_NETWORK,
+    network_digest,
+    read_saved,
+    saved_format,
+    write_saved,
+)
 from omtoolkit.targets.c.slots import saved_bytes
 from omtoolkit.targets.learner_design import NETWORK_WEIGHT
 
@@ -176,21 +182,30 @@ class Learner:
     def saved(self) -> bytes:
         """What it has learned, in the bytes that `net_saved` gives and `net_load` takes."""
         fields = self._head.fields() | (self.network.fields() if self.network else {})
-        return saved_format(self.design).write(fields)
+        return write_saved(self.design, fields)
 
     def load(self, saved: bytes | files.PathLike) -> None:
         """Go on from saved bytes or a dump of `net_store`'s slots, or from a file of either.
 
-        If they are refused, nothing changes.
+        If they are refused, nothing changes. Of a learner with another network, it takes the
+        prototypes alone, and warns.
         """
         if isinstance(saved, bytes | bytearray | memoryview):
             fields = read_saved(self.design, saved_bytes(bytes(saved)))
         else:
             with files.reading(saved, self.model.limits) as content:
                 fields = read_saved(self.design, saved_bytes(content))
+        found, own = fields["network_digest"].tolist(), network_digest(self.design)
+        if found not in (own, NO_NETWORK):
+            warn_caller(
+                "it was saved with another method, plan, model or number of classes, so its "
+                "prototypes are kept, and its trained network and stored samples are not"
+            )
         self._head.restore(fields)
-        if self.network:
+        if self.network and found == own:
             self.network.restore(fields)
+        elif self.network:
+            self.network.forget(None)
 
     def __repr__(self) -> str:
         operator, counts = self.model.operators[self.design.features.kernel_index], self.counts
@@ -212,7 +227,10 @@ def merge(learners: Iterable[Learner]) -> Learner:
     given = list(learners) if isinstance(learners, Iterable) else []
     if not given or not all(isinstance(learner, Learner) for learner in given):
         raise ToolkitError("merge needs a list of one or more learners")
-    kinds = [(saved_format(x.design).digest, x.classes, x.class_names) for x in given]
+    kinds = [
+        (saved_format(x.design).digest, network_digest(x.design), x.classes, x.class_names)
+        for x in given
+    ]
     if odd := [position for position, kind in enumerate(kinds) if kind != kinds[0]]:
         raise ToolkitError(
             f"learner {odd[0]} differs from the first in its features, method or classes"

@@ -81,9 +81,11 @@ def test_exports_with_awkward_names_link_into_one_program(wearers, tmp_path):
     assert b"the state is stored" in run(tmp_path / "all")
 
 
-def test_the_flash_store_outlives_an_update_that_adds_classes(wearers, tmp_path):
-    later = om.Learner(wearers.model, [array[::8] for array in wearers.old], classes=9)
-    om.export(om.Learner(wearers.model), tmp_path, name="first")
+@pytest.mark.parametrize("method", METHODS)
+def test_the_flash_store_outlives_an_update_that_adds_classes(wearers, tmp_path, method):
+    old = [array[::8] for array in wearers.old]
+    later = om.Learner(wearers.model, old, METHODS[method], classes=9)
+    om.export(om.Learner(wearers.model, None, METHODS[method]), tmp_path, name="first")
     om.export(later, tmp_path, name="later")
     sources = ("first.c", "first_store.c", "later.c", "later_store.c", "later_selftest.c")
     update = Path(__file__).with_name("update.c")

@@ -81,7 +81,7 @@ def test_saved_bytes_outlive_an_update_that_leaves_the_features_alone(wearers, u
     assert after.counts.tolist() == [10] * 7 + [0, 0] and users[0].accuracy(board) > 0.9
     with pytest.raises(om.ToolkitError, match="it has 9 classes, and this learner only 7"):
         before.load(after.saved())
-    with pytest.raises(om.ToolkitError, match="another model, method or feature kernel"):
+    with pytest.raises(om.ToolkitError, match="another model or feature kernel"):
         om.Learner(wearers.model, method=om.Prototypes(3)).load(before.saved())
     with pytest.raises(om.ToolkitError, match="another model"):
         om.Learner(om.examples.wearers_fewer().model, classes=7).load(before.saved())

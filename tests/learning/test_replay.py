@@ -103,3 +103,42 @@ def test_net_set_rate_changes_the_rate_of_practice(wearers, users, compiled):
         board.learn(*users[0].first(1))
         board.practice(50)
     assert changed.saved() == built.saved()
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        {"method": om.Replay(om.TrainPlan.last(2)), "classes": 9},
+        {"method": om.Replay(om.TrainPlan.last(2), per_class=3)},
+        {"method": om.Prototypes()},
+    ],
+)
+def test_its_prototypes_outlive_an_update_with_another_network(wearers, users, compiled, update):
+    before = om.Learner(wearers.model, method=om.Replay(om.TrainPlan.last(2)))
+    after, taught = (om.Learner(wearers.model, wearers.old, **update) for _ in "ab")
+    board = compiled(after)
+    for each in (after, board):
+        each.learn(*users[1].first(1))  # Nothing of this may stay.
+    for each in (before, taught):
+        each.learn(*users[0].first(5))
+    before.practice(100)
+    with pytest.warns(UserWarning, match="its prototypes are kept"):
+        after.load(before.saved())
+    assert board.load(before.saved()) == 0 and board.saved() == after.saved()
+    assert board.practice(0) == after.practice(0) == 0
+    x = users[0].test_x
+    np.testing.assert_allclose(after.scores(x), taught.scores(x), atol=1e-4)
+    for each in (after, board):
+        each.learn(*users[0].first(1, classes=[2]))
+        each.practice()
+        assert users[0].accuracy(each) > 0.9
+
+
+def test_it_goes_on_from_what_prototypes_saved(wearers, users, compiled):
+    before = om.Learner(wearers.model)
+    before.learn(*users[0].first(5))
+    after = om.Learner(wearers.model, method=om.Replay(om.TrainPlan.last(2)))
+    board = compiled(after)
+    after.load(before.saved())
+    assert board.load(before.saved()) == 0 and board.saved() == after.saved()
+    assert np.array_equal(after.predict(users[0].test_x), before.predict(users[0].test_x))

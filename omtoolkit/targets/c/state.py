@@ -5,7 +5,7 @@ follows, and then the fields.
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -53,13 +53,14 @@ class SavedFormat:
     body: Sequence[Field]
     identity: Callable[[], Sequence[object]]  # All that must be the same for saved bytes to fit.
     subject: str  # The same in words.
+    appendix: Sequence[Field] = ()  # Follows the body. The seal's CRC does not cover it.
 
     @property
     def fields(self) -> list[Field]:
         """The seal counts towards the use of the body's first field."""
         lengths = {"version": None, "digest": 2, "crc": None}
         seal = (Field(name, "uint32", length, self.body[0].use) for name, length in lengths.items())
-        return [*seal, *self.body]
+        return [*seal, *self.body, *self.appendix]
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
@@ -77,19 +78,24 @@ class SavedFormat:
     def seal_bytes(self) -> int:
         return self.offset_bytes(self.body[0].name)
 
+    @property
+    def appendix_bytes(self) -> int:
+        return sum(field.dtype.itemsize for field in self.appendix)
+
+    @property
+    def body_end_bytes(self) -> int:
+        return self.size_bytes - self.appendix_bytes
+
     @cached_property
     def digest(self) -> list[int]:
-        return np.frombuffer(bytes.fromhex(digest(self.identity()))[:8], "<u4").tolist()
-
-    def floats(self) -> Iterator[Field]:
-        return (field for field in self.body if field.type_name == "float32")
+        return digest_words(self.identity())
 
     def write(self, fields: Mapping[str, Any]) -> bytes:
         record = np.zeros((), self.dtype)
-        for field in self.body:
+        for field in (*self.body, *self.appendix):
             record[field.name] = fields[field.name]
         record["version"], record["digest"] = self.version, self.digest
-        record["crc"] = zlib.crc32(record.tobytes()[self.seal_bytes :])
+        record["crc"] = zlib.crc32(record.tobytes()[self.seal_bytes : self.body_end_bytes])
         return record.tobytes()
 
     def check_seal(self, content: bytes) -> None:
@@ -105,20 +111,35 @@ class SavedFormat:
             raise ToolkitError(f"it was saved for another {self.subject}")
 
     def read(self, content: bytes) -> Any:
-        """A record with the fields by name. Bytes after the state are ignored."""
+        """A record with the fields by name. Bytes after the body are not checked."""
         self.check_seal(content)
         (record,) = np.frombuffer(content.ljust(self.size_bytes, b"\0"), self.dtype, 1)
-        checked = content[self.seal_bytes : self.size_bytes]
-        if len(content) < self.size_bytes or zlib.crc32(checked) != record["crc"]:
-            raise ToolkitError("it is damaged or cut short: its CRC does not match")
-        for field in self.floats():
-            values = record[field.name]
-            if (np.isnan(values) if field.may_be_infinite else ~np.isfinite(values)).any():
-                raise ToolkitError(
-                    "it is damaged: it holds NaN or infinite weights, which a bad sample or too "
-                    "high a rate left behind; go back to an earlier saved state"
-                )
+        check_crc(content, self.seal_bytes, self.body_end_bytes, record["crc"])
+        check_floats(record, self.body)
         return record
+
+
+def digest_words(identity: Sequence[object]) -> list[int]:
+    return np.frombuffer(bytes.fromhex(digest(identity))[:8], "<u4").tolist()
+
+
+def floats(fields: Iterable[Field]) -> Iterator[Field]:
+    return (field for field in fields if field.type_name == "float32")
+
+
+def check_crc(content: bytes, start: int, stop: int, crc: int) -> None:
+    if len(content) < stop or zlib.crc32(content[start:stop]) != crc:
+        raise ToolkitError("it is damaged or cut short: its CRC does not match")
+
+
+def check_floats(record: Any, fields: Iterable[Field]) -> None:
+    for field in floats(fields):
+        values = record[field.name]
+        if (np.isnan(values) if field.may_be_infinite else ~np.isfinite(values)).any():
+            raise ToolkitError(
+                "it is damaged: it holds NaN or infinite weights, which a bad sample or too "
+                "high a rate left behind; go back to an earlier saved state"
+            )
 
 
 class StateLayout(NamedTuple):

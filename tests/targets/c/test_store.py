@@ -137,7 +137,7 @@ def test_a_failed_restore_says_why_and_leaves_a_state_that_learns(boot, states):
         (bytes(SLOT_BYTES), EMPTY),
         (np.random.default_rng(0).bytes(SLOT_BYTES), EMPTY),
         (slot(good[:4] + bytes(8) + good[12:], 1), FOREIGN),
-        (slot(good + bytes(40), 1), FOREIGN),
+        (slot(good[:4] + bytes(8) + good[12:] + bytes(40), 1), FOREIGN),
         (slot(good, 1, size=2 * SLOT_BYTES), FOREIGN),
         (slot(good, 1, version=2), VERSION),
         (slot(b"\2" + good[1:], 1), VERSION),

@@ -11,11 +11,11 @@ from omtoolkit.targets.c.functions import STATE, cleared
 from omtoolkit.targets.c.interface import extras
 from omtoolkit.targets.c.learners.functions import LearnerFunctions
 from omtoolkit.targets.c.learners.lowering import LearnerLowering
-from omtoolkit.targets.c.learners.saved import triangle
-from omtoolkit.targets.c.packages.library_files import LibraryFiles
+from omtoolkit.targets.c.learners.saved import network_digest, saved_format, triangle
+from omtoolkit.targets.c.packages.library_files import LibraryFiles, crc_of_first
 from omtoolkit.targets.c.printing import Printer
 from omtoolkit.targets.c.routines import call
-from omtoolkit.targets.c.state import Field
+from omtoolkit.targets.c.state import Field, SavedFormat
 from omtoolkit.targets.learner_design import Design, Network
 from omtoolkit.targets.protocol import Order
 
@@ -156,8 +156,16 @@ class LearnerLibrary(LibraryFiles):
             body.append(Code("{} = {}", _FIRST_RATE, network.training.config.learning_rate))
         return Function("void", f"{self.name}_init", {"state": f"{self.name}_state *"}, body)
 
+    def sealing(self) -> list[Statement]:
+        saved, words = saved_format(self.design), network_digest(self.design)
+        return [
+            *(Code(f"state->saved.network_digest[{n}] = 0x{words[n]:08x}") for n in (0, 1)),
+            Code(f"state->saved.network_crc = {_network_crc(saved) if saved.appendix else 0}"),
+            crc_of_first(str(saved.body_end_bytes)),
+        ]
+
     def measuring(self) -> list[Statement]:
-        name = self.name.upper()
+        name, body_end_bytes = self.name.upper(), saved_format(self.design).body_end_bytes
         missing_bytes = f"({name}_CLASSES - classes) * (1 + LENGTH) * sizeof(float)"
         return [
             Comment("Earlier firmware may have had fewer classes."),
@@ -165,7 +173,26 @@ class LearnerLibrary(LibraryFiles):
             call("copy_bytes", "&classes", "bytes + SEAL_BYTES", "sizeof classes"),
             Code(f"if (classes > {name}_CLASSES) return {name}_ERROR_FOREIGN"),
             Code(f"const size_t missing_bytes = {missing_bytes}"),
-            Code(f"const size_t size_bytes = {name}_SAVED_BYTES - missing_bytes"),
+            Code(f"const size_t size_bytes = {body_end_bytes} - missing_bytes"),
+        ]
+
+    def checking(self, saved: SavedFormat) -> list[Statement]:
+        if not saved.appendix:
+            return super().checking(saved)
+        first, second = network_digest(self.design)
+        start = Pointer("bytes", offset=saved.offset_bytes("network_digest"))
+        refusal = f"if (is_own && {{}}) return {self.name.upper()}_ERROR_DAMAGED"
+        faults = (
+            Code(f"network[2] != {_network_crc(saved)}"),
+            *self.bad_floats(saved, saved.appendix),
+        )
+        return [
+            *super().checking(saved),
+            Comment("Earlier firmware may have had another network, or none."),
+            Code("uint32_t network[3]"),
+            call("copy_bytes", "network", start, "sizeof network"),
+            Code(f"const int is_own = network[0] == 0x{first:08x} && network[1] == 0x{second:08x}"),
+            *(Code(refusal, fault) for fault in faults),
         ]
 
     def saved_length(self, field: Field) -> object:
@@ -179,10 +206,21 @@ class LearnerLibrary(LibraryFiles):
             Code(f"state->saved.classes = {self.name.upper()}_CLASSES"),
             Code("rebuild(state)"),
         ]
-        if self.design.network:
-            statements.append(Comment("The firmware that saved it may have had other old samples."))
-            statements.append(Code("if (state->saved.to_check) start_check(state)"))
+        if (saved := saved_format(self.design)).appendix:
+            start, size_bytes = saved.body_end_bytes, saved.appendix_bytes
+            statements += [
+                Code(f"unsigned char *const rest = (unsigned char *)&state->saved + {start}"),
+                Code(f"if (is_own) memmove(rest, bytes + {start}, {size_bytes})"),
+                Code("if (!is_own) {}", call("fill_bytes", "rest", 0, size_bytes)),
+                Code("if (!is_own) restart(state)"),
+                Comment("The firmware that saved it may have had other old samples."),
+                Code("if (state->saved.to_check) start_check(state)"),
+            ]
         return statements
+
+
+def _network_crc(saved: SavedFormat) -> str:
+    return f"checksum(bytes + {saved.body_end_bytes}, {saved.appendix_bytes})"
 
 
 def _definitions(

@@ -1,8 +1,11 @@
 """A learner's saved state.
 
-The prototypes come last, after their number, so that firmware with more classes can load it.
+The prototypes end its body, so that firmware with more classes can load it. Replay's network is an
+appendix with a seal of its own, so that firmware with another network can still load the body.
 """
 
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +13,11 @@ import numpy as np
 from omtoolkit.runtime.model.digests import tensor_digest
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.targets.c.saved_state import SavedState
-from omtoolkit.targets.c.state import Field, SavedFormat, Use
+from omtoolkit.targets.c.state import Field, SavedFormat, Use, check_crc, check_floats, digest_words
 from omtoolkit.targets.learner_design import Design, Network
 
 VERSION = 1
+NO_NETWORK = [0, 0]
 PROTOTYPES = Use("weights", "the prototypes")
 _STORE = Use("activations", "the stored samples")
 PROGRESS = Use("optimizer", "the progress of practice")
@@ -40,10 +44,11 @@ def _format(design: Design, classes: int = 0) -> SavedFormat:
     """With the design's own number of classes, or a smaller one."""
     classes = classes or design.classes
     size, network, source = design.features.size, design.network, design.source
-    tensor_index, own_classes = design.features.tensor.index, design.classes
+    tensor_index = design.features.tensor.index
     fields = [
         Field("classes", "uint32", None, PROTOTYPES),
-        *(_network_fields(network, classes) if network else ()),
+        Field("network_digest", "uint32", 2, PROTOTYPES, "Of a network after the prototypes."),
+        Field("network_crc", "uint32", None, PROTOTYPES, "Both are 0 if there is none."),
         Field("freedom", "float32", None, PROTOTYPES, "The samples in the scatter."),
         Field("scatter", "float32", triangle(size), PROTOTYPES, "A lower triangle, by columns."),
         Field(
@@ -53,14 +58,21 @@ def _format(design: Design, classes: int = 0) -> SavedFormat:
 
     def identity() -> list[object]:
         """Only the kernels before the features count, so an update may change all after them."""
-        found: list[object] = ["learner", tensor_digest(source.model, tensor_index)]
-        if network:
-            trained = SavedState(network.training).format.identity()
-            found += [*trained, network.per_class, own_classes]
-        return found
+        return ["learner", tensor_digest(source.model, tensor_index)]
 
-    subject = "model, method or plan" if network else "model, method or feature kernel"
-    return SavedFormat(VERSION, fields, identity, subject)
+    appendix = _network_fields(network, classes) if network else []
+    return SavedFormat(VERSION, fields, identity, "model or feature kernel", appendix)
+
+
+def network_digest(design: Design) -> list[int]:
+    return design.derived(_network_digest)
+
+
+def _network_digest(design: Design) -> list[int]:
+    if not (network := design.network):
+        return NO_NETWORK
+    trained = SavedState(network.training).format.identity()
+    return digest_words([*trained, network.per_class, design.classes])
 
 
 def _network_fields(network: Network, classes: int) -> list[Field]:
@@ -77,10 +89,21 @@ def _network_fields(network: Network, classes: int) -> list[Field]:
     ]
 
 
+def write_saved(design: Design, fields: Mapping[str, Any]) -> bytes:
+    own, named = saved_format(design), {**fields, "network_digest": network_digest(design)}
+    appendix = own.write({**named, "network_crc": 0})[own.body_end_bytes :]
+    return own.write({**named, "network_crc": zlib.crc32(appendix)})
+
+
 def read_saved(design: Design, content: bytes) -> Any:
+    """The network's fields mean something only if `network_digest` is the design's own."""
     own = saved_format(design)
     own.check_seal(content)
     (classes,) = np.frombuffer(content, "<u4", 1, own.offset_bytes("classes")).tolist()
     if classes > design.classes:
         raise ToolkitError(f"it has {classes:,} classes, and this learner only {design.classes}")
-    return (_format(design, classes) if 0 < classes < design.classes else own).read(content)
+    record = (_format(design, classes) if 0 < classes < design.classes else own).read(content)
+    if own.appendix and record["network_digest"].tolist() == network_digest(design):
+        check_crc(content, own.body_end_bytes, own.size_bytes, record["network_crc"])
+        check_floats(record, own.appendix)
+    return record

@@ -1,7 +1,7 @@
 """What the header and the source of every library have."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from omtoolkit.runtime.model import Tensor
@@ -12,7 +12,7 @@ from omtoolkit.targets.c.functions import cleared
 from omtoolkit.targets.c.printing import Printer
 from omtoolkit.targets.c.routines import call
 from omtoolkit.targets.c.saved_state import BATCH
-from omtoolkit.targets.c.state import Field, SavedFormat, StateLayout
+from omtoolkit.targets.c.state import Field, SavedFormat, StateLayout, floats
 from omtoolkit.targets.protocol import Order
 
 
@@ -71,6 +71,10 @@ class LibraryFiles(ABC):
         kernels = printer.library(routines.used_by("\n".join(self.hand_written())))
         return self.filled("source.c", code="\n\n".join(filter(None, (kernels, *parts))))
 
+    def sealing(self) -> list[Statement]:
+        """In the function that saves: statements that set the CRC."""
+        return [crc_of_first(f"{self.name.upper()}_SAVED_BYTES")]
+
     def measuring(self) -> list[Statement]:
         """In the function that loads: statements that find `size_bytes` of the saved bytes."""
         return [Code(f"const size_t size_bytes = {self.name.upper()}_SAVED_BYTES")]
@@ -82,27 +86,35 @@ class LibraryFiles(ABC):
         batch = (field for field in self.state.working if field.use == BATCH)
         return [cleared(Code("&{}", Pointer("state", f.name)), f.dtype.itemsize) for f in batch]
 
-    def _saving(self, saved: SavedFormat, printer: Printer) -> str:
-        checks: list[Statement] = []
-        for field in saved.floats():
-            values = (
-                Pointer("bytes", offset=saved.offset_bytes(field.name)),
-                self.saved_length(field),
-            )
-            is_bad = Code("!{}", call("all_finite", *values))
+    def checking(self, saved: SavedFormat) -> list[Statement]:
+        """In the function that loads, once the CRC has matched: statements that may refuse."""
+        refusal = f"if ({{}}) return {self.name.upper()}_ERROR_DAMAGED"
+        return [Code(refusal, is_bad) for is_bad in self.bad_floats(saved, saved.body)]
+
+    def bad_floats(self, saved: SavedFormat, fields: Sequence[Field]) -> Iterator[Code]:
+        for field in floats(fields):
+            start = Pointer("bytes", offset=saved.offset_bytes(field.name))
             if field.may_be_infinite:
-                is_bad = Code("{}", call("has_nan", *values))
-            checks.append(Code(f"if ({{}}) return {self.name.upper()}_ERROR_DAMAGED", is_bad))
+                yield Code("{}", call("has_nan", start, self.saved_length(field)))
+            else:
+                yield Code("!{}", call("all_finite", start, self.saved_length(field)))
+
+    def _saving(self, saved: SavedFormat, printer: Printer) -> str:
         return self.filled(
             "saving.c",
             version=saved.version,
             seal_bytes=saved.seal_bytes,
             subject=saved.subject.replace(" or ", " and "),
             digest=", ".join(f"0x{word:08x}" for word in saved.digest),
+            sealing=text.block(printer.statements(self.sealing())),
             measuring=text.block(printer.statements(self.measuring())),
-            finite_checks=text.block(printer.statements(checks)),
+            finite_checks=text.block(printer.statements(self.checking(saved))),
             ending=text.block(printer.statements([*self.after_loading(), Code("return 0")])),
         ).strip()
+
+
+def crc_of_first(size_bytes: str) -> Code:
+    return Code(f"state->saved.crc = checksum(bytes + SEAL_BYTES, {size_bytes} - SEAL_BYTES)")
 
 
 def scaling(role: str, tensor: Tensor) -> dict[str, object]:

@@ -8,7 +8,7 @@ const void *${name}_saved(${name}_state *state) {
     const unsigned char *bytes = (const unsigned char *)&state->saved;
     state->saved.version = SAVED_VERSION;
     copy_bytes(state->saved.digest, digest, sizeof digest);
-    state->saved.crc = checksum(bytes + SEAL_BYTES, ${NAME}_SAVED_BYTES - SEAL_BYTES);
+$sealing
     return bytes;
 }
 

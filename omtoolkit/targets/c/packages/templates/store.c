@@ -139,14 +139,15 @@ int ${name}_restore(${name}_state *state, const ${name}_flash *flash) {
     ${name}_init(state);
     if (!is_usable(flash)) return ${NAME}_ERROR_LAYOUT;
     const slot_report slot = current_slot(flash);
-    const uint32_t count = slot.header.state_bytes;
     if (slot.error) return slot.error;
-    if (count > ${NAME}_SAVED_BYTES) return ${NAME}_ERROR_FOREIGN;
 
-    /* It goes straight to its place, since RAM may have no room for a copy. */
+    /* It goes straight to its place, since RAM may have no room for a copy. Other firmware may
+     * have stored more than fits there. Then ${name}_load checks the part that does. */
+    const int fits = slot.header.state_bytes <= ${NAME}_SAVED_BYTES;
+    const uint32_t count = fits ? slot.header.state_bytes : ${NAME}_SAVED_BYTES;
     int error = ${NAME}_ERROR_READ;
     if (!read_bytes(flash, slot.offset + state_offset(&slot.header), &state->saved, count) &&
-        crc_after(0, &state->saved, count) == slot.header.state_crc) {
+        (!fits || crc_after(0, &state->saved, count) == slot.header.state_crc)) {
         error = ${name}_load(state, &state->saved);
     }
     if (error) ${name}_init(state);
