@@ -210,8 +210,8 @@ class Kernel:
     # Variable inputs. `forward` returns their next values after its outputs.
     state_slots: ClassVar[tuple[int, ...]] = ()
     runtime_difference: ClassVar[str] = ""  # How the two presets differ here, for the docs.
-    trainable: ClassVar[Trainable | None] = None
 
+    trainable: Trainable | None = None  # Set on the class, or in `__init__` if the node decides.
     params: Any = NoParams()
     macs = 0
     bounds: tuple[Any, Any] = (-math.inf, math.inf)  # What it clamps its output to.

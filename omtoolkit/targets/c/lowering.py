@@ -85,8 +85,9 @@ class Lowering:
             return False
         read = Counter(i for emitter in self.needed.values() for i in emitter.node.operator.inputs)
         is_shared = any(read[index] > 1 for index in self.saved.spans)
-        config = self.training.config
-        return config.optimizer == "sgd" and config.batch_size == 1 and not is_shared
+        config, ranks = self.training.config, self.training.selection.ranks
+        all_can = all(self.needed[i].updates_in_place for i in self.needed.keys() & ranks)
+        return config.optimizer == "sgd" and config.batch_size == 1 and all_can and not is_shared
 
     @cached_property
     def carried(self) -> StateLayout:

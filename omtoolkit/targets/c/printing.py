@@ -68,6 +68,8 @@ class Printer:
             case Code():
                 return node.pattern.format(*(text.literal(self._expression(p)) for p in node.parts))
             case Pointer():
+                if node.cast in routines():
+                    self._use(routines()[node.cast])
                 cast = f"({node.cast} *)" if node.cast else ""
                 member = f"->{node.member}" if node.member else ""
                 return _shifted(f"{cast}{node.parameter}{member}", node.offset)

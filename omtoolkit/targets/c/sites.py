@@ -18,6 +18,13 @@ from omtoolkit.targets.c.steps import MASK, VARIABLE, WINNERS, Argument, Known, 
 
 WEIGHTS, SUMS = Pointer("state", "saved.weights"), Pointer("state", "sums")
 RATE = Pointer("state", "rate")
+# How other values are held in the state's arrays of floats: their C type, and its bytes.
+_IN_FLOATS = {
+    "int8": ("int8_t", 1),
+    "uint8": ("uint8_t", 1),
+    "bool": ("uint8_t", 1),
+    "int32": ("any_int32", 4),
+}
 
 
 class Context(NamedTuple):
@@ -38,13 +45,13 @@ class Context(NamedTuple):
     def in_state(self, buffer: Buffer, type_name: str) -> Pointer:
         if buffer.part == VARIABLE:
             earlier = self.lowering.variables[: self.lowering.variables.index(buffer)]
-            return Pointer("state", "variables", sum(item.size_bytes for item in earlier) // 4)
-        start_bytes = self.start_bytes(buffer)
+            member, start_bytes = "variables", sum(item.size_bytes for item in earlier)
+        else:
+            member, start_bytes = "arena", self.start_bytes(buffer)
         if type_name == "float32":
-            return Pointer("state", "arena", start_bytes // 4)
-        return Pointer(
-            "state", "arena", start_bytes, "int8_t" if type_name == "int8" else "uint8_t"
-        )
+            return Pointer("state", member, start_bytes // 4)
+        cast, element_bytes = _IN_FLOATS[type_name]
+        return Pointer("state", member, start_bytes // element_bytes, cast)
 
     def start_bytes(self, buffer: Buffer) -> int:
         return self.arena_start_bytes + self.lowering.schedule.offsets[buffer]

@@ -8,7 +8,7 @@ import pytest
 
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c import estimates, lowered
-from omtoolkit.targets.c.code import Call, nodes
+from omtoolkit.targets.c.code import Call, Pointer, nodes
 from omtoolkit.targets.c.interface import model_functions
 from omtoolkit.targets.c.learners import estimates as learner_estimates
 from omtoolkit.targets.c.learners.functions import LearnerFunctions
@@ -97,6 +97,8 @@ def learners():
 def test_the_cases_reach_every_routine(lowerings, learners):
     functions = [*chain(*map(model_functions, lowerings), *map(LearnerFunctions, learners))]
     called = {node.routine for node in nodes(functions) if isinstance(node, Call)}
+    casts = {node.cast for node in nodes(functions) if isinstance(node, Pointer)}
+    called |= {routines()[name] for name in casts & routines().keys()}
     saving = template("omtoolkit.targets.c.packages", "saving.c")
     called |= {*used_by(saving), routines()["has_nan"]}
     reached = {inner.name for routine in called for inner in routine.with_all_it_calls()}

@@ -61,6 +61,8 @@ class Emitter:
 
     # Its output may overwrite an input of the same size, and that input's gradient the output's.
     in_place: ClassVar[bool] = False
+    # Given a `site.rate`, it changes its weights on the spot. If not, their gradients are summed.
+    updates_in_place: ClassVar[bool] = False
     types: ClassVar[tuple[str, ...]] = ("float32", "int8")
 
     scratch_bytes = 0  # For the forward step.

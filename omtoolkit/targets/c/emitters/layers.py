@@ -25,6 +25,7 @@ class Group(NamedTuple):
 class Layer(Emitter):
     family: ClassVar[str]  # How its functions in C start.
     folds_zero_point: ClassVar[bool] = False  # Its int8 kernel leaves that to the biases.
+    updates_in_place = True
 
     def __init__(self, kernel: Any) -> None:
         super().__init__(kernel)

@@ -7,6 +7,15 @@
 #define BUILTIN(function) function
 #endif
 
+/* The state keeps these in arrays of floats, which C allows only bytes to do without this. */
+#if defined(__GNUC__)
+#define MAY_ALIAS __attribute__((may_alias))
+#else
+#define MAY_ALIAS
+#endif
+
+typedef int32_t MAY_ALIAS any_int32;
+
 KERNEL void copy_bytes(void *to, const void *from, size_t count) {
     BUILTIN(memcpy)(to, from, count);
 }

@@ -26,7 +26,7 @@ _PIECE = re.compile(
     re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
 _FUNCTION = re.compile(r"^(?:KERNEL|static) [\w *]*?(\w+)\(([^)]*)\)", re.MULTILINE)
-_TYPE_OR_MACRO = re.compile(r"^#define (\w+)|\} (\w+);$", re.MULTILINE)
+_TYPE_OR_MACRO = re.compile(r"^#define (\w+)|(?:\}|^typedef .*) (\w+);$", re.MULTILINE)
 _CONDITION = re.compile(r"^#(?:el)?if (.*)", re.MULTILINE)
 _FROM_LIBRARY = re.compile(r"\b(mem(?:cpy|set)|[a-z0-9]+f(?<!\bif)(?<!sizeof))\)?\(|\b(float)\b")
 
