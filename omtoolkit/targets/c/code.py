@@ -60,9 +60,10 @@ class Pointer:
     member: str = ""
     offset: int = 0  # In elements, after any cast.
     cast: str = ""
+    stride: int = 1  # How many of those one value takes.
 
-    def __add__(self, elements: int) -> "Pointer":
-        return replace(self, offset=self.offset + elements)
+    def __add__(self, values: int) -> "Pointer":
+        return replace(self, offset=self.offset + values * self.stride)
 
 
 @dataclass(frozen=True, eq=False)

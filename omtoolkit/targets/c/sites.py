@@ -11,6 +11,7 @@ from omtoolkit.runtime.schedule import Buffer
 from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.targets.c.code import Address, Call, Pointer, Record, Statement, Table
 from omtoolkit.targets.c.emitters.base import Rows, Statements
+from omtoolkit.targets.c.emitters.conversions import dequantized
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.c.routines import call
 from omtoolkit.targets.c.saved_state import Span
@@ -23,7 +24,9 @@ _IN_FLOATS = {
     "int8": ("int8_t", 1),
     "uint8": ("uint8_t", 1),
     "bool": ("uint8_t", 1),
+    "int16": ("any_int16", 2),
     "int32": ("any_int32", 4),
+    "uint32": ("any_int32", 4),
 }
 
 
@@ -50,6 +53,8 @@ class Context(NamedTuple):
             member, start_bytes = "arena", self.start_bytes(buffer)
         if type_name == "float32":
             return Pointer("state", member, start_bytes // 4)
+        if type_name == "int64":  # The state is aligned to 4 bytes only, so routines take bytes.
+            return Pointer("state", member, start_bytes, "uint8_t", stride=8)
         cast, element_bytes = _IN_FLOATS[type_name]
         return Pointer("state", member, start_bytes // element_bytes, cast)
 
@@ -59,9 +64,8 @@ class Context(NamedTuple):
     def statements(self, position: int) -> list[Statement]:
         step = self.lowering.steps[position]
         if tensor := step.widens:
-            stored = self.pointer(step.inputs[0], "int8")
-            real = self.pointer(step.outputs[0], "float32")
-            return [call("dequantize", stored, tensor.size, tensor.scale, tensor.zero_point, real)]
+            stored = self.pointer(step.inputs[0], tensor.type_name)
+            return [dequantized(tensor, stored, self.pointer(step.outputs[0], "float32"))]
         return [*KernelSite(self, position).statements()] if step.emitter else []
 
     def heading(self, position: int) -> str:

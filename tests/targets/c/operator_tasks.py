@@ -15,6 +15,7 @@ from scripts.quantizing import quantized
 from tests.runtime.ops.test_operators import RECIPES, seeded_cases
 from tests.support import RECORDINGS
 from tests.targets.c.random_graphs import random_task
+from tests.targets.c.typed_tasks import IN_EVERY_TYPE, typed_cases
 
 # The loops of the recorded LSTM and GRU run these.
 IN_LOOPS = (
@@ -25,6 +26,7 @@ SUPPORTED = [
     for opcode, types in sorted(REGISTRY.items())
     for name, kernel in types.items()
     if name in ("float32", "int8") and emitter_class(kernel) and opcode not in IN_LOOPS.split()
+    if opcode != "CAST"  # The typed cases are full of it.
 ]
 FORWARD_ONLY = ("QUANTIZE", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 TRAINED = [op for op, name in SUPPORTED if name == "float32" and op not in FORWARD_ONLY]
@@ -112,6 +114,8 @@ def covering_tasks():
     """(model, plan, config) for each of some jobs that between them call every routine."""
     for opcode, type_name in SUPPORTED:
         yield side_by_side(list(usable_cases(opcode, type_name)))[0], None, om.TrainConfig()
+    for family in IN_EVERY_TYPE:
+        yield side_by_side(typed_cases(family))[0], None, om.TrainConfig()
     for model, _, plan, config in (*map(gradient_task, TRAINED), *map(random_task, range(10))):
         yield model, plan, config
     yield om.load(RECORDINGS / "converted" / "gru_f32.tflite"), None, om.TrainConfig()

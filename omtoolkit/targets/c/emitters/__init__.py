@@ -5,6 +5,7 @@ from omtoolkit.runtime.ops.base.formulas import Pointwise
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.emitters import (  # noqa: F401  (importing them fills the registry)
     arithmetic,
+    conversions,
     elementwise,
     layers,
     movement,

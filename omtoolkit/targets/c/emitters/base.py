@@ -12,6 +12,8 @@ from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.code import Address, Call, Pointer, Record, Statement, Table
 
 Statements = Iterator[Statement]
+# All that the state can hold. An int64 may be misaligned: see `load_integer` and `store_integer`.
+EVERY_TYPE = ("float32", "int8", "uint8", "int16", "int32", "uint32", "int64", "bool")
 
 
 class Rows(NamedTuple):

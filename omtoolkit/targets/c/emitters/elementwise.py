@@ -1,11 +1,8 @@
-"""Functions of one int8 value, conversions, and SOFTMAX."""
-
-from typing import Any
+"""Functions of one int8 value, and SOFTMAX."""
 
 import numpy as np
 
-from omtoolkit.runtime.ops import activation, conversion, rectifiers, softmax
-from omtoolkit.runtime.support.errors import UnsupportedError
+from omtoolkit.runtime.ops import activation, rectifiers, softmax
 from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits
 from omtoolkit.targets.c.emitters.formulas import GradientFormula
 from omtoolkit.targets.c.routines import call
@@ -13,7 +10,7 @@ from omtoolkit.targets.c.routines import call
 
 @emits(activation.QuantizedClamp, activation.QuantizedRelu, activation.QuantizedRelu6)
 @emits(activation.QuantizedLeakyRelu, activation.QuantizedLogistic, activation.QuantizedTanh)
-@emits(rectifiers.QuantizedHardSwish, conversion.Requantize)
+@emits(rectifiers.QuantizedHardSwish)
 class LookUp(Emitter):
     """All 256 results come from the toolkit's own kernel."""
 
@@ -23,19 +20,6 @@ class LookUp(Emitter):
     def forward(self, site: Site) -> Statements:
         table = site.table("table", self.kernel.table)
         yield call("look_up", table, site.input(), self.node.output.size, site.output())
-
-
-@emits(conversion.Quantize, conversion.Dequantize)
-class Conversion(Emitter):
-    def __init__(self, kernel: Any) -> None:
-        super().__init__(kernel)
-        if isinstance(kernel.params.scale, tuple):
-            raise UnsupportedError("needs one scale for all channels of an activation")
-
-    def forward(self, site: Site) -> Statements:
-        params, function = self.kernel.params, "quantize" if self.is_int8 else "dequantize"
-        count = self.node.output.size
-        yield call(function, site.input(), count, params.scale, params.zero_point, site.output())
 
 
 @emits(softmax.Softmax, softmax.Int8Softmax)

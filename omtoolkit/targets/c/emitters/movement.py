@@ -8,14 +8,17 @@ import numpy as np
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.ops import indexing, joining, layout, shape
 from omtoolkit.runtime.ops.base.unary import every_value
+from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.code import Table
 from omtoolkit.targets.c.emitters.base import (
+    EVERY_TYPE,
     Emitter,
     Site,
     Statements,
     emits,
     require_constant_settings,
 )
+from omtoolkit.targets.c.emitters.conversions import filled
 from omtoolkit.targets.c.emitters.walks import walk
 from omtoolkit.targets.c.routines import call
 
@@ -24,7 +27,7 @@ from omtoolkit.targets.c.routines import call
 class Reshape(Emitter):
     """It costs nothing: its output is its input."""
 
-    types = ("float32", "int8", "int32", "bool")
+    types = EVERY_TYPE
 
     def __init__(self, kernel: Any) -> None:
         super().__init__(kernel)
@@ -45,9 +48,11 @@ class Box(NamedTuple):
 
 
 @emits(layout.Transpose, indexing.Slice, indexing.StridedSlice, layout.Tile)
-@emits(joining.Split, joining.SplitV, joining.Unpack)
+@emits(joining.Split, joining.SplitV, joining.Unpack, joining.Pack)
 class Copies(Emitter):
     """The toolkit's kernel gives NumPy views of what goes where, whose strides say what to copy."""
+
+    types = EVERY_TYPE
 
     def __init__(self, kernel: Any) -> None:
         super().__init__(kernel)
@@ -75,12 +80,17 @@ class Copies(Emitter):
         return None
 
     def forward(self, site: Site) -> Statements:
+        dtype = self.node.outputs[0].dtype
         for box in self._boxes:
             source = site.input(box.slot) + box.input_start
-            tables = [self.rescaling(site, box.slot)] if self.is_int8 else []
             result = site.output(box.position) + box.output_start
             record = site.record("walk_params", box.walk)
-            yield call(f"copy_{self.suffix}", record, source, *tables, result)
+            if dtype == np.float32:
+                yield call("copy_f32", record, source, result)
+            elif dtype.itemsize == 1:
+                yield call("copy_i8", record, source, self.rescaling(site, box.slot), result)
+            else:
+                yield call("copy_values", record, source, dtype.itemsize, result)
 
     def backward(self, site: Site, wanted: Set[int]) -> Statements:
         for box in self._boxes:
@@ -92,6 +102,11 @@ class Copies(Emitter):
 
 @emits(joining.Concatenation)
 class Concatenation(Copies):
+    def __init__(self, kernel: Any) -> None:
+        super().__init__(kernel)
+        if kernel.rescaled and self.node.output.dtype.itemsize > 1:
+            raise UnsupportedError("joins int16 tensors only if they have the same scale")
+
     def rescaling(self, site: Site, slot: int) -> Table | None:
         if slot not in self.kernel.rescaled:
             return None
@@ -102,9 +117,5 @@ class Concatenation(Copies):
 @emits(layout.Pad, layout.PadV2)
 class Pad(Copies):
     def forward(self, site: Site) -> Statements:
-        value, count = self.kernel.params.pad_value, self.node.output.size
-        if self.is_int8:
-            yield call("fill_bytes", site.output(), value, count)
-        else:
-            yield call("fill_f32", site.output(), count, float(value))
+        yield filled(self.node.output, site.output(), self.kernel.params.pad_value)
         yield from super().forward(site)

@@ -14,6 +14,7 @@
 #define MAY_ALIAS
 #endif
 
+typedef int16_t MAY_ALIAS any_int16;
 typedef int32_t MAY_ALIAS any_int32;
 
 KERNEL void copy_bytes(void *to, const void *from, size_t count) {

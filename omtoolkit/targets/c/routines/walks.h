@@ -38,14 +38,26 @@ KERNEL void copy_f32(const walk_params *p, const float *x, float *y) {
     }
 }
 
-/* `table`, unless it is NULL, takes each value to the output's scale. */
-KERNEL void copy_i8(const walk_params *p, const int8_t *x, const int8_t *table, int8_t *y) {
+/* For any type of one byte. `table`, unless it is NULL, takes each value to the output's scale. */
+KERNEL void copy_i8(const walk_params *p, const void *x, const void *table, void *y) {
     for (int row = 0; row < p->rows; row++) {
-        const int8_t *from = x + row_start(p, 0, row);
-        int8_t *to = y + row_start(p, 1, row);
+        const uint8_t *from = (const uint8_t *)x + row_start(p, 0, row);
+        uint8_t *to = (uint8_t *)y + row_start(p, 1, row);
         UNROLLED for (int i = 0; i < row_length(p); i++) {
-            const int8_t value = from[i * row_stride(p, 0)];
-            to[i * row_stride(p, 1)] = table ? table[(uint8_t)value] : value;
+            const uint8_t value = from[i * row_stride(p, 0)];
+            to[i * row_stride(p, 1)] = table ? ((const uint8_t *)table)[value] : value;
+        }
+    }
+}
+
+/* For the wider integers. */
+KERNEL void copy_values(const walk_params *p, const void *x, int value_bytes, void *y) {
+    for (int row = 0; row < p->rows; row++) {
+        const char *from = (const char *)x + row_start(p, 0, row) * value_bytes;
+        char *to = (char *)y + row_start(p, 1, row) * value_bytes;
+        UNROLLED for (int i = 0; i < row_length(p); i++) {
+            copy_bytes(to + i * row_stride(p, 1) * value_bytes,
+                       from + i * row_stride(p, 0) * value_bytes, (size_t)value_bytes);
         }
     }
 }
