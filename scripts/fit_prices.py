@@ -30,8 +30,8 @@ from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.learners import estimates as learner_costs
 from omtoolkit.targets.c.learners.emulated import EmulatedLearner
 from omtoolkit.targets.c.packages import Library
-from omtoolkit.targets.costs import ANY_ROUTINE, Counts, Work, at_prices
-from omtoolkit.targets.hardware.cores import CORES
+from omtoolkit.targets.costs import ANY_ROUTINE, Counts, Work, at_prices, counts_on, prices_of
+from omtoolkit.targets.hardware.cores import CORES, PRICED_CORES
 from omtoolkit.targets.onert_micro import estimates as onert_costs
 from omtoolkit.targets.protocol import Order
 from omtoolkit.targets.retraining import Retraining
@@ -89,7 +89,7 @@ def _emulated(source: int | Task) -> list[Row]:
     x = random_samples((job.program if job else program).inputs[0], count)
     x = x if x.dtype == program.inputs[0].dtype else om.quantize_input(model, x)
     float_macs = sum(kernel.macs for kernel in program.kernels) * bool(job or x.dtype.kind == "f")
-    for core in CORES:
+    for core in PRICED_CORES:
         if core == "cortex-m3" and float_macs > _MOST_SOFT_FLOAT_MACS:
             continue
         firmware = EmulatedLibrary(Library(lowering, Order()), core)
@@ -117,7 +117,7 @@ def _emulated_learner(number: int) -> list[Row]:
     """The learner's own work, which is all but the kernels' steps."""
     job, rows = LearnerJob(next(islice(covering_learners(), number, None))), []
     work, x = learner_costs.workload(job.lowering), random_samples(job.lowering.input, 3)
-    for core in CORES:
+    for core in PRICED_CORES:
         firmware = EmulatedLearner(job.library(), core)
         for sample in x:
             firmware.learn(sample, 0)
@@ -175,6 +175,7 @@ def _fitted(tasks: list[list[Row]], known: Work) -> Work:
     rows = [row for steps in tasks for row in steps]
     used = [{r: counts for r, counts in row.work.items() if r not in known} for row in rows]
     names = sorted({(r, n) for work in used for r, c in work.items() for n in c if c[n]})
+    names = [(r, n) for r, n in names if counts_on(n, CORES[rows[0].core].extensions)]
     if not names:
         return known
     matrix = np.array([[work.get(r, {}).get(n, 0) for r, n in names] for work in used], float)
@@ -211,7 +212,7 @@ def _ratio(rows: list[Row], prices: Work) -> float:
 def write_prices(folder: str, seeded: list[list[Row]], real: list[list[Row]]) -> None:
     held_out = seeded[::HELD_OUT_ONE_IN]
     seen = [*real * _REAL_WEIGHT, *(rows for n, rows in enumerate(seeded) if n % HELD_OUT_ONE_IN)]
-    prices: dict[str, dict[str, Work]] = {core: {} for core in CORES}
+    prices: dict[str, dict[str, Work]] = {core: {} for core in PRICED_CORES}
     for core, unit in sorted({row[:2] for rows in seen for row in rows}):
         own = [_only(tasks, core, unit) for tasks in (seen, held_out)]
         found = _fitted(own[0], {})
@@ -221,18 +222,17 @@ def write_prices(folder: str, seeded: list[list[Row]], real: list[list[Row]]) ->
     _write(folder, prices)
 
 
-def _path(folder: str) -> Path:
-    return ROOT / "omtoolkit" / "targets" / folder / "prices.json"
-
-
 def _write(folder: str, prices: dict[str, dict[str, Work]]) -> None:
-    text = json.dumps(prices, indent=1).replace("\n    ", " ").replace("\n   }", " }")
-    _path(folder).write_text(f"{text}\n")
+    for core, units in prices.items():
+        lines = sorted((r, unit, own) for unit, work in units.items() for r, own in work.items())
+        path = ROOT / "omtoolkit" / "targets" / folder / "prices" / f"{core}.jsonl"
+        path.write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    prices_of.cache_clear()
 
 
 def add_missing_prices(covering: list[list[Row]]) -> None:
     """These tasks have odd shapes, so they price only the routines that no other task calls."""
-    prices = json.loads(_path("c").read_text())
+    prices = {core: prices_of("omtoolkit.targets.c", core) for core in PRICED_CORES}
     for core, units in prices.items():
         for unit, known in units.items():
             units[unit] = _fitted(_only(covering, core, unit), known)
@@ -255,7 +255,7 @@ def main() -> None:
             return
         if part is None:
             write_prices("c", [*pool.map(_emulated, C_SEEDS)], [*pool.map(_emulated, real_tasks())])
-        known = json.loads(_path("c").read_text())[next(iter(CORES))]["code_bytes"].keys()
+        known = prices_of("omtoolkit.targets.c", PRICED_CORES[0])["code_bytes"].keys()
         tasks = (Task(*item) for item in covering_tasks())
         unpriced = [item for item in tasks if not _routines(item) <= known]
         learners = pool.map(_emulated_learner, range(len([*covering_learners()])))

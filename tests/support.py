@@ -9,6 +9,8 @@ import pytest
 
 from omtoolkit.runtime.formats import schema
 from omtoolkit.runtime.formats.circle_writer import serialize_model
+from omtoolkit.targets.hardware.cores import CORES
+from omtoolkit.targets.hardware.toolchains import toolchain_for
 
 ROOT = Path(__file__).parent.parent
 RECORDINGS = ROOT / "tests" / "recordings"
@@ -83,8 +85,19 @@ def random_inputs(rng, model, count=3):
     return [random_values(rng, (count, *tensor.shape), tensor.dtype) for tensor in tensors]
 
 
-def needs_emulator():
-    program_named("arm-none-eabi-gcc"), needs("unicorn"), needs("elftools")
+def needs_emulator(core="cortex-m4f"):
+    cross_tool(core), needs("unicorn"), needs("elftools")
+    if not CORES[core].unicorn_model:
+        program_named("qemu-system-arm"), program_named("cc")
+
+
+def cross_tool(core, name="gcc"):
+    return program_named(toolchain_for(CORES[core]).prefix + name)
+
+
+def cross_compiler(core):
+    """With the flags for the core and its C library."""
+    return [cross_tool(core), *CORES[core].flags, *toolchain_for(CORES[core]).library_flags]
 
 
 def program_named(name):

@@ -1,12 +1,12 @@
 """What firmware takes of a board, and how work is counted in order to estimate that.
 
 An estimate is a sum of counts, such as a kernel's multiplications, each times a price. The prices
-are in each target's `prices.json`, and `scripts/fit_prices.py` fits them to an emulator's figures.
+are in each target's `prices/`, and `scripts/fit_prices.py` fits them to an emulator's figures.
 """
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -56,12 +56,28 @@ class Costs:
 
 
 @cache
-def _prices(package: str) -> dict[str, dict[str, Work]]:
-    return json.loads((resources.files(package) / "prices.json").read_text())
+def prices_of(package: str, core: str) -> dict[str, Work]:
+    """By unit. Each line of the file has a routine, a unit and their prices."""
+    found: dict[str, Work] = {}
+    for line in (resources.files(package) / "prices" / f"{core}.jsonl").read_text().splitlines():
+        routine, unit, prices = json.loads(line)
+        found.setdefault(unit, {})[routine] = prices
+    return found
+
+
+def only_with(extension: str, counts: Counts) -> Counts:
+    """The counts of a routine's variant. They get prices only on cores with this extension."""
+    return {f"{extension}: {name}": count for name, count in counts.items()}
+
+
+def counts_on(name: str, extensions: Container[str]) -> bool:
+    """Whether a count of this name may have a price on a core with these extensions."""
+    extension, colon, _ = name.partition(": ")
+    return not colon or extension in extensions
 
 
 def priced(work: Work, package: str, core: str, unit: str = "instructions") -> float:
-    return at_prices(work, _prices(package)[core][unit])
+    return at_prices(work, prices_of(package, core)[unit])
 
 
 def at_prices(work: Work, prices: Work) -> float:

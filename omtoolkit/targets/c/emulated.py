@@ -1,4 +1,4 @@
-"""A generated library, built for a Cortex-M and called in the emulator."""
+"""A generated library, built for a core and called in the emulator."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,9 @@ from omtoolkit.targets.hardware import emulator
 class EmulatedLibrary:
     """Its methods are the library's functions. `machine.counts` has the instructions by step."""
 
-    def __init__(self, library: Library, core: str, flags: Sequence[str] = ("-O2",)) -> None:
+    def __init__(
+        self, library: Library, core: str, flags: Sequence[str] = ("-O2",), compiler: str = "gcc"
+    ) -> None:
         self.library, name = library, library.name
         functions = [
             "init",
@@ -27,11 +29,11 @@ class EmulatedLibrary:
         # A target is at most a float for each output.
         sizes = (self.state_bytes, library.input.size_bytes, 4 * library.output.size)
         self._keys = {function.name: function.key for function in library.functions}
-        elf = emulator.build(sources, entries, core, flags)
+        elf = emulator.build(sources, entries, core, flags, compiler)
         self.machine = emulator.Machine(elf, core, sum(sizes), [*self._keys, *entries])
         self._state, self._input, self._other = map(self.machine.allocate, sizes)
         self._call("init")
-        self.machine.counts.clear()
+        self.machine.reset_counts()
 
     def _call(self, function: str, *arguments: int) -> int:
         return self.machine.call(f"{self.library.name}_{function}", self._state, *arguments)

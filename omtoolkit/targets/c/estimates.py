@@ -19,6 +19,7 @@ from omtoolkit.targets.c.code import (
 from omtoolkit.targets.c.interface import model_functions
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Part, StepKey, Work
+from omtoolkit.targets.hardware.cores import CORES
 
 STACK_BYTES = 512  # Above the most that was measured, with the C library's own data.
 UNKNOWN_SHARE = 0.5  # Of a layer's gradients that are not zero.
@@ -85,7 +86,7 @@ def library_work(functions: Sequence[Function], more: Iterable[Routine] = ()) ->
 
 
 def priced(work: Work, core: str, unit: str = "instructions") -> float:
-    return costs.priced(work, __package__, core, unit)
+    return costs.priced(work, __package__, CORES[core].priced_as or core, unit)
 
 
 def effort(functions: Iterable[Function], nonzero_share: float = 1) -> Effort:

@@ -9,6 +9,7 @@ from omtoolkit.runtime.program import Program, parts_of, row_count
 from omtoolkit.runtime.signature import signature
 from omtoolkit.targets import costs
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Counts, Part, StepKey, Work
+from omtoolkit.targets.hardware.cores import CORES
 from omtoolkit.targets.onert_micro.heap_trace import heap_bytes
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.retraining import Retraining
@@ -19,7 +20,8 @@ _IMAGE_AXES = 4
 
 
 def estimate(job: Job) -> Costs:
-    program, training, core = job.source, job.training, job.board.core
+    program, training = job.source, job.training
+    core = CORES[job.board.core].priced_as or job.board.core
     heap = heap_bytes(program, training)
     weights_bytes = (
         weight_file_bytes(training.program.model, training.selection.tensor_indexes())

@@ -12,9 +12,8 @@ import pytest
 import omtoolkit as om
 from omtoolkit.cli import main
 from omtoolkit.runtime.builder import GraphBuilder
-from omtoolkit.targets.hardware.cores import CORES
 from scripts.networks import Network
-from tests.support import RECORDINGS, assert_agrees, program_named
+from tests.support import RECORDINGS, assert_agrees, cross_compiler, cross_tool, program_named
 from tests.targets.c.firmware import Firmware, assert_same_weights
 from tests.targets.c.sanitized import STRICT, run
 
@@ -61,12 +60,11 @@ def test_each_check_of_the_self_test_can_fail(tmp_path, check, old, new):
 
 
 @pytest.mark.parametrize("kind", EXPORTS)
-@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("core", ["cortex-m4f", "cortex-m3"])
 def test_on_arm_it_has_no_globals_no_doubles_and_no_heap(tmp_path, kind, core):
     source, compiled = exported(tmp_path, kind), tmp_path / "net.o"
-    flags = (*STRICT, *CORES[core].flags, "-O2", "-c")
-    run(program_named("arm-none-eabi-gcc"), *flags, source, "-o", compiled)
-    listing = run(program_named("arm-none-eabi-nm"), compiled).decode()
+    run(*cross_compiler(core), *STRICT, "-O2", "-c", source, "-o", compiled)
+    listing = run(cross_tool(core, "nm"), compiled).decode()
     symbols = [line.split()[-2:] for line in listing.splitlines()]
     assert {sort for sort, _ in symbols} <= {"T", "t", "r", "U"}  # Code, constants and calls.
     assert all(name.startswith("net_") for sort, name in symbols if sort == "T")

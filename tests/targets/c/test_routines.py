@@ -1,7 +1,5 @@
 """The records of the hand-written C: none lacks a dependency, a plain variant or a price."""
 
-import json
-from importlib import resources
 from itertools import chain
 
 import pytest
@@ -14,14 +12,14 @@ from omtoolkit.targets.c.learners import estimates as learner_estimates
 from omtoolkit.targets.c.learners.functions import LearnerFunctions
 from omtoolkit.targets.c.learners.lowering import lowered_learner
 from omtoolkit.targets.c.routines import call, reading, routines, used_by
-from omtoolkit.targets.costs import at_prices
-from omtoolkit.targets.hardware.cores import CORES
+from omtoolkit.targets.costs import at_prices, prices_of
+from omtoolkit.targets.hardware.cores import CORES, PRICED_CORES
 from omtoolkit.targets.templating import template
-from tests.support import program_named
+from tests.support import cross_compiler, program_named
 from tests.targets.c.operator_tasks import covering_learners, covering_tasks
 from tests.targets.c.sanitized import STRICT, run
 
-PRICES = json.loads((resources.files("omtoolkit.targets.c") / "prices.json").read_text())
+PRICES = {core: prices_of("omtoolkit.targets.c", core) for core in PRICED_CORES}
 START = (
     "".join(f"#include <{name}.h>\n" for name in ("float", "math", "stdint", "string"))
     + "#define KERNEL static inline\n#define UNROLLED\n"
@@ -63,10 +61,10 @@ def test_a_call_with_too_few_arguments_fails():
         call("fill_f32", None, 3)
 
 
-@pytest.mark.parametrize("core", [None, *CORES])
+@pytest.mark.parametrize("core", [None, *PRICED_CORES])
 def test_each_routine_compiles_with_only_what_it_is_known_to_call(tmp_path, core):
     """The host takes the plain variants, and the cores between them all the others."""
-    compiler = [program_named("arm-none-eabi-gcc"), *CORES[core].flags] if core else ["cc"]
+    compiler = cross_compiler(core) if core else ["cc"]
     chosen = [item for item in routines().values() if item.variants or not core]
     for routine in chosen:
         needed = dict.fromkeys(routine.with_all_it_calls())
@@ -79,8 +77,9 @@ def test_some_core_takes_each_variant(tmp_path):
     conditions = sorted({item for routine in routines().values() for item in routine.variants})
     lines = (f"#if {condition}\ntaken_{n}\n#endif\n" for n, condition in enumerate(conditions))
     (tmp_path / "probe.c").write_text("".join(lines))
-    compiler, probe = program_named("arm-none-eabi-gcc"), tmp_path / "probe.c"
-    taken = b" ".join(run(compiler, *core.flags, "-E", "-P", probe) for core in CORES.values())
+    taken = b" ".join(
+        run(*cross_compiler(core), "-E", "-P", tmp_path / "probe.c") for core in CORES
+    )
     assert len({*taken.split()}) == len(conditions) > 0
 
 
@@ -105,7 +104,7 @@ def test_the_cases_reach_every_routine(lowerings, learners):
     assert routines().keys() - reached == set()
 
 
-@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("core", PRICED_CORES)
 def test_every_routine_has_its_prices(lowerings, learners, core):
     """After a change to the C, `python -m scripts.fit_prices` mends this."""
     steps = [step for lowering in lowerings for step in estimates.workload(lowering).steps]

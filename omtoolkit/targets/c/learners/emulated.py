@@ -1,4 +1,4 @@
-"""A learner's library, built for a Cortex-M and called in the emulator."""
+"""A learner's library, built for a core and called in the emulator."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,14 +20,20 @@ _OWN = ("add_to_prototypes", "solve", "draw", "train_once", "check_once", "add_n
 class EmulatedLearner:
     """Its methods are the library's functions. While the machine counts, it notes each call."""
 
-    def __init__(self, library: LearnerLibrary, core: str, flags: Sequence[str] = ("-O2",)) -> None:
+    def __init__(
+        self,
+        library: LearnerLibrary,
+        core: str,
+        flags: Sequence[str] = ("-O2",),
+        compiler: str = "gcc",
+    ) -> None:
         self.library, name = library, library.name
         entries = [f"{name}_{function}" for function in _FUNCTIONS]
         sources = {f"{name}.h": library.header, f"{name}.c": library.source}
         sizes = (library.state.size_bytes, library.input.size_bytes, 4 * library.design.classes)
         self._keys = {f.name: f.key for f in library.functions if f.key[0] != "input"}
         watched = [*(function.name for function in library.functions), *_OWN, *entries]
-        elf = emulator.build(sources, entries, core, flags)
+        elf = emulator.build(sources, entries, core, flags, compiler)
         self.machine = emulator.Machine(elf, core, sum(sizes), watched)
         self._state, self._input, self._scores = map(self.machine.allocate, sizes)
         # For each function, the instructions of each call, by the function that they ran in.

@@ -2,6 +2,9 @@
 
 A routine's first parameter says which kind it is. One without a record needs nothing here: its work
 follows from those of its parameters that are named in `_SIZES`.
+
+Each core has its own prices. Where a variant's work grows with other things than the plain
+form's, as when Helium takes 16 values at once, add those counts through `only_with`.
 """
 
 import math
@@ -10,12 +13,14 @@ from functools import partial
 from typing import Any
 
 from omtoolkit.targets.c.code import Call, Effort, Parameter
-from omtoolkit.targets.costs import Counts, Loops, taps_inside
+from omtoolkit.targets.costs import Counts, Loops, only_with, taps_inside
+from omtoolkit.targets.hardware.cores import HELIUM
 
 _SIZES = ("count", "rows", "size", "cells", "classes", "channels", "slice_bytes")
 _ENUMS = ("operation", "loss_input")  # Their values pick another path through the routine.
 _SKIP_ZEROS = {f"{f}_{what}_gradient" for f in ("dense", "conv") for what in ("input", "weight")}
 _AT_ONCE = 4  # Output channels in one pass, and rounds in an unrolled loop.
+_FLOAT_LANES = 4  # In one of Helium's vectors.
 _SHORT = 16  # The compiler writes out a copy or a loop of up to this many values.
 
 Fields = Mapping[str, Any]
@@ -47,7 +52,8 @@ def _plain(arguments: Fields) -> Counts:
     sizes = [arguments[name] for name in _SIZES if name in arguments]
     values = math.prod(sizes) if sizes else arguments.get("inputs", 0) + arguments.get("outputs", 0)
     rows = sizes[0] if sizes[1:] else 0
-    return {"calls": 1, "rows": rows, "values": values, "long_values": values * (values > _SHORT)}
+    counts = {"calls": 1, "rows": rows, "values": values, "long_values": values * (values > _SHORT)}
+    return counts | only_with(HELIUM, {"vectors": math.ceil(values / _FLOAT_LANES)})
 
 
 def _walk(walk: Fields) -> Counts:
