@@ -1,16 +1,19 @@
 """Kernels that pick some of a tensor's elements."""
 
 import math
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import DTypeLike
 
-from omtoolkit.runtime.kernel import Kernel, Node, expect_type, explained, implements
+from omtoolkit.runtime import quant
+from omtoolkit.runtime.kernel import Gradients, Kernel, Node, Reads, Saved, Trainable, expect_type, explained, implements
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base.moving import Viewing
 from omtoolkit.runtime.ops.base.settings import Setting, expect_count, resolve_axis, with_length
-from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
+from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError, warn_caller
 from omtoolkit.runtime.support.markup import counted, shape_text
 
 
@@ -125,18 +128,90 @@ class StridedSlice(Viewing):
         return x[:, *_slices(params)]
 
 
+class Lookup(NamedTuple):
+    """The input as (batches, outer, *lengths, inner), and `picks` indices for each batch.
+
+    An index has a number for each of the `lengths`, and picks a slice of `inner` values.
+    """
+
+    batches: int
+    outer: int
+    lengths: Shape
+    inner: int
+    picks: int
+
+
 class Gathering(Kernel):
+    """A constant whose rows are picked by computed indices is an embedding, and can be trained."""
+
+    index_slot: ClassVar[int] = 1
+    runtime_difference = (
+        "Neither runtime gives a result for an index out of range. The onert-micro preset refuses "
+        "it. The other one warns, and takes the nearest index as generated C does."
+    )
+
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         node.expect_inputs(2)
-        self.input, self.indices = node.input(0), node.input(1)
+        self.input, self.indices = node.input(self.typed_by), node.input(self.index_slot)
         expect_type(self.indices, np.int32, np.int64)
-        expect_type(node.output, self.input.dtype)
+        expect_type(node.output, *self.output_types())
+        self.lookup = lookup = self.derive_lookup()
+        if self.indices.data is not None:
+            self._expect_within(self.indices.data.reshape(-1, len(lookup.lengths)))
+        is_real = self.input.dtype.kind == "f" or quant.is_quantized(self.input)
+        picks_rows = lookup[:3] == (1, 1, self.input.shape[:1]) and len(self.input.shape) > 1
+        if is_real and picks_rows and self.input.is_constant and not self.indices.is_constant:
+            self.trainable = Trainable((self.typed_by,), ())
 
+    def output_types(self) -> Sequence[DTypeLike]:
+        return (self.input.dtype,)
 
-def _expect_within(indices: Array | None, lengths: ArrayLike) -> None:
-    if indices is not None and (outside := (indices < 0) | (indices >= lengths)).any():
-        raise ToolkitError(f"its index {indices[outside][0]} is out of range")
+    def derive_lookup(self) -> Lookup:
+        """It also checks the shapes, and fills `params`."""
+        raise NotImplementedError
+
+    def _expect_within(self, picks: Array, *, takes_nearest: bool = False) -> None:
+        outside = picks[(picks < 0) | (picks >= self.lookup.lengths)]
+        if not outside.size:
+            return
+        problem = f"its index {outside[0]} is out of range"
+        if not (takes_nearest and all(self.lookup.lengths)):
+            raise ToolkitError(problem)
+        warn_caller(
+            f"{self.node.operator}: {problem}, so the nearest one is taken, as in generated C; "
+            "TFLite Micro would fail or read other memory"
+        )
+
+    def slice_numbers(self, indices: Array) -> Array:
+        """(samples, batches, 1, count)"""
+        batches, _, lengths, _, count = self.lookup
+        picks = indices.reshape(len(indices), batches, 1, count, len(lengths))
+        self._expect_within(picks, takes_nearest=self.node.arithmetic.is_tflite_micro)
+        strides = [math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
+        return np.clip(picks, 0, np.subtract(lengths, 1)) @ strides
+
+    def _by_slice(self, samples: int) -> tuple[Shape, Sequence[Array]]:
+        """The input's shape as slices, and the indices of the axes before those."""
+        batches, outer, lengths, inner, _ = self.lookup
+        grid = np.indices((samples, batches, outer, 1), sparse=True)[:-1]
+        return (samples, batches, outer, math.prod(lengths), inner), grid
+
+    def forward(self, *inputs: Array) -> Array:
+        x, indices = inputs[self.typed_by], inputs[self.index_slot]
+        shape, grid = self._by_slice(len(x))
+        return x.reshape(shape)[*grid, self.slice_numbers(indices)]
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(inputs=(self.index_slot,))
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        batches, outer, _, inner, count = self.lookup
+        shape, grid = self._by_slice(1 if self.input.is_constant else len(dy))
+        dx, picks = np.zeros(shape, dy.dtype), self.slice_numbers(saved.inputs[self.index_slot])
+        picks = np.broadcast_to(picks, (len(dy), *picks.shape[1:]))
+        np.add.at(dx, (*grid, picks), dy.reshape(len(dy), batches, outer, count, inner))
+        yield self.typed_by, dx
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,11 +223,10 @@ class GatherParams:
     coord_size: int = explained("The indices in each batch")
 
 
-@implements("GATHER", np.float32, np.int8, np.int32)
+@implements("GATHER", np.float32, np.int8, np.int32, np.uint8, np.int16, np.int64, bool)
 class Gather(Gathering):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        shape, picks = self.input.shape, self.indices.shape
+    def derive_lookup(self) -> Lookup:
+        node, shape, picks = self.node, self.input.shape, self.indices.shape
         axis = resolve_axis(node.option("axis", 0), len(shape))
         shared = node.option("batch_dims", 0)
         shared += len(picks) * (shared < 0)
@@ -163,23 +237,16 @@ class Gather(Gathering):
         output_shape = with_length(shape, axis, *picks[shared:])
         node.expect_output(output_shape)
         self.output_axes = len(output_shape)
-        _expect_within(self.indices.data, shape[axis])
+        parts = (shape[:shared], shape[shared:axis], shape[axis + 1 :], picks[shared:])
+        batches, outer, inner, count = map(math.prod, parts)
         self.params = GatherParams(
-            batch_size=math.prod(shape[:shared]),
-            outer_size=math.prod(shape[shared:axis]),
+            batch_size=batches,
+            outer_size=outer,
             axis_size=shape[axis],
-            inner_size=math.prod(shape[axis + 1 :]),
-            coord_size=math.prod(picks[shared:]),
+            inner_size=inner,
+            coord_size=count,
         )
-
-    def forward(self, x: Array, indices: Array) -> Array:
-        params = self.params
-        _expect_within(indices, params.axis_size)
-        leading = (len(x), params.batch_size, params.outer_size)
-        rows = x.reshape(*leading, params.axis_size, params.inner_size)
-        picks = indices.reshape(len(indices), params.batch_size, 1, params.coord_size)
-        grid = np.indices((*leading, 1), sparse=True)[:-1]
-        return rows[*grid, picks]
+        return Lookup(batches, outer, (shape[axis],), inner, count)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,24 +255,45 @@ class GatherNDParams:
     n_slices: int = explained("How many slices are picked")
 
 
-@implements("GATHER_ND", np.float32, np.int8)
+@implements("GATHER_ND", np.float32, np.int8, np.int16, np.int32)
 class GatherND(Gathering):
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        *picks, depth = self.indices.shape or (1,)
-        if depth > len(self.input.shape):
+    def derive_lookup(self) -> Lookup:
+        shape, (*picks, depth) = self.input.shape, self.indices.shape or (1,)
+        if depth > len(shape):
             raise ToolkitError(
-                f"{shape_text(self.input.shape)} lacks {counted(depth, 'axis', 'axes')} to index"
+                f"{shape_text(shape)} lacks {counted(depth, 'axis', 'axes')} to index"
             )
         if not depth:
             raise UnsupportedError("its indices name no axis")
-        node.expect_output((*picks, *self.input.shape[depth:]))
-        if self.indices.is_constant:
-            _expect_within(node.constant(1).reshape(-1, depth), self.input.shape[:depth])
+        self.node.expect_output((*picks, *shape[depth:]))
         self.params = GatherNDParams(indices_nd=depth, n_slices=math.prod(picks))
+        return Lookup(1, 1, shape[:depth], math.prod(shape[depth:]), math.prod(picks))
 
-    def forward(self, x: Array, indices: Array) -> Array:
-        depth = self.params.indices_nd
-        picks = indices.reshape(len(indices), self.params.n_slices, depth)
-        _expect_within(picks, self.input.shape[:depth])
-        return x[np.arange(len(x))[:, None], *np.moveaxis(picks, -1, 0)]
+
+@implements("EMBEDDING_LOOKUP", np.float32, np.int8)
+class EmbeddingLookup(Gathering):
+    """An int8 table may give floats, by one scale or by one for each row."""
+
+    typed_by, index_slot = 1, 0
+
+    def output_types(self) -> Sequence[DTypeLike]:
+        return (self.input.dtype, np.float32)
+
+    def derive_lookup(self) -> Lookup:
+        if len(self.input.shape) < 2:
+            raise ToolkitError(f"its table is {shape_text(self.input.shape)}, which has no rows")
+        rows, *each = self.input.shape
+        self.node.expect_output((*self.indices.shape, *each))
+        if self.input.dtype != self.node.output.dtype:
+            pairs = self.input.required_quantization()
+            if any(pairs.zero_points) or pairs.axis:
+                raise UnsupportedError("its table needs the zero point 0, and its scales by row")
+        return Lookup(1, 1, (rows,), math.prod(each), self.indices.size)
+
+    def forward(self, *inputs: Array) -> Array:
+        picked = super().forward(*inputs)
+        if picked.dtype.kind == self.node.output.dtype.kind:
+            return picked
+        scales = np.broadcast_to(self.input.required_quantization().scales, self.lookup.lengths)
+        rows = inputs[self.index_slot].reshape(-1, 1, 1, self.lookup.picks, 1)
+        return quant.to_real(picked, scales.take(rows, mode="clip"), 0)

@@ -186,6 +186,13 @@ class KernelSite:
             original if original.dtype == np.int8 and pairs and not any(pairs.zero_points) else None
         )
 
+    def trained_rows(self, slot: int) -> range:
+        span = self._spans.get(self._node.input(slot).index)
+        return span.rows if span else range(0)
+
+    def in_file(self, slot: int) -> Tensor:
+        return self._lowering.source.graph.tensors[self._node.input(slot).index]
+
     def dy(self, position: int = 0) -> Pointer | None:
         buffer = self.step.dy[position]
         return self.context.in_state(buffer, "float32") if buffer else None

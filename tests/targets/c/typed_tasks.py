@@ -15,6 +15,7 @@ IN_EVERY_TYPE = {
     "cuts": "SLICE STRIDED_SLICE SPLIT SPLIT_V UNPACK",
     "joins": "CONCATENATION PACK",
     "layout": "TRANSPOSE TILE PAD PADV2",
+    "gathers": "GATHER GATHER_ND EMBEDDING_LOOKUP",
     "casts": "CAST",
     "conversions": "QUANTIZE DEQUANTIZE",
 }

@@ -7,6 +7,7 @@ from omtoolkit.targets.c.emitters import (  # noqa: F401  (importing them fills 
     arithmetic,
     conversions,
     elementwise,
+    gathering,
     layers,
     movement,
     pools,

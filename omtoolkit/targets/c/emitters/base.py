@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from omtoolkit.runtime.kernel import Kernel, Reads
-from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.ops.base.fused import FLOAT_MAX
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.code import Address, Call, Pointer, Record, Statement, Table
@@ -44,6 +44,12 @@ class Site(Protocol):
 
     def rows(self, slot: int, part: range, channel_axis: int) -> list[Rows]:
         """A float layer's weights for these output channels."""
+
+    def trained_rows(self, slot: int) -> range:
+        """Those of a constant that lie in the state. `input` and `dx` point to the first."""
+
+    def in_file(self, slot: int) -> Tensor:
+        """An input as the model's file has it, which may be quantized where this one is not."""
 
     def dy(self, position: int = 0) -> Pointer | None:
         """An output's gradient, which may be overwritten. None if the loss does not see it."""

@@ -1,4 +1,4 @@
-"""The sequence LSTM, and what the loops of Keras's LSTM and GRU count and index with."""
+"""The sequence LSTM, and what the loops of Keras's LSTM and GRU count with."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.ops import arithmetic, comparison, indexing, lstm
+from omtoolkit.runtime.ops import arithmetic, comparison, lstm
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.code import Code, Table
 from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits
@@ -72,22 +72,3 @@ class Counting(Emitter):
             yield call("store_i32", site.output(), Code("(uint32_t){} + (uint32_t){}", a, b))
         else:
             yield call("store_bool", site.output(), Code("{} {} {}", a, _SYMBOLS[opcode], b))
-
-
-@emits(indexing.Gather)
-class Gather(Emitter):
-    types = ("float32", "int8", "int32")
-
-    def __init__(self, kernel: Any) -> None:
-        super().__init__(kernel)
-        if kernel.indices.size > 1:
-            raise UnsupportedError("has this operator only for a loop's single index")
-
-    @property
-    def data_slots(self) -> Sequence[int]:
-        return (0, 1)
-
-    def forward(self, site: Site) -> Statements:
-        params, index = self.kernel.params, call("load_i32", site.input(1))
-        slices = (params.axis_size, params.inner_size * self.node.output.dtype.itemsize)
-        yield call("gather_one", site.input(), params.outer_size, *slices, index, site.output())

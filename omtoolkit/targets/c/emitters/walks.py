@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from omtoolkit.runtime.model import Shape
 from omtoolkit.runtime.support.errors import UnsupportedError
 
-_MOST_AXES = 8
+MOST_AXES = 8
 
 
 class Axis(NamedTuple):
@@ -32,8 +32,8 @@ def merged_axes(lengths: Sequence[int], *strides: Sequence[int]) -> list[Axis]:
             axes[-1] = Axis(axes[-1].length * length, tuple(steps))
         elif length > 1:
             axes.append(Axis(length, tuple(steps)))
-    if len(axes) > _MOST_AXES:
-        raise UnsupportedError(f"walks through at most {_MOST_AXES} axes")
+    if len(axes) > MOST_AXES:
+        raise UnsupportedError(f"walks through at most {MOST_AXES} axes")
     return axes
 
 

@@ -1,4 +1,4 @@
-/* The sequence LSTM, and the counting and indexing in the loops of Keras's LSTM and GRU. */
+/* The sequence LSTM, and the counting in the loops of Keras's LSTM and GRU. */
 
 #include "basics.h"
 #include "layers_f32.h"
@@ -49,14 +49,4 @@ KERNEL void store_i32(void *place, uint32_t value) {
 
 KERNEL void store_bool(uint8_t *place, int value) {
     *place = (uint8_t)value;
-}
-
-/* One of `choices` slices, from each of `rows`. An index out of range gives the nearest. */
-KERNEL void gather_one(const void *x, int rows, int choices, size_t slice_bytes, int32_t index,
-                       void *y) {
-    const int chosen = (int)clamp_i32(index, 0, choices - 1);
-    for (int row = 0; row < rows; row++) {
-        copy_bytes((char *)y + (size_t)row * slice_bytes,
-               (const char *)x + (size_t)(row * choices + chosen) * slice_bytes, slice_bytes);
-    }
 }

@@ -16,7 +16,7 @@ from omtoolkit.targets.c.code import Call, Effort, Parameter
 from omtoolkit.targets.costs import Counts, Loops, only_with, taps_inside
 from omtoolkit.targets.hardware.cores import HELIUM
 
-_SIZES = ("count", "rows", "size", "cells", "classes", "channels", "slice_bytes")
+_SIZES = ("count", "rows", "size", "cells", "classes", "channels")
 _ENUMS = ("operation", "loss_input")  # Their values pick another path through the routine.
 _SKIP_ZEROS = {f"{f}_{what}_gradient" for f in ("dense", "conv") for what in ("input", "weight")}
 _AT_ONCE = 4  # Output channels in one pass, and rounds in an unrolled loop.
@@ -88,8 +88,21 @@ def _lstm(fields: Fields) -> Counts:
     return {"outputs": outputs, "macs": 4 * outputs * (fields["features"] + fields["units"])}
 
 
+def _gathering(fields: Fields) -> Counts:
+    slices = fields["batches"] * fields["outer"] * fields["picks"]
+    values, is_long = slices * fields["inner"], fields["inner"] > _SHORT
+    return {
+        "numbers": slices * fields["axes"],
+        "slices": slices,
+        "values": values,
+        "bytes": values * fields["value_bytes"],
+        "long_slices": slices * is_long,
+    }
+
+
 _WALKS: dict[str, Callable[[Fields], Counts]] = {
     "walk_params": _walk,
+    "gather_params": _gathering,
     "reduce_params": _reduction,
     "resize_params": _resizing,
     "lstm_params": _lstm,

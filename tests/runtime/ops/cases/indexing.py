@@ -1,5 +1,6 @@
 import numpy as np
 
+from omtoolkit.runtime.builder import GraphBuilder, quantization
 from tests.runtime.ops.cases.configured import either_sign, one_kernel, random_shape
 from tests.runtime.ops.harness import Case, case
 from tests.support import random_values
@@ -89,7 +90,7 @@ def gathering(rng, opcode, dtype, shape, indices, result, **options):
     return Case(model, [data, indices])
 
 
-@case("GATHER", np.float32, np.int8, np.int32)
+@case("GATHER", np.float32, np.int8, np.int32, np.uint8, np.int16, np.int64, bool)
 def any_axis_and_batch(rng, opcode, dtype):
     shape = random_shape(rng, 1, 3)
     axis = int(rng.integers(len(shape)))
@@ -103,13 +104,37 @@ def any_axis_and_batch(rng, opcode, dtype):
         batches = np.ndindex(*shape[:shared])
         return np.reshape([np.take(x[i], chosen[i], axis - shared) for i in batches], result)
 
-    made.reference = by_batch if dtype == np.int32 else None
+    made.reference = None if dtype in (np.float32, np.int8) else by_batch
     return made
 
 
-@case("GATHER_ND", np.float32, np.int8)
+@case("GATHER_ND", np.float32, np.int8, np.int16, np.int32)
 def any_depth(rng, opcode, dtype):
     shape, picks = random_shape(rng, 1, 4), random_shape(rng, 0, 2)
     depth = rng.integers(len(shape)) + 1
     indices = rng.integers(0, shape[:depth], (3, *picks, depth), np.int32)
-    return gathering(rng, opcode, dtype, shape, indices, [*picks, *shape[depth:]])
+    made = gathering(rng, opcode, dtype, shape, indices, [*picks, *shape[depth:]])
+    if dtype not in (np.float32, np.int8):
+        made.reference = lambda x, chosen=indices[0]: x[*np.moveaxis(chosen, -1, 0)]
+    return made
+
+
+@case("GATHER EMBEDDING_LOOKUP", np.float32, np.int8)
+def rows_of_a_table(rng, opcode, dtype):
+    """Some rows are picked twice, so that their gradients add up."""
+    graph, shape, count = GraphBuilder(), [rng.integers(2, 6), *random_shape(rng, 1, 2)], 7
+    scale = quantization(rng.uniform(0.01, 0.1)) if dtype == np.int8 else None
+    inputs = [graph.constant(random_values(rng, shape, dtype), scale), graph.input([count], "i4")]
+    gives_floats = opcode == "EMBEDDING_LOOKUP" and rng.random() < 0.6
+    output = graph.tensor([count, *shape[1:]], *(() if gives_floats else (dtype, scale)))
+    graph.add(opcode, inputs if opcode == "GATHER" else inputs[::-1], output)
+    return Case(graph.build(output), [rng.integers(0, shape[0], (3, count), np.int32)])
+
+
+@case("EMBEDDING_LOOKUP", np.int8)
+def a_scale_for_each_row(rng, opcode, dtype):
+    graph, table, scales = GraphBuilder(), random_values(rng, (5, 3), dtype), rng.uniform(size=5)
+    inputs = [graph.input([4], np.int32), graph.constant(table, quantization(scales))]
+    model = graph.build(graph.add(opcode, inputs, graph.tensor((4, 3))))
+    ids = rng.integers(0, 5, (3, 4), np.int32)
+    return Case(model, [ids], lambda picks: (table * scales[:, None])[picks])
