@@ -43,7 +43,7 @@ class Emulation(Footprint):
     """A footprint that was measured in an emulator. Only `seconds` is still an estimate."""
 
     model: Model  # With the weights that the emulated code learned, if it trained.
-    outputs: Array | None  # Of an inference, as `om.predict` gives them.
+    outputs: Any  # Of an inference, as `om.predict` gives them.
     stack_bytes: int
     # From the toolkit's outputs or trained weights: relative or absolute, whichever is less.
     largest_difference: float
@@ -64,7 +64,6 @@ class Emulating:
     def __init__(self, job: Job, data: Any, max_instructions: int = MOST_INSTRUCTIONS) -> None:
         self._job, self._limit = job, require_count("max_instructions", max_instructions)
         require_exportable(job)
-        job.signature.require_one_to_one("the emulator")
         if job.training is None:
             self._data = load_or_invent(job.model, data)
         else:
@@ -103,24 +102,27 @@ class Emulating:
 
     def _predict(self) -> Iterator[float]:
         # The toolkit goes first, because it ends a loop that would never end.
-        (expected,), outputs = infer(self._job.source, self._data.inputs), []
+        expected, rows = infer(self._job.source, self._data.inputs), []
         for sample in zip(*self._data.inputs, strict=True):
-            outputs.append(self._firmware.predict(*sample))
+            found = self._firmware.predict(*sample)
+            rows.append(found if isinstance(found, tuple) else (found,))
             yield self._advance(1)
-        self._finish(self._job.model, unstack(np.stack(outputs)), [(np.stack(outputs), expected)])
+        outputs = [*map(np.stack, zip(*rows, strict=True))]
+        shown = tuple(map(unstack, outputs)) if outputs[1:] else unstack(outputs[0])
+        self._finish(self._job.model, shown, [*zip(outputs, expected, strict=True)])
 
     def _train(self) -> Iterator[float]:
         training, firmware, count = self._job.require_training(), self._firmware, len(self._data)
         expected = JobTraining(self._job, self._data)
         for _ in expected:
             self._stop.check()
-        (inputs,), targets = self._data.inputs, training.device_targets(*self._data.targets)
+        targets = [training.device_targets(rows, n) for n, rows in enumerate(self._data.targets)]
         starts = range(0, count, training.config.batch_size)
         for epoch in range(training.config.epochs):
             order = sample_order(training.config, epoch * len(starts), count)
             for rows in np.split(np.arange(count) if order is None else order, starts[1:]):
                 for row in rows:
-                    firmware.train(inputs[row], targets[row])
+                    firmware.train(*(array[row] for array in (*self._data.inputs, *targets)))
                     self._stop.check()
                 firmware.flush()
                 yield self._advance(len(rows))
@@ -129,7 +131,7 @@ class Emulating:
         tensors = zip(trained.tensors, expected.run.model.tensors, strict=True)
         self._finish(trained, None, [(a.data, b.data) for a, b in tensors if a.buffer != b.buffer])
 
-    def _finish(self, model: Model, outputs: Array | None, pairs: list[tuple[Any, Any]]) -> None:
+    def _finish(self, model: Model, outputs: Any, pairs: list[tuple[Any, Any]]) -> None:
         gaps = [_difference(ours, theirs) for ours, theirs in pairs]
         difference, job = float(np.max(gaps, initial=0)), self._job
         self.result = Emulation(

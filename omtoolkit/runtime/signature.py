@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from omtoolkit.runtime.heads import Head, head_of
+from omtoolkit.runtime.heads import SOFTMAX, Head, head_of
+from omtoolkit.runtime.id_inputs import id_range
 from omtoolkit.runtime.model import Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.support.errors import UnsupportedError
@@ -18,6 +19,7 @@ class Signature:
     heads: tuple[Head, ...]  # What each output's values mean.
     state: tuple[Tensor, ...]  # Variable tensors, such as a fused LSTM's.
     variable_bytes: int  # Of the resource variables, which are a streaming model's state.
+    id_ranges: tuple[range | None, ...]  # For each input that holds ids, those that it may hold.
 
     @property
     def input_bytes(self) -> int:
@@ -29,13 +31,23 @@ class Signature:
         return sum(tensor.size_bytes for tensor in self.outputs)
 
     @property
+    def main_position(self) -> int:
+        """Of the output that class names, the confusion matrix and a learner are about.
+
+        That is the first softmax, or else the first sigmoid, or the first with several values.
+        """
+        merits = [
+            (h.ending == SOFTMAX, bool(h.ending), not h.ending and h.size > 1) for h in self.heads
+        ]
+        return merits.index(max(merits))
+
+    @property
     def main_output(self) -> Tensor:
-        """Class names, the top class and the confusion matrix are about the first output."""
-        return self.outputs[0]
+        return self.outputs[self.main_position]
 
     @property
     def main_head(self) -> Head:
-        return self.heads[0]
+        return self.heads[self.main_position]
 
     @property
     def is_one_to_one(self) -> bool:
@@ -61,4 +73,5 @@ def _signature(program: Program) -> Signature:
         tuple(head_of(program, index) for index in program.graph.outputs),
         tuple(program.graph.tensors[index] for index in program.state_tensors),
         program.variable_bytes,
+        tuple(id_range(program, tensor) for tensor in program.inputs),
     )

@@ -18,7 +18,7 @@ from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_c
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig, batching, config_or_default
 from omtoolkit.runtime.training.dataset import encode_targets
-from omtoolkit.runtime.training.losses import Objective
+from omtoolkit.runtime.training.losses import objectives
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
 from omtoolkit.stepping.history import History
@@ -70,7 +70,7 @@ class Interpreter:
         self.num_train_layers = len(program.kernels) - self._selection.first
         self._job = self._job.with_plan(plan, self.config)
         loss, from_logits = self.config.loss, self.config.from_logits
-        self._objectives = [Objective(loss, from_logits, head) for head in signature(program).heads]
+        self._objectives = objectives(program, loss, from_logits)
 
     def _new_schedule(self) -> Schedule:
         job, plain = self._job, scheduler(self._program)

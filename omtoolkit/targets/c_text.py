@@ -3,7 +3,7 @@
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,16 @@ _INDENT = "    "
 C_TYPES = {"float32": "float", "bool": "uint8_t"} | {
     name: f"{name}_t" for name in ("int8", "uint8", "int16", "int32", "uint32", "int64")
 }
+_LOWEST = {-(2**31): "INT32_MIN", -(2**63): "INT64_MIN"}  # C has no literal for these.
+
+
+def numbered(name: str, count: int) -> list[str]:
+    """Names for a model's inputs or outputs. An only one has no number."""
+    return [name] if count == 1 else [f"{name}_{position}" for position in range(count)]
+
+
+def by_number(name: str, arrays: Sequence[Array]) -> dict[str, Array]:
+    return dict(zip(numbered(name, len(arrays)), arrays, strict=True))
 
 
 def literal(value: Any) -> str:
@@ -29,7 +39,7 @@ def literal(value: Any) -> str:
         return f"{{{', '.join(map(literal, value))}}}"
     if isinstance(value, float | np.floating):
         return _float(value)
-    return "INT32_MIN" if value == -(2**31) else str(int(value))
+    return _LOWEST.get(int(value), str(int(value)))
 
 
 def _float(value: Any) -> str:

@@ -18,6 +18,7 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
+from omtoolkit.targets.c_text import by_number
 from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.hardware.boards import Board, board_or_default
 from omtoolkit.targets.retraining import Retraining
@@ -118,16 +119,16 @@ class Probe(NamedTuple):
 class Lesson(NamedTuple):
     """The training part of a self-test: targets for one epoch, and what must come of it."""
 
-    targets: Array
+    targets: Sequence[Array]  # An array for each output.
     first_loss: float
-    outputs: Array  # Afterwards.
+    outputs: Sequence[Array]  # Afterwards.
     probes: Sequence[Probe]
 
     def tables(
         self, offset_bytes: Callable[[Probe], int], probes: Sequence[Probe]
     ) -> dict[str, Array]:
         """The lesson's arrays, by their names in the self-test's C."""
-        own = {"targets": self.targets, "trained_outputs": self.outputs}
+        own = by_number("targets", self.targets) | by_number("trained_outputs", self.outputs)
         return own | probe_tables(probes, [*map(offset_bytes, probes)])
 
 

@@ -9,6 +9,7 @@ from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.signature import Signature, signature
 from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.losses import output_losses
 
 
 class Retraining(NamedTuple):
@@ -22,26 +23,32 @@ class Retraining(NamedTuple):
     @property
     def signature(self) -> Signature:
         """Firmware takes the model's own inputs, and gives the outputs of the trained form."""
-        return replace(signature(self.program), inputs=signature(self.source).inputs)
+        own = signature(self.source)
+        return replace(signature(self.program), inputs=own.inputs, id_ranges=own.id_ranges)
 
     @property
-    def is_sparse(self) -> bool:
-        """Whether firmware takes class numbers as its targets."""
-        return self.config.loss == "sparse_cross_entropy"
+    def losses(self) -> tuple[str, ...]:
+        """One for each output."""
+        return output_losses(self.program, self.config.loss)
+
+    def is_sparse(self, position: int = 0) -> bool:
+        """Whether firmware takes class numbers as this output's targets."""
+        return self.losses[position] == "sparse_cross_entropy"
 
     @property
-    def target_size(self) -> int:
-        """The floats that firmware takes as one sample's target."""
-        head = signature(self.program).main_head
-        return head.cells if self.is_sparse else head.size
+    def target_sizes(self) -> list[int]:
+        """For each output, the floats that firmware takes as one sample's target."""
+        heads = enumerate(signature(self.program).heads)
+        return [head.cells if self.is_sparse(position) else head.size for position, head in heads]
 
-    def device_targets(self, targets: Array) -> Array:
-        """A row for each sample, as firmware takes it: a sparse target is a class number."""
-        if not self.is_sparse:
+    def device_targets(self, targets: Array, position: int = 0) -> Array:
+        """One output's targets, as firmware takes them: a sparse target is a class number."""
+        if not self.is_sparse(position):
             return targets
-        return signature(self.program).main_head.by_cell(targets).argmax(axis=2).astype(np.float32)
+        head = signature(self.program).heads[position]
+        return head.by_cell(targets).argmax(axis=2).astype(np.float32)
 
     @property
     def sample_bytes(self) -> int:
-        """One sample's inputs and target, as firmware takes them."""
-        return signature(self.source).input_bytes + 4 * self.target_size
+        """One sample's inputs and targets, as firmware takes them."""
+        return signature(self.source).input_bytes + 4 * sum(self.target_sizes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from omtoolkit.runtime.heads import LOGISTIC, SOFTMAX, Head
 from omtoolkit.runtime.host.loop import infer
-from omtoolkit.runtime.host.samples import random_samples
+from omtoolkit.runtime.host.samples import random_inputs
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.training.cached_data import CachedData
@@ -31,17 +31,16 @@ def examples(job: Job, data: Dataset | None, first_weights: Mapping[int, Array])
     """The first samples of `data`, or else noise. It has a lesson if any samples give one."""
     signature = job.signature
     count = sample_count(signature.input_bytes)
-    noise = tuple(random_samples(tensor, count) for tensor in signature.inputs)
+    noise = random_inputs(job.source, count)
     given = noise if data is None else data.take(slice(count)).inputs
     if job.training is None:
         return Examples(given, _outputs(job.source, given))
     untrained = _with_weights(job, first_weights)
-    if signature.is_one_to_one:
-        # Noise may saturate the model, and a rate that suits real data may diverge in four steps.
-        for inputs in (given, [x[:1] for x in given], *_quieter(noise, signature.inputs)):
-            outputs = _outputs(untrained, inputs)
-            if lesson := _lesson(job, inputs, outputs, first_weights):
-                return Examples(inputs, outputs, lesson)
+    # Noise may saturate the model, and a rate that suits real data may diverge in four steps.
+    for inputs in (given, [x[:1] for x in given], *_quieter(noise, signature.inputs)):
+        outputs = _outputs(untrained, inputs)
+        if lesson := _lesson(job, inputs, outputs, first_weights):
+            return Examples(inputs, outputs, lesson)
     return Examples(given, _outputs(untrained, given))
 
 
@@ -98,8 +97,11 @@ def _lesson(
     training = job.require_training()
     if not (training.selection.ranks and all(np.isfinite(y).all() for y in outputs)):
         return None
-    config, by_head = training.config, zip(job.signature.heads, outputs, strict=True)
-    targets = tuple(_contrary_targets(head, config.loss, y) for head, y in by_head)
+    config, by_head = (
+        training.config,
+        zip(job.signature.heads, training.losses, outputs, strict=True),
+    )
+    targets = tuple(_contrary_targets(*each) for each in by_head)
     data = Dataset(tuple(inputs), targets)
     loop = training_loop(training, data, replace(config, shuffle=False), first_weights)
     before, first_loss = loop.optimizer.weights.copy(), loop.accumulate(0, 1)
@@ -107,11 +109,14 @@ def _lesson(
         list(loop.batches(1))
     except DivergedError:
         return None
-    (trained,) = _outputs(_with_weights(job, loop.weights), inputs)
+    trained = _outputs(_with_weights(job, loop.weights), inputs)
     probes = list(probes_of(loop, before))
-    if not (np.isfinite(trained).all() and any(probe.moment == 0 for probe in probes)):
+    if not (
+        all(np.isfinite(y).all() for y in trained) and any(probe.moment == 0 for probe in probes)
+    ):
         return None
-    return Lesson(training.device_targets(*targets), first_loss, trained, probes)
+    as_taken = [training.device_targets(rows, n) for n, rows in enumerate(targets)]
+    return Lesson(as_taken, first_loss, trained, probes)
 
 
 def probes_of(loop: EpochLoop, before: Array) -> Iterator[Probe]:

@@ -143,7 +143,10 @@ def _seed_gradients(program: Program, frame: Frame) -> None:
     assert frame.loss_gradient is not None
     outputs = program.graph.outputs
     seeds = frame.loss_gradient([frame.values[index] for index in outputs])
-    frame.gradients.update(zip(outputs, seeds, strict=True))
+    sums: dict[int, Array] = {}
+    for index, seed in zip(outputs, seeds, strict=True):  # A file may list a tensor twice.
+        sums[index] = sums[index] + seed if index in sums else seed
+    frame.gradients.update(sums)
 
 
 def _backward(kernel: Kernel, step: Step, frame: Frame) -> None:

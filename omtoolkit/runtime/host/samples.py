@@ -7,7 +7,9 @@ import numpy as np
 
 from omtoolkit.runtime.host.input_doubts import warn_if_taken_as_stored
 from omtoolkit.runtime.model import Array, Shape, Tensor
+from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import integer_range, is_quantized
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, concerning
 from omtoolkit.runtime.support.markup import counted, shape_text
 
@@ -112,6 +114,23 @@ def random_sample(tensor: Tensor, seed: int = 0) -> Array:
 
 def random_samples(tensor: Tensor, count: int) -> Array:
     return np.concatenate([random_sample(tensor, seed) for seed in range(count)])
+
+
+def random_inputs(program: Program, count: int) -> tuple[Array, ...]:
+    """Noise for each input. Ids stay in their table, and raw values such as pixels in a byte."""
+    found, graph = [], program.graph
+    for tensor, ids in zip(program.inputs, signature(program).id_ranges, strict=True):
+        readers = [program.kernels[index].node for index in graph.readers.get(tensor.index, ())]
+        is_raw = tensor.dtype.kind in "iu" and not is_quantized(tensor)
+        is_raw &= all(n.operator.opcode == "CAST" and n.output.dtype.kind == "f" for n in readers)
+        if ids or is_raw:
+            most = integer_range(tensor.dtype)[1] if tensor.dtype.kind != "f" else 2**24
+            stop = min(ids.stop if ids else 256, most + 1)
+            values = np.random.default_rng(0).integers(stop, size=(count, *tensor.shape))
+            found.append(values.astype(tensor.dtype))
+        else:
+            found.append(random_samples(tensor, count))
+    return tuple(found)
 
 
 def _squeezed(shape: Shape) -> list[int]:

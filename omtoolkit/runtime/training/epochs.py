@@ -11,12 +11,11 @@ from omtoolkit.runtime.formats.checkpoint import Checkpoint
 from omtoolkit.runtime.host.loop import execute, new_frame
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.schedule import scheduler
-from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.cached_data import CachedData, Cut, WidenedCut
 from omtoolkit.runtime.training.config import TrainConfig, batching
-from omtoolkit.runtime.training.losses import LOSSES, Objective, taken_at_logits
+from omtoolkit.runtime.training.losses import objectives, taken_at_logits
 from omtoolkit.runtime.training.optimizers import Optimizer
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.scoring import Scorer
@@ -73,10 +72,7 @@ class EpochLoop:
         self.first = selection.first
         self.steps = scheduler(program).training(selection, batching(config)).steps
         self.at_logits = taken_at_logits(program, config.loss)
-        self.objectives = [
-            Objective(config.loss, config.from_logits, head, self.at_logits)
-            for head in signature(program).heads
-        ]
+        self.objectives = objectives(program, config.loss, config.from_logits, self.at_logits)
         self._lay_out()
         self._first_size = max(self._largest_weight(), 1.0)
         self._first_loss = math.inf  # The mean over the first batch.
@@ -185,9 +181,7 @@ class EpochLoop:
         first_batch = CachedData(
             self.program, self.cached.data.take(self._first_rows), source=self.cached.source
         )
-        metric = LOSSES[self.config.loss].metric
-        loss = self.score(first_batch, [metric])[metric] * len(self.objectives)
-        return not loss < self._first_loss
+        return not self.scorer(first_batch).loss(self.weights, self.first) < self._first_loss
 
     def accumulate(self, start: int, stop: int, order: Array | None = None) -> float:
         """Sum the samples' gradients into `gradient`, and return their summed loss."""

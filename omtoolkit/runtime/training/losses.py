@@ -41,6 +41,13 @@ LOSSES = {
 }
 
 
+def output_losses(program: Program, loss: str) -> tuple[str, ...]:
+    """The loss of each output. Beside outputs that are probabilities, the others take mse."""
+    heads = signature(program).heads
+    is_mixed = LOSSES[loss].link and any(head.ending for head in heads)
+    return tuple("mse" if is_mixed and not head.ending else loss for head in heads)
+
+
 def taken_at_logits(program: Program, loss: str) -> frozenset[int]:
     """The last kernels whose gradients are taken together with the loss's.
 
@@ -60,11 +67,11 @@ class Objective:
     def __init__(
         self, loss: str, from_logits: bool, head: Head, at_logits: Set[int] = frozenset()
     ) -> None:
-        self._loss = LOSSES[loss]
-        seed = self._loss.logit_seed if head.last_kernel in at_logits else None
-        self._gradient = seed or self._loss.gradient
-        self._link = self._loss.link if from_logits else None
-        self._distance = DISTANCES[self._loss.metric]
+        self.loss = LOSSES[loss]
+        seed = self.loss.logit_seed if head.last_kernel in at_logits else None
+        self._gradient = seed or self.loss.gradient
+        self._link = self.loss.link if from_logits else None
+        self._distance = DISTANCES[self.loss.metric]
         self.head = replace(head, ending=self._link or head.ending)  # Of `predictions`.
 
     def predictions(self, output: Array) -> Array:
@@ -88,3 +95,11 @@ class Objective:
         else:
             gradient = self._gradient(y, targets)
         return self._distance(y, targets), gradient.reshape(output.shape)
+
+
+def objectives(
+    program: Program, loss: str, from_logits: bool, at_logits: Set[int] = frozenset()
+) -> list[Objective]:
+    """One for each output. The model's loss is their sum."""
+    by_head = zip(output_losses(program, loss), signature(program).heads, strict=True)
+    return [Objective(own, from_logits, head, at_logits) for own, head in by_head]

@@ -12,7 +12,7 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.messages import DEQUANTIZE, Message, action, argument, setting
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset, more_classes, other_numbering
-from omtoolkit.runtime.training.losses import LOSSES
+from omtoolkit.runtime.training.losses import LOSSES, output_losses
 from omtoolkit.runtime.training.metrics import Classifier
 from omtoolkit.runtime.training.selection import COMPUTED_WEIGHTS, has_computed_weights
 
@@ -54,6 +54,11 @@ def _require_float_model(program: Program) -> None:
     if weights and all(tensor.dtype != np.float32 for tensor in weights):
         raise ToolkitError(f"the model's weights are {weights[0].type_name}, and " + _DEQUANTIZE)
     for tensor in program.outputs:
+        if tensor.dtype.kind != "f" and not is_quantized(tensor):
+            raise ToolkitError(
+                f"every output needs a loss, and {tensor} is {tensor.type_name}, which has no "
+                "gradient; convert the model again without that output"
+            )
         if tensor.dtype != np.float32:
             raise ToolkitError(f"the model's output is {tensor.type_name}, and " + _DEQUANTIZE)
 
@@ -68,10 +73,15 @@ def _no_probabilities(is_yes_or_no: bool) -> str:
     )
 
 
+def _under_cross_entropy(program: Program, config: TrainConfig) -> list[int]:
+    """The positions of the outputs whose loss is one of the cross-entropies."""
+    return [n for n, loss in enumerate(output_losses(program, config.loss)) if LOSSES[loss].link]
+
+
 def loss_misfit(program: Program, config: TrainConfig) -> str | None:
     """Why this loss cannot fit the model's outputs, and which can."""
     link = LOSSES[config.loss].link
-    for head in signature(program).heads if link else ():
+    for head in (signature(program).heads[n] for n in _under_cross_entropy(program, config)):
         if head.ending is None and not config.from_logits:
             return f"{config.loss} needs probabilities, but " + _no_probabilities(head.size <= 1)
         if link == SOFTMAX and head.ending == LOGISTIC:
@@ -88,9 +98,12 @@ def loss_misfit(program: Program, config: TrainConfig) -> str | None:
 
 def require_stated_loss(program: Program, data: Dataset) -> None:
     """Ask for an explicit loss if the targets are classes and the output is no probability."""
-    for head, targets in zip(signature(program).heads, data.typical_targets, strict=True):
+    heads = signature(program).heads
+    if any(head.ending for head in heads):  # Then no other loss suits the rest than the default.
+        return
+    for head, targets in zip(heads, data.typical_targets, strict=True):
         classifier = Classifier(head, [targets])
-        if head.ending is None and classifier.applies:
+        if classifier.applies:
             raise ToolkitError(
                 "the targets are classes, but " + _no_probabilities(classifier.is_yes_or_no)
             )
@@ -98,9 +111,8 @@ def require_stated_loss(program: Program, data: Dataset) -> None:
 
 def require_suitable_targets(program: Program, data: Dataset, config: TrainConfig) -> None:
     link = LOSSES[config.loss].link
-    for head, targets in (
-        zip(signature(program).heads, data.typical_targets, strict=True) if link else ()
-    ):
+    for position in _under_cross_entropy(program, config):
+        head, targets = signature(program).heads[position], data.typical_targets[position]
         if targets.min() < 0 or targets.max() > 1:
             are_labels = head.size == 1 and targets.min() >= 0 and not (targets % 1).any()
             advice = other_numbering(targets, 2) if head.size == 1 else ""

@@ -15,9 +15,10 @@ _GROUPED = 0.2  # Of the changes of class between neighbours that a random order
 
 
 def sample_classes(program: Program, data: Dataset) -> Array | None:
-    """Each sample's class in the first output. None unless every sample has exactly one."""
-    targets = data.target_rows[0]
-    classifier = Classifier(signature(program).main_head, data.typical_targets[:1])
+    """Each sample's class in the main output. None unless every sample has exactly one."""
+    ends = signature(program)
+    targets = data.target_rows[ends.main_position]
+    classifier = Classifier(ends.main_head, [data.typical_targets[ends.main_position]])
     if not classifier.applies or (not classifier.is_yes_or_no and classifier.head.cells > 1):
         return None
     pieces = (targets[chunk] for chunk in chunks(program, len(data)))

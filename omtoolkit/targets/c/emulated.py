@@ -1,6 +1,7 @@
 """A generated library, built for a core and called in the emulator."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,29 +27,42 @@ class EmulatedLibrary:
         entries = [f"{name}_{function}" for function in functions]
         sources = {f"{name}.h": library.header, f"{name}.c": library.source}
         self.state_bytes = library.lowering.schedule.peak_bytes
-        # A target is at most a float for each output.
-        sizes = (self.state_bytes, library.input.size_bytes, 4 * library.output.size)
+        # A target shares its output's memory. It is at most a float for each value.
+        sizes = [self.state_bytes, *(end.tensor.size_bytes for end in library.inputs)]
+        sizes += [max(4 * tensor.size, tensor.size_bytes) for _, tensor in library.outputs]
         self._keys = {function.name: function.key for function in library.functions}
         elf = emulator.build(sources, entries, core, flags, compiler)
-        self.machine = emulator.Machine(elf, core, sum(sizes), [*self._keys, *entries])
-        self._state, self._input, self._other = map(self.machine.allocate, sizes)
+        self.machine = emulator.Machine(
+            elf, core, sum(sizes) + 8 * len(sizes), [*self._keys, *entries]
+        )
+        self._state, *self._arrays = map(self.machine.allocate, sizes)
         self._call("init")
         self.machine.reset_counts()
 
     def _call(self, function: str, *arguments: int) -> int:
         return self.machine.call(f"{self.library.name}_{function}", self._state, *arguments)
 
-    def predict(self, sample: Array) -> Array:
-        output = self.library.output
-        self.machine.write(self._input, sample.tobytes())
-        self._call("predict", self._input, self._other)
-        content = self.machine.read(self._other, output.size_bytes)
-        return np.frombuffer(content, output.dtype).reshape(output.shape)
+    def _write(self, arrays: Sequence[Array]) -> None:
+        for address, array in zip(self._arrays, arrays, strict=False):
+            self.machine.write(address, array.tobytes())
 
-    def train(self, sample: Array, target: Array) -> float:
-        self.machine.write(self._input, sample.tobytes())
-        self.machine.write(self._other, np.asarray(target, np.float32).tobytes())
-        self._call("train", self._input, self._other)
+    def predict(self, *inputs: Array) -> Any:
+        """An array, or a tuple for several outputs."""
+        self._write(inputs)
+        self._call("predict", *self._arrays)
+        outputs = tuple(
+            np.frombuffer(self.machine.read(address, y.size_bytes), y.dtype).reshape(y.shape)
+            for address, (_, y) in zip(
+                self._arrays[len(inputs) :], self.library.outputs, strict=True
+            )
+        )
+        return outputs if outputs[1:] else outputs[0]
+
+    def train(self, *sample: Array) -> float:
+        """Give it the inputs, and then the targets."""
+        count = len(self.library.inputs)
+        self._write([*sample[:count], *(np.asarray(t, np.float32) for t in sample[count:])])
+        self._call("train", *self._arrays)
         return self.machine.float_result()
 
     def flush(self) -> None:

@@ -16,12 +16,14 @@ from omtoolkit.targets.c.code import (
     Statement,
     nodes,
 )
+from omtoolkit.targets.c.ends import ends
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.c.routines import call
 from omtoolkit.targets.c.sites import RATE, SUMS, WEIGHTS, Context
+from omtoolkit.targets.c_text import C_TYPES
 from omtoolkit.targets.costs import StepKey
 
-STATE, INPUT, OUTPUT, TARGET = map(Pointer, ("state", "input", "output", "target"))
+STATE = Pointer("state")
 STEP_COUNT, SAMPLES = Pointer("state", "saved.step"), Pointer("state", "samples")
 
 
@@ -38,18 +40,20 @@ class StepFunctions:
         *,
         prefix: str = "",
         first_step: int = 0,
-        input_type: str = "",
         on_tap: Callable[[Tensor, Address], Sequence[Statement]] = lambda *_: (),
     ) -> None:
         self.lowering, self._name, self._prefix = lowering, name, prefix
         self._first_step, self._on_tap = first_step, on_tap
-        self.context = Context(lowering, (INPUT, OUTPUT), prefix=prefix)
-        self._types = {
-            STATE: f"{name}_state *",
-            INPUT: f"const {input_type or f'{name}_input_t'} *",
-            OUTPUT: f"{name}_output_t *",
-            TARGET: "const float *",
-        }
+        inputs, outputs = ends("input", lowering.inputs), ends("output", lowering.signature.outputs)
+        self.inputs, self.outputs = [e.pointer for e in inputs], [e.pointer for e in outputs]
+        self.targets = [end.pointer for end in ends("target", lowering.signature.outputs)]
+        self.context = Context(lowering, (*self.inputs, *self.outputs), prefix=prefix)
+        self._types = {STATE: f"{name}_state *"}
+        for end in inputs:  # The header's types are those of the first lowering.
+            c_type = C_TYPES[end.tensor.type_name] if prefix else end.type_in(name)
+            self._types[end.pointer] = f"const {c_type} *"
+        self._types |= {end.pointer: f"{end.type_in(name)} *" for end in outputs}
+        self._types |= dict.fromkeys(self.targets, "const float *")
 
     def typed(self, *parameters: Pointer) -> dict[str, str]:
         return {item.parameter: self._types[item] for item in parameters}
@@ -96,9 +100,19 @@ class StepFunctions:
 
     @cached_property
     def loss(self) -> Function:
-        return self._step(
-            "float", "loss_step", [Code("return {}", self._loss())], "", ("loss", None)
-        )
+        """The sum of the outputs' losses. It leaves each output's gradient."""
+        first, *others = map(self._loss, range(len(self.targets)))
+        body: list[Statement] = [Code("return {}", first)]
+        if others:
+            body = [Code("float loss = {}", first), *(Code("loss += {}", each) for each in others)]
+            for seed in self.lowering.loss.dx.values():
+                if seed.part:
+                    both = (
+                        self.context.in_state(b, "float32") for b in (seed._replace(part=""), seed)
+                    )
+                    body.append(call("add_scaled", *both, seed.size_bytes // 4, 1.0))
+            body.append(Code("return loss"))
+        return self._step("float", "loss_step", body, "", ("loss", None))
 
     def learning(self, give_up: Code) -> list[Statement]:
         """The loss, which it names `loss`, and the backward pass if that is finite."""
@@ -110,19 +124,19 @@ class StepFunctions:
             *self.calls("backward"),
         ]
 
-    def _loss(self) -> Call:
-        training = self.lowering.training
+    def _loss(self, position: int) -> Call:
+        training, step, target = self.lowering.training, self.lowering.loss, self.targets[position]
         assert training
-        config, head, step = training.config, training.signature.main_head, self.lowering.loss
-        y, dy = (self.context.pointer(places[0], "float32") for places in (step.inputs, step.dx))
-        if config.loss in ("mse", "mae"):
-            return call(f"{config.loss}_loss", y, TARGET, head.size, dy)
-        given = "LAST_KERNEL" if self.lowering.at_logits else "PROBABILITIES"
-        given = "LOGITS" if config.from_logits else given
-        if config.loss == "binary_cross_entropy":
-            return call(f"{config.loss}_loss", y, TARGET, head.size, given, dy)
-        form = (head.cells, head.classes, training.is_sparse, given)
-        return call("cross_entropy_loss", y, TARGET, *form, dy)
+        loss, head = training.losses[position], training.signature.heads[position]
+        y, dy = (self.context.pointer(side[position], "float32") for side in (step.inputs, step.dx))
+        if loss in ("mse", "mae"):
+            return call(f"{loss}_loss", y, target, head.size, dy)
+        given = "LAST_KERNEL" if head.last_kernel in self.lowering.at_logits else "PROBABILITIES"
+        given = "LOGITS" if training.config.from_logits else given
+        if loss == "binary_cross_entropy":
+            return call(f"{loss}_loss", y, target, head.size, given, dy)
+        form = (head.cells, head.classes, training.is_sparse(position), given)
+        return call("cross_entropy_loss", y, target, *form, dy)
 
     def flush(self, start: str, name: str) -> Function:
         """It applies the batch so far."""

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from omtoolkit.runtime.model import Tensor
 from omtoolkit.targets.c.code import Call, Code, Comment, Function, Pointer, Statement, Table
+from omtoolkit.targets.c.ends import ends, input_checks, quantizer
 from omtoolkit.targets.c.functions import (
-    INPUT,
-    OUTPUT,
     SAMPLES,
     STATE,
     STEP_COUNT,
-    TARGET,
     StepFunctions,
     cleared,
     invocation,
@@ -29,7 +27,7 @@ def model_functions(lowering: Lowering, order: Order | None = None) -> Iterator[
     """With the steps. Each comes after those that it calls."""
     order, training = order or Order(), lowering.training
     name, steps = order.name, StepFunctions(lowering, order.name)
-    parameters = steps.typed(STATE, INPUT, *[OUTPUT] * (not training))
+    parameters = steps.typed(STATE, *steps.inputs, *steps.outputs * (not training))
     forward = Function("static void", "forward", parameters, steps.calls("forward"))
     yield from (*steps.steps.values(), forward)
 
@@ -41,57 +39,52 @@ def model_functions(lowering: Lowering, order: Order | None = None) -> Iterator[
     yield Function("void", f"{name}_init", steps.typed(STATE), start, runs=0)
 
     predict: list[Statement] = [invocation(forward)]
-    (place,), (tensor,) = lowering.outputs, lowering.signature.outputs
-    if place != Argument(1):
-        result = steps.context.pointer(place, tensor.type_name)
-        predict.append(call("copy_bytes", OUTPUT, result, tensor.size_bytes))
-    parameters = steps.typed(STATE, INPUT, OUTPUT)
+    for position, end in enumerate(ends("output", lowering.signature.outputs)):
+        if (place := lowering.outputs[position]) != Argument(len(steps.inputs) + position):
+            result = steps.context.pointer(place, end.tensor.type_name)
+            predict.append(call("copy_bytes", end.pointer, result, end.tensor.size_bytes))
+    parameters = steps.typed(STATE, *steps.inputs, *steps.outputs)
     yield Function("void", f"{name}_predict", parameters, predict, runs=not training)
 
     if lowering.variables:
         yield Function("void", f"{name}_reset", steps.typed(STATE), steps.reset(), runs=0)
     if training:
         yield from _training(steps, name, training, forward)
-    (source,) = lowering.signature.inputs
-    yield from extras(name, source, RATE if training else None)
+    yield from extras(name, lowering.inputs, RATE if training else None)
 
 
 def _training(
     steps: StepFunctions, name: str, training: Retraining, forward: Function
 ) -> Sequence[Function]:
     flush, refuse = steps.flush("void", f"{name}_flush"), Code("return {}", call("not_a_number"))
-    body: list[Statement] = [Code("if (!{}) {}", check, refuse) for check in _checks(training)]
+    body = [*input_checks(training.signature, refuse)]
+    body += [Code("if (!{}) {}", check, refuse) for check in _target_checks(steps, training)]
     body += [*steps.reset(), invocation(forward), *steps.learning(refuse)]
     if steps.lowering.updates_in_place:
         body.append(Code("{}++", STEP_COUNT))
     else:
         is_full = Code(f"++{{}} == {name.upper()}_BATCH_SIZE", SAMPLES)
         body.append(Code("if ({}) {}", is_full, invocation(flush)))
-    parameters = steps.typed(STATE, INPUT, TARGET)
+    parameters = steps.typed(STATE, *steps.inputs, *steps.targets)
     train = Function("float", f"{name}_train", parameters, [*body, Code("return loss")])
     return steps.loss, flush, train
 
 
-def _checks(training: Retraining) -> Iterator[Call]:
-    """What a sample must pass before it changes anything."""
-    (source,), size = training.signature.inputs, training.target_size
-    if source.type_name == "float32":
-        yield call("all_finite", INPUT, source.size)
-    if training.is_sparse:
-        yield call("are_classes", TARGET, size, training.signature.main_head.classes)
-    else:
-        yield call("all_finite", TARGET, size)
+def _target_checks(steps: StepFunctions, training: Retraining) -> Iterator[Call]:
+    """What a sample's targets must pass before it changes anything."""
+    for position, (target, size) in enumerate(
+        zip(steps.targets, training.target_sizes, strict=True)
+    ):
+        if training.is_sparse(position):
+            yield call("are_classes", target, size, training.signature.heads[position].classes)
+        else:
+            yield call("all_finite", target, size)
 
 
-def extras(name: str, source: Tensor, rate: Pointer | None) -> Iterator[Function]:
+def extras(name: str, inputs: Sequence[Tensor], rate: Pointer | None) -> Iterator[Function]:
     """Every library has these, so that firmware keeps its code when the model changes."""
-    real, stored, wanted = map(Pointer, ("real", "stored", "learning_rate"))
-    convert = call("copy_bytes", stored, real, source.size_bytes)
-    if source.type_name == "int8":
-        scaling = (source.scale, source.zero_point) if source.quantization else (1.0, 0)
-        convert = call("quantize", real, source.size, *scaling, stored)
-    parameters = {"real": "const float *", "stored": f"{name}_input_t *"}
-    yield Function("void", f"{name}_quantize", parameters, [convert], runs=0, is_extra=True)
+    yield from (quantizer(name, end) for end in ends("input", inputs))
+    wanted = Pointer("learning_rate")
     change: Statement = Comment("Nothing here has a rate.")
     if rate:
         change = Code(

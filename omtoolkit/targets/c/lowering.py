@@ -25,7 +25,7 @@ class Lowering:
     """Inference of `source` or, given a `training`, that.
 
     `writes_output` lets the last kernel write straight into the caller's memory. `taps` are
-    tensors that are wanted in place of the outputs, and `given` is one that replaces the input.
+    tensors that are wanted in place of the outputs, and those `given` replace the inputs.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Lowering:
         *,
         writes_output: bool = False,
         taps: Sequence[Tensor] = (),
-        given: Tensor | None = None,
+        given: Sequence[Tensor] = (),
     ) -> None:
         self.source, self.training = source, training
         self.signature = training.signature if training else signature(source)
@@ -45,12 +45,13 @@ class Lowering:
         )
         subject = Subject(source, training)
         self.first = subject.first
-        steps, inputs = first_steps(subject), (given.index,) if given else source.graph.inputs
+        self.inputs = given or signature(source).inputs
+        steps, inputs = first_steps(subject), [tensor.index for tensor in self.inputs]
         steps = pruning.drop_unused(tapping.tap(steps, taps) if taps else steps, inputs)
         self.needed = {step.kernel_index: step.emitter for step in steps if step.emitter}
         if not any(step.problem for step in steps):
             steps = widening.widen(steps, subject)
-            steps = sharing.share_reshapes(steps)
+            steps = sharing.separate_seeds(sharing.share_reshapes(steps))
             callers = [*map(subject.buffer, inputs)]
             steps = sharing.leave_to_caller(steps, callers, writes_outputs=writes_output)
             steps = noting.add_scratch(steps)

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.targets.c.analysis import analysis
 from omtoolkit.targets.c.emitters import emitter_for
 from omtoolkit.targets.c.lowering import Lowering
+from omtoolkit.targets.c_text import C_TYPES
 from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding, Verdict
 
@@ -32,19 +34,16 @@ def kernel_problem(program: Program, kernel: Kernel) -> str | None:
 
 
 def end_findings(program: Program) -> Iterator[Finding]:
-    """Its functions take one input and give one output, each float32 or int8."""
+    """Its functions take each input and output as an array of a type that C has."""
     graph = program.graph
-    if not program.inputs:
-        yield _unsupported(program, None, "needs the model to have an input")
     for role, tensors in (("input", program.inputs), ("output", program.outputs)):
-        for position, tensor in enumerate(tensors):
+        if not tensors:
+            yield _unsupported(program, None, f"needs the model to have an {role}")
+        for tensor in tensors:
             readers = graph.readers.get(tensor.index, [None])
             kernel = readers[0] if role == "input" else graph.producers.get(tensor.index)
-            if position:
-                finding = _unsupported(program, kernel, f"has one {role}, and {tensor} is another")
-                yield finding.with_remedy(f"join the {role}s into one in Keras, and convert again")
-            elif tensor.type_name not in ("float32", "int8") or not tensor.size:
-                cause = f"needs an {role} of float32 or int8 values, and {tensor} is not one"
+            if tensor.type_name not in C_TYPES or not tensor.size:
+                cause = f"needs an {role} of float32 or integer values, and {tensor} is not one"
                 yield _unsupported(program, kernel, cause)
 
 
@@ -66,10 +65,13 @@ def plan_findings(training: Retraining, lowering: Lowering) -> Iterator[Finding]
             yield _unsupported(
                 program, index, "keeps variables only before the first trained kernel"
             )
-    if (
-        training.config.loss == "sparse_cross_entropy"
-        and signature(program).main_head.order is not None
-    ):
-        yield _unsupported(
-            program, None, "needs cross_entropy where a TRANSPOSE follows the SOFTMAX"
-        )
+    for position, head in enumerate(signature(program).heads):
+        if (tensor := program.outputs[position]).dtype.kind != "f" and not is_quantized(tensor):
+            cause = (
+                f"trains only models whose outputs have a loss, and {tensor} is {tensor.type_name}"
+            )
+            finding = _unsupported(program, program.graph.producers.get(tensor.index), cause)
+            yield finding.with_remedy("convert the model again without that output")
+        elif training.is_sparse(position) and head.order is not None:
+            cause = "needs cross_entropy where a TRANSPOSE follows the SOFTMAX"
+            yield _unsupported(program, None, cause)

@@ -15,7 +15,7 @@ MASK, WINNERS = "mask", "winners"
 
 
 class Argument(NamedTuple):
-    """Memory of the caller's: one of the graph's inputs, or after those its output."""
+    """Memory of the caller's: one of the graph's inputs, or after those of its outputs."""
 
     position: int
 

@@ -73,7 +73,7 @@ def work(program: Program, training: Retraining | None) -> dict[StepKey, Work]:
         return steps
     selection, config = training.selection, training.config
     listed = 0 if selection.is_last_n else len(selection.ranks)
-    loss: Counts = {"calls": 1, "outputs": signature(program).main_head.size, "listed": listed}
+    loss: Counts = {"calls": 1, "outputs": signature(program).heads[0].size, "listed": listed}
     steps["loss", None] = {"loss": loss}
     for index in reversed(range(selection.first, len(program.kernels))):
         steps["backward", index] = _backward_work(program.kernels[index], training)

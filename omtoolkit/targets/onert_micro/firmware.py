@@ -120,8 +120,8 @@ class Firmware:
             parts["functions"] = self._filled("training.h")
             parts["state"] = "\n" + self._filled(
                 "training_state.h",
-                target_size=training.target_size,
-                target="a class number" if training.is_sparse else "the wanted output",
+                target_size=training.target_sizes[0],
+                target="a class number" if training.is_sparse() else "the wanted output",
                 batch_size=training.config.batch_size,
                 epochs=training.config.epochs,
                 weights_bytes=len(self._weights),

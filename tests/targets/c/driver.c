@@ -2,7 +2,8 @@
  * Before each step, all of the arena that the schedule calls dead is spoiled and poisoned.
  *
  * sanitized.py includes this after net.c, and after dead_ranges.h, which has ARENA_BYTES and `dead`:
- * rows of step, start and end. It defines DRIVE as another name for each library. */
+ * rows of step, start and end. That file also has the bytes of each argument, and PREDICT and TRAIN,
+ * which take the arguments from an array. It defines DRIVE as another name for each library. */
 
 #include <sanitizer/asan_interface.h>
 #include <stdio.h>
@@ -33,29 +34,30 @@ int DRIVE(void) {
     memset(state, 0xa5, sizeof *state);
     net_init(state);
     for (int command; (command = getchar()) != EOF;) {
-        void *first = NULL, *second = NULL;
+        void *arrays[INPUTS + OUTPUTS] = {NULL};
+        if (command == 'p' || command == 't') {
+            for (int n = 0; n < INPUTS; n++) arrays[n] = received(input_bytes[n]);
+        }
         if (command == 'p') {
-            first = received(NET_INPUT_SIZE * sizeof(net_input_t));
-            second = malloc(NET_OUTPUT_SIZE * sizeof(net_output_t));
-            net_predict(state, first, second);
-            fwrite(second, sizeof(net_output_t), NET_OUTPUT_SIZE, stdout);
+            for (int n = 0; n < OUTPUTS; n++) arrays[INPUTS + n] = malloc(output_bytes[n]);
+            PREDICT(state, arrays);
+            for (int n = 0; n < OUTPUTS; n++) fwrite(arrays[INPUTS + n], 1, output_bytes[n], stdout);
         }
 #ifdef NET_SAVED_BYTES
         if (command == 't') {
-            first = received(NET_INPUT_SIZE * sizeof(net_input_t));
-            second = received(NET_TARGET_SIZE * sizeof(float));
-            const float loss = net_train(state, first, second);
+            for (int n = 0; n < OUTPUTS; n++) arrays[INPUTS + n] = received(target_bytes[n]);
+            const float loss = TRAIN(state, arrays);
             fwrite(&loss, sizeof loss, 1, stdout);
         }
         if (command == 'f') net_flush(state);
         if (command == 's') fwrite(net_saved(state), 1, NET_SAVED_BYTES, stdout);
         if (command == 'l') {
-            first = received(NET_SAVED_BYTES + 1);
-            putchar(net_load(state, (char *)first + 1)); /* Stored bytes need not be aligned. */
+            arrays[0] = received(NET_SAVED_BYTES + 1);
+            putchar(net_load(state, (char *)arrays[0] + 1)); /* They need not be aligned. */
         }
 #endif
         ASAN_UNPOISON_MEMORY_REGION(state, sizeof *state);
-        free(first), free(second);
+        for (int n = 0; n < INPUTS + OUTPUTS; n++) free(arrays[n]);
     }
     free(state);
     return 0;

@@ -24,16 +24,37 @@ def dead_ranges(schedule):
         yield position, start, schedule.arena_bytes
 
 
+def argument_lines(job):
+    """What `driver.c` needs to know of the arguments."""
+    inputs, outputs = job.signature.inputs, job.signature.outputs
+    sizes = {"input": [t.size_bytes for t in inputs], "output": [t.size_bytes for t in outputs]}
+    if job.training:
+        sizes["target"] = [4 * size for size in job.training.target_sizes]
+    for role, each in sizes.items():
+        yield f"static const size_t {role}_bytes[] = {{{', '.join(map(str, each))}}};\n"
+    yield f"#define INPUTS {len(inputs)}\n#define OUTPUTS {len(outputs)}\n"
+    arguments = ", ".join(f"arrays[{n}]" for n in range(len(inputs) + len(outputs)))
+    for name in ("predict", "train"):
+        yield f"#define {name.upper()}(state, arrays) net_{name}(state, {arguments})\n"
+
+
+def by_sample(arrays):
+    """From an array of samples, or a tuple of such arrays."""
+    return zip(*arrays, strict=True) if isinstance(arrays, tuple) else zip(arrays)
+
+
 class Firmware:
     """Commands are queued, and `results()` runs them all in one process.
 
-    It is compiled then, unless `build_together` has done so.
+    It is compiled then, unless `build_together` has done so. Several inputs or targets are a
+    tuple of arrays, and each output is a result of its own.
     """
 
     def __init__(self, folder, model, plan=None, config=None, optimization="-O0", **options):
         self.folder, self.task = Path(folder), (model, plan, config)
         self.optimization, self.command = optimization, None
         om.export(model, folder, plan, config, target="c", **options)
+        self.job = job = GENERATED_C.job(model, plan, config)
         report = om.memory(model, plan, config, target="c")
         schedule, self.header = report._schedule, (self.folder / "net.h").read_text()
         assert self.defined("RAM_BYTES") == report.peak_bytes
@@ -41,8 +62,8 @@ class Firmware:
         (self.folder / "dead_ranges.h").write_text(
             f"#define ARENA_BYTES {schedule.arena_bytes}\n"
             f"static const int dead[][3] = {{{{-1, 0, 0}}, {rows}}};\n"
+            + "".join(argument_lines(job))
         )
-        self._output_type = np.int8 if "int8_t net_output_t" in self.header else np.float32
         self._commands, self._answers = [], []
 
     def defined(self, name):
@@ -54,13 +75,19 @@ class Firmware:
         return self
 
     def predict(self, samples):
-        for sample in samples:
-            self._queue(b"p", sample, answer=(self._output_type, self.defined("OUTPUT_SIZE")))
+        for sample in by_sample(samples):
+            self._queue(b"p", *sample)
+            self._answers += [(tensor.dtype, tensor.size) for tensor in self.job.signature.outputs]
         return self
 
+    def outputs(self, samples):
+        """An array for each output, with a row for each sample."""
+        results, count = self.predict(samples).results(), len(self.job.signature.outputs)
+        return [np.stack(results[position::count]) for position in range(count)]
+
     def train(self, samples, targets):
-        for sample, target in zip(samples, targets, strict=True):
-            self._queue(b"t", sample, np.float32(target), answer=(np.float32, 1))
+        for inputs, wanted in zip(by_sample(samples), by_sample(targets), strict=True):
+            self._queue(b"t", *inputs, *map(np.float32, wanted), answer=(np.float32, 1))
         return self
 
     def flush(self):
@@ -88,9 +115,9 @@ class Firmware:
         """The model after `epochs` on the data, and the last epoch's mean loss."""
         model, plan, config = self.task
         data = load_labelled(model, data)
-        targets = GENERATED_C.job(model, plan, config).training.device_targets(data.targets[0])
+        targets = tuple(self.job.training.device_targets(t, n) for n, t in enumerate(data.targets))
         for _ in range(config.epochs):
-            self.train(data.inputs[0], targets).flush()
+            self.train(data.inputs, targets).flush()
         *losses, saved = self.save().results()
         return om.load_state(model, saved.tobytes(), plan, config), np.mean(losses[-len(data) :])
 

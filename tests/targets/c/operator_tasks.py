@@ -110,6 +110,12 @@ def is_finite(case):
     return all(np.isfinite(y).all() for y in infer(compile_model(case.model), case.inputs))
 
 
+def passing_through(*kinds):
+    """A model whose outputs are its inputs, each of a (type, quantization)."""
+    graph = GraphBuilder()
+    return graph.build(*(graph.input((1, 8), *kind) for kind in kinds))
+
+
 def covering_tasks():
     """(model, plan, config) for each of some jobs that between them call every routine."""
     for opcode, type_name in SUPPORTED:
@@ -118,6 +124,7 @@ def covering_tasks():
         yield side_by_side(typed_cases(family))[0], None, om.TrainConfig()
     for model, _, plan, config in (*map(gradient_task, TRAINED), *map(random_task, range(10))):
         yield model, plan, config
+    yield passing_through((np.int16, None)), None, om.TrainConfig()
     yield om.load(RECORDINGS / "converted" / "gru_f32.tflite"), None, om.TrainConfig()
 
 

@@ -198,18 +198,20 @@ def test_the_state_holds_no_more_than_it_must():
     assert beyond_the_arena("all") == seal + count + 4 * 4 * 1010
 
 
-def with_kernel(opcode, inputs=1, outputs=1):
+def with_kernel(opcode, inputs, dtype=np.float32):
     graph = GraphBuilder()
-    sources = [graph.input((1, 4)) for _ in range(inputs)]
-    return graph.build(*(graph.add(opcode, sources, graph.tensor((1, 4))) for _ in range(outputs)))
+    sources = [graph.input((1, 4), dtype) for _ in range(inputs)]
+    return graph.build(graph.add(opcode, sources, graph.tensor((1, 4), dtype)))
 
 
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (with_kernel("SIN"), r"kernel 0 \(SIN\): generated C"),
-        (with_kernel("ADD", inputs=2), r"kernel 0 \(ADD\): generated C .*one input"),
-        (with_kernel("TANH", outputs=2), r"kernel 1 \(TANH\): generated C .*one output"),
+        (with_kernel("SIN", 1), r"kernel 0 \(SIN\): generated C"),
+        (
+            with_kernel("RESHAPE", 1, np.float16),
+            r"kernel 0 \(RESHAPE\): generated C needs an input",
+        ),
     ],
 )
 def test_what_it_cannot_do_is_refused_by_kernel(tmp_path, model, reason):
@@ -220,10 +222,9 @@ def test_what_it_cannot_do_is_refused_by_kernel(tmp_path, model, reason):
     assert not [*tmp_path.iterdir()]
 
 
-@pytest.mark.parametrize("model", [with_kernel("ADD", inputs=2), with_kernel("TANH", outputs=2)])
-def test_a_second_input_or_output_has_no_footprint(model):
-    with pytest.raises(om.ToolkitError, match=r"no firmware to estimate: kernel \d .*is another"):
-        om.footprint(model, target="c")
+def test_an_input_of_a_type_that_c_lacks_has_no_footprint():
+    with pytest.raises(om.ToolkitError, match=r"no firmware to estimate: kernel 0 .*is not one"):
+        om.footprint(with_kernel("RESHAPE", 1, np.float16), target="c")
 
 
 def test_exporting_needs_no_compiler(tmp_path, monkeypatch):

@@ -30,7 +30,11 @@ class EmulatedLearner:
         self.library, name = library, library.name
         entries = [f"{name}_{function}" for function in _FUNCTIONS]
         sources = {f"{name}.h": library.header, f"{name}.c": library.source}
-        sizes = (library.state.size_bytes, library.input.size_bytes, 4 * library.design.classes)
+        sizes = (
+            library.state.size_bytes,
+            library.lowering.input.size_bytes,
+            4 * library.design.classes,
+        )
         self._keys = {f.name: f.key for f in library.functions if f.key[0] != "input"}
         watched = [*(function.name for function in library.functions), *_OWN, *entries]
         elf = emulator.build(sources, entries, core, flags, compiler)

@@ -7,11 +7,9 @@ from omtoolkit.runtime.model import Tensor
 from omtoolkit.runtime.signature import signature
 from omtoolkit.targets.c.code import Address, Code, Function, Pointer, Record, Statement, Table
 from omtoolkit.targets.c.functions import (
-    INPUT,
     SAMPLES,
     STATE,
     STEP_COUNT,
-    TARGET,
     StepFunctions,
     cleared,
     invocation,
@@ -23,6 +21,7 @@ from omtoolkit.targets.c.sites import WEIGHTS
 from omtoolkit.targets.c_text import C_TYPES
 from omtoolkit.targets.learner_design import Network
 
+INPUT, TARGET = Pointer("input"), Pointer("target")
 _SAMPLE, _ROW = Pointer("state", "sample"), Pointer("row")
 
 
@@ -34,13 +33,12 @@ class LearnerFunctions:
         self.model, self.network = StepFunctions(lowering.model, name, on_tap=self._read), None
         taps = [step.taps and step.taps.index for step in lowering.model.steps]
         self.front = range(1 + taps.index(self._design.features.tensor.index))
-        if lowering.network and (network := self._design.network):
+        if lowering.network:
             self.network = StepFunctions(
                 lowering.network,
                 name,
                 prefix="network_",
                 first_step=len(lowering.model.steps),
-                input_type=C_TYPES[network.stored.type_name],
             )
 
     def __iter__(self) -> Iterator[Function]:

@@ -84,7 +84,7 @@ class LearnerLibrary(LibraryFiles):
     ) -> None:
         self.lowering, self.design = lowering, lowering.design
         self.learned, self._threshold = learned, novelty_threshold
-        super().__init__(order, _summary(self.design), lowering.input, lowering.state)
+        super().__init__(order, _summary(self.design), [lowering.input], lowering.state)
         self.functions = list(LearnerFunctions(lowering, order.name))
 
     def own(self, template: str, **fields: object) -> str:
@@ -113,7 +113,10 @@ class LearnerLibrary(LibraryFiles):
         else:
             parts.append(self.own("prototypes_alone.c"))
         parts.append(self.own("answering.c", voting=text.block([f"{voting};"], depth=2)))
-        last = (self._init(), *extras(self.name, self.input, _FIRST_RATE if network else None))
+        last = (
+            self._init(),
+            *extras(self.name, [self.lowering.input], _FIRST_RATE if network else None),
+        )
         return [part.strip() for part in (*parts, *map(printer.function, last))]
 
     def _prototypes(self, tables: Mapping[str, Array]) -> str:

@@ -48,7 +48,9 @@ class LearnerLowering:
         taps += [network.stored] if network and not self.stores_input else []
         self.model, self.network = Lowering(design.source, taps=taps), None
         if network:
-            self.network = Lowering(network.training.source, network.training, given=network.stored)
+            self.network = Lowering(
+                network.training.source, network.training, given=[network.stored]
+            )
         self.has_old = bool(design.prior.has_mean.any())
         # With `old` each class has two points. Their number is even, since they move in pairs.
         self.points = 2 * design.classes if self.has_old else design.classes + design.classes % 2

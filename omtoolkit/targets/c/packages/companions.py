@@ -1,11 +1,13 @@
 """The files beside the library: a README, an example and a self-test."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.targets import c_text as text
 from omtoolkit.targets.c.code import table_bytes
+from omtoolkit.targets.c.ends import End
 from omtoolkit.targets.c.packages.library import Library
 from omtoolkit.targets.c.packages.library_files import LibraryFiles
 from omtoolkit.targets.protocol import Examples
@@ -28,41 +30,115 @@ def readme(library: Library, examples: Examples) -> str:
         figures["Trained weights"] = f"{lowering.saved.count:,}"
         figures["Saved state"] = f"{lowering.saved.format.size_bytes:,} bytes"
     checks = _TRAINING_CHECKS if examples.lesson else "The self-test checks only the outputs."
-    return readme_with(library, figures, checks)
+    return readme_with(library, figures, checks, library.outputs)
 
 
-def readme_with(library: LibraryFiles, figures: Mapping[str, str], checks: str) -> str:
+def readme_with(
+    library: LibraryFiles, figures: Mapping[str, str], checks: str, outputs: Sequence[End] = ()
+) -> str:
     rows = "\n".join(f"| {name} | {value} |" for name, value in figures.items())
     name, store_row, store = library.name, "", ""
     if library.state.saved:
         store_row = f"| `{name}_store.h`, `{name}_store.c` | Optional: keeps the state in flash |\n"
         store = library.filled("README_store.md")
+    arrays = "\n".join(
+        f"| `{end.name}` | `{text.C_TYPES[end.tensor.type_name]}` | {shape_text(end.tensor.shape)} "
+        f"| `{text.plain_words(end.tensor.name) or end.tensor.index}` |"
+        for end in (*library.inputs, *outputs)
+    )
     return library.filled(
-        "README.md", figures=rows, checks=checks, store_row=store_row, store=store
+        "README.md", arrays=arrays, figures=rows, checks=checks, store_row=store_row, store=store
     )
 
 
 def example(library: Library) -> str:
-    if not library.training:
-        return library.filled("main.c", learning="", use="")
-    learning = library.filled("main_store.c") + library.filled("main_learning.c")
-    return library.filled("main.c", learning=learning, use="    learn(1);\n")
+    name, inputs, outputs = library.name, library.inputs, library.outputs
+    scores, learning = outputs[library.lowering.signature.main_position], ""
+    if library.training:
+        sample, targets = (*inputs, *library.targets), library.targets
+        learning = library.filled("main_store.c") + library.filled(
+            "main_learning.c",
+            targets=text.block(f"static float {end.name}[{end.size_in(name)}];" for end in targets),
+            arguments=listed(sample),
+            train=text.block([_example_call(f"{name}_train", sample)], depth=3),
+        )
+    return library.filled(
+        "main.c",
+        arrays=library.example_arrays((*inputs, *outputs)),
+        learning=learning,
+        use="    learn(1);\n" * bool(learning),
+        inputs=listed(inputs),
+        predict=text.block([_example_call(f"{name}_predict", (*inputs, *outputs))]),
+        scores=scores.name,
+        scores_size=scores.size_in(name),
+        label=f"in {scores.name}, value" if outputs[1:] else "output",
+    )
+
+
+def listed(arrays: Sequence[End]) -> str:
+    """For a comment."""
+    *others, last = (f"`{end.name}`" for end in arrays)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _example_call(function: str, arrays: Sequence[End]) -> str:
+    return text.call(function, "&state", *(end.name for end in arrays)) + ";"
 
 
 def selftest(library: Library, examples: Examples) -> str:
-    (inputs,), (outputs,) = examples.inputs, examples.outputs
-    tables = {"inputs": inputs, "outputs": outputs}
+    name, outputs, training = library.name, library.outputs, ""
+    tables = text.by_number("inputs", examples.inputs) | text.by_number("outputs", examples.outputs)
     if lesson := examples.lesson:
         assert library.lowering.saved
         tables["first_loss"] = np.array([lesson.first_loss], np.float32)
         tables |= lesson.tables(library.lowering.saved.offset_bytes, lesson.probes)
-    probing = library.filled("selftest_probing.c")
+        training = _training_checks(library)
+    comparing = ""
+    if any(end.tensor.type_name == "float32" for end in outputs):
+        comparing = (
+            "/* Floats agree within this, relative or absolute. Integers must be equal. */\n"
+            f"#define TOLERANCE {text.literal(TOLERANCE)}\n\n"
+            f"{library.filled('selftest_comparing.c')}\n"
+        )
+    expected = (f"const {end.type_in(name)} *expected{end.suffix}" for end in outputs)
+    predicts = text.call("static int predicts", f"{name}_state *state", *expected)
     return library.filled(
         "selftest.c",
-        samples=len(inputs),
+        samples=len(examples.inputs[0]),
         tables="\n".join(text.table(name, values) for name, values in tables.items()),
-        tolerance=text.literal(TOLERANCE * (library.output.type_name == "float32")),
-        reset=f"        {library.name}_reset(state);\n" * bool(library.lowering.variables),
-        is_within=library.filled("selftest_comparing.c").strip(),
-        training=library.filled("selftest_training.c", probing=probing) if lesson else "",
+        comparing=comparing,
+        predicts=text.block([predicts + " {"], depth=0),
+        outputs=text.block(library.example_arrays(outputs).splitlines()),
+        predict=text.block(_output_checks(library), depth=2),
+        expected=", ".join(text.numbered("outputs", len(outputs))),
+        training=training,
+    )
+
+
+def _output_checks(library: Library) -> Iterator[str]:
+    name, outputs = library.name, library.outputs
+    if library.lowering.variables:
+        yield f"{name}_reset(state);"
+    arguments = (*library.sample_of("inputs", library.inputs), *(end.name for end in outputs))
+    yield text.call(f"{name}_predict", "state", *arguments) + ";"
+    for end in outputs:
+        ours, theirs = f"{end.name}[i]", f"expected{end.suffix}[sample * {end.size_in(name)} + i]"
+        is_real = end.tensor.type_name == "float32"
+        differs = f"!is_near({ours}, {theirs})" if is_real else f"{ours} != {theirs}"
+        yield from (
+            f"for (int i = 0; i < {end.size_in(name)}; i++) {{",
+            f"if ({differs}) return 0;",
+            "}",
+        )
+
+
+def _training_checks(library: Library) -> str:
+    inputs = library.sample_of("inputs", library.inputs)
+    targets = library.sample_of("targets", library.targets)
+    train = text.call(f"{library.name}_train", "state", *inputs, *targets)
+    return library.filled(
+        "selftest_training.c",
+        train=text.block([f"const float loss = {train};"], depth=2),
+        expected=", ".join(text.numbered("trained_outputs", len(targets))),
+        probing=library.filled("selftest_probing.c"),
     )

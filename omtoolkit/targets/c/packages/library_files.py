@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from omtoolkit.runtime.model import Tensor
+from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.targets import c_text as text, templating
 from omtoolkit.targets.c import routines
 from omtoolkit.targets.c.code import Code, Function, Pointer, Statement
+from omtoolkit.targets.c.ends import End, ends, quantizer
 from omtoolkit.targets.c.functions import cleared
 from omtoolkit.targets.c.printing import Printer
 from omtoolkit.targets.c.routines import call
@@ -19,16 +21,18 @@ from omtoolkit.targets.protocol import Order
 class LibraryFiles(ABC):
     functions: Sequence[Function]
 
-    def __init__(self, order: Order, summary: str, source: Tensor, state: StateLayout) -> None:
+    def __init__(
+        self, order: Order, summary: str, inputs: Sequence[Tensor], state: StateLayout
+    ) -> None:
         self.order, self.name, self._summary = order, order.name, summary
-        self.input, self.state = source, state
+        self.inputs, self.state = ends("input", inputs), state
 
     def filled(self, template: str, package: str = __package__, **fields: object) -> str:
         return templating.filled(package, template, self.name, self._summary, **fields)
 
     @abstractmethod
     def defines(self) -> Mapping[str, object]:
-        """The header's macros besides those of the input, without the library's name."""
+        """The header's macros besides those of the inputs, without the library's name."""
 
     @abstractmethod
     def declarations(self) -> str:
@@ -39,11 +43,32 @@ class LibraryFiles(ABC):
         """All of the source but the routines and the saving."""
 
     def types(self) -> str:
-        return typedef(f"{self.name}_input_t", self.input)
+        return "".join(typedef(self.name, end) for end in self.inputs)
+
+    def _quantizers(self) -> str:
+        size = self.inputs[0].size_in(self.name)
+        what = f"{size} real values into an input"
+        if self.inputs[1:]:
+            what = "real values into the input of that number"
+        about = (
+            f"Turns {what}. What lies outside an integer input's range is clipped, and NaN "
+            "becomes its lowest value."
+        )
+        return "\n".join(
+            (text.comment(about), *(prototype(quantizer(self.name, end)) for end in self.inputs))
+        )
+
+    def example_arrays(self, arrays: Sequence[End]) -> str:
+        name = self.name
+        return "\n".join(f"static {e.type_in(name)} {e.name}[{e.size_in(name)}];" for e in arrays)
+
+    def sample_of(self, table: str, arrays: Sequence[End]) -> list[str]:
+        """In a self-test: where each of these tables has the values of `sample`."""
+        return [f"{table}{end.suffix} + sample * {end.size_in(self.name)}" for end in arrays]
 
     @cached_property
     def header(self) -> str:
-        defines = {"INPUT_SIZE": self.input.size, **scaling("INPUT", self.input), **self.defines()}
+        defines = {**macros(self.inputs), **self.defines()}
         saving = ""
         if saved := self.state.saved:
             defines["SAVED_BYTES"] = saved.size_bytes
@@ -54,6 +79,7 @@ class LibraryFiles(ABC):
             defines="".join(f"#define {self.name.upper()}_{k} {v}\n" for k, v in defines.items()),
             class_names=templating.class_names_macro(self.order),
             types=self.types(),
+            quantizers=self._quantizers(),
             members=text.block(self.state.members()),
             declarations=self.declarations() + saving,
         )
@@ -117,16 +143,22 @@ def crc_of_first(size_bytes: str) -> Code:
     return Code(f"state->saved.crc = checksum(bytes + SEAL_BYTES, {size_bytes} - SEAL_BYTES)")
 
 
-def scaling(role: str, tensor: Tensor) -> dict[str, object]:
-    if not (tensor.quantization and tensor.type_name == "int8"):
-        return {}
-    return {
-        f"{role}_SCALE": text.literal(tensor.scale),
-        f"{role}_ZERO_POINT": f"({tensor.zero_point})",
-    }
+def macros(arrays: Sequence[End]) -> dict[str, object]:
+    """Of inputs or outputs, without the library's name."""
+    found: dict[str, object] = {}
+    for name, tensor in arrays:
+        found[f"{name.upper()}_SIZE"] = tensor.size
+        if is_quantized(tensor):
+            found[f"{name.upper()}_SCALE"] = text.literal(tensor.scale)
+            found[f"{name.upper()}_ZERO_POINT"] = f"({tensor.zero_point})"
+    return found
 
 
-def typedef(name: str, tensor: Tensor) -> str:
-    return (
-        f"{templating.tensor_comment(tensor)}\ntypedef {text.C_TYPES[tensor.type_name]} {name};\n"
-    )
+def typedef(library: str, end: End) -> str:
+    about, c_type = templating.tensor_comment(end.tensor), text.C_TYPES[end.tensor.type_name]
+    return f"{about}\ntypedef {c_type} {end.type_in(library)};\n"
+
+
+def prototype(function: Function) -> str:
+    declared = (kind + name for name, kind in function.parameters.items())
+    return text.block([text.call(f"{function.start} {function.name}", *declared) + ";"], depth=0)

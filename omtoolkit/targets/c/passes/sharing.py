@@ -1,6 +1,6 @@
 """Values that need no buffer of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from omtoolkit.runtime.schedule import Buffer, Schedule
 from omtoolkit.targets.c.steps import Argument, Place, Step, Steps, buffers, scheduled
@@ -20,6 +20,19 @@ def share_reshapes(steps: Steps) -> Steps:
         is_idle = step.phase == "backward" and len(aliases) == len(step.outputs)
         found.append(step.emptied() if is_idle else step.renamed(same))
     return found
+
+
+def separate_seeds(steps: Steps) -> Steps:
+    """Outputs may share a gradient. Each after the first gets a part, which the loss adds to it."""
+
+    def separated(seeds: Mapping[int, Buffer]) -> dict[int, Buffer]:
+        first = {seed: position for position, seed in reversed([*seeds.items()])}
+        return {
+            position: seed if first[seed] == position else seed._replace(part=f"output {position}")
+            for position, seed in seeds.items()
+        }
+
+    return [s._replace(dx=separated(s.dx)) if s.phase == "loss" else s for s in steps]
 
 
 def leave_to_caller(steps: Steps, inputs: Sequence[Buffer], *, writes_outputs: bool) -> Steps:
@@ -49,7 +62,9 @@ def overwrite_in_place(steps: Steps) -> Steps:
 
 def _candidates(step: Step) -> list[tuple[Place | None, Place]]:
     if step.phase == "loss":
-        return [(step.inputs[position], seed) for position, seed in step.dx.items()]
+        read = [place for place in step.inputs.values() if isinstance(place, Buffer)]
+        pairs = ((step.inputs[position], seed) for position, seed in step.dx.items())
+        return [(y, seed) for y, seed in pairs if isinstance(y, Buffer) and read.count(y) == 1]
     if not (step.emitter and step.emitter.in_place):
         return []
     node, gradients = step.emitter.node, [*step.dx.values()]

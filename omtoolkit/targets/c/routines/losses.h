@@ -46,7 +46,8 @@ KERNEL float cross_entropy_loss(const float *y, const float *target, int cells, 
         for (int i = 0; i < classes; i++) {
             const float truth = is_sparse ? (float)((int)*own == i) : own[i];
             if (truth != 0.0f) loss -= truth * logf(y[i] + 1e-31f);
-            dy[i] = given == LOGITS ? y[i] * total - truth : -truth;
+            if (given == PROBABILITIES) dy[i] = -truth / (y[i] + (is_sparse ? 1e-19f : 1e-31f));
+            else dy[i] = given == LOGITS ? y[i] * total - truth : -truth;
         }
     }
     return loss;

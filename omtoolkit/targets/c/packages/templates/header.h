@@ -34,9 +34,7 @@ $members
 /* Call this first. The state may hold anything before. */
 void ${name}_init(${name}_state *state);
 
-/* Turns ${NAME}_INPUT_SIZE real values into an input. What lies outside an integer input's range is
- * clipped, and NaN becomes its lowest value. */
-void ${name}_quantize(const float *real, ${name}_input_t *stored);
+${quantizers}
 ${declarations}
 /* Changes the learning rate, if there is one, until the next ${name}_init. It is not saved. A rate
  * that is negative or not finite is ignored. */

@@ -10,8 +10,7 @@ $example_start
 #include <stdio.h>
 
 static ${name}_state state; /* Too large for most stacks. */
-static ${name}_input_t input[${NAME}_INPUT_SIZE];
-static ${name}_output_t output[${NAME}_OUTPUT_SIZE];
+$arrays
 ${learning}
 $yields_to_yours
 int main(void) {
@@ -23,13 +22,13 @@ int main(void) {
     puts("the self-test passed");
 
     ${name}_init(&state);
-${use}    /* Fill `input` from your sensor here. */
-    ${name}_predict(&state, input, output);
+${use}    /* Fill $inputs from your sensor here. */
+$predict
     int best = 0;
-    for (int i = 1; i < ${NAME}_OUTPUT_SIZE; i++) {
-        if (output[i] > output[best]) best = i;
+    for (int i = 1; i < $scores_size; i++) {
+        if ($scores[i] > $scores[best]) best = i;
     }
-    printf("output %d is the highest\n", best);
+    printf("$label %d is the highest\n", best);
     return 0;
 }
 

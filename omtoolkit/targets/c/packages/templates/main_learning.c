@@ -1,11 +1,11 @@
 
 static void learn(int sample_count) {
-    static float target[${NAME}_TARGET_SIZE];
+$targets
     recall_learning();
     for (int epoch = 0; epoch < ${NAME}_EPOCHS; epoch++) {
         for (int sample = 0; sample < sample_count; sample++) {
-            /* Fill `input` and `target` from your recordings here, with the classes mixed. */
-            ${name}_train(&state, input, target);
+            /* Fill $arguments from your recordings here, with the classes mixed. */
+$train
         }
         ${name}_flush(&state);
     }
