@@ -167,7 +167,7 @@ class JobTraining:
 
         self._stop.clear()  # One that came too late for the iteration.
         counts = self._scorer.confusion(self._loop.weights, self._loop.first)
-        classifier = self._scorer.classifiers[0]
+        classifier = self._scorer.classifiers[self._scorer.main_position]
         names: Sequence[object] = self._data.classes or ()
         if classifier.is_yes_or_no and classifier.head.size > 1:
             names = ("no", "yes")

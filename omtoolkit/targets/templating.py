@@ -74,6 +74,10 @@ def tensor_comment(tensor: Tensor) -> str:
     return c_text.comment(f"{shape_text(tensor.shape)}, the last axis fastest, of {tensor}{real}.")
 
 
+def markdown_words(text: str) -> str:
+    return c_text.plain_words(text).translate(str.maketrans("<>[]", "____"))
+
+
 def template(package: str, file_name: str) -> str:
     return (resources.files(package) / "templates" / file_name).read_text()
 
@@ -86,5 +90,5 @@ def filled(package: str, file_name: str, name: str, about: str, **fields: object
     fields["example_start"] = _EXAMPLE_START.format(NAME=name.upper())
     fields["yields_to_yours"] = _YIELDS_TO_YOURS
     fields["banner"] = c_text.comment(about)
-    fields["summary"] = c_text.plain_words(about).translate(str.maketrans("<>[]", "____"))
+    fields["summary"] = markdown_words(about)
     return Template(template(package, file_name)).substitute(fields, name=name, NAME=name.upper())

@@ -42,6 +42,12 @@ class Scorer:
     def has_classes(self) -> bool:
         return bool(self._of_classes)
 
+    @property
+    def main_position(self) -> int:
+        """Of the output that the confusion matrix is about."""
+        main = signature(self._cached.program).main_position
+        return main if main in self._of_classes else next(iter(self._of_classes), main)
+
     def _outputs_for(self, metric: str) -> list[int]:
         """The positions of those that it is about. A regression has no part in an accuracy."""
         everything = [*range(len(self.classifiers))]
@@ -122,8 +128,7 @@ class Scorer:
         """Counts of the main output's true classes (rows) against its predicted ones."""
         if not self.has_classes:
             raise ToolkitError("a confusion matrix needs targets that are classes")
-        main = signature(self._cached.program).main_position
-        position = main if main in self._of_classes else self._of_classes[0]
+        position = self.main_position
         classifier = self.classifiers[position]
         counts = np.zeros((classifier.count,) * 2, int)
         for outputs in self._predictions(weights, first):

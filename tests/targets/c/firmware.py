@@ -31,7 +31,7 @@ def argument_lines(job):
     if job.training:
         sizes["target"] = [4 * size for size in job.training.target_sizes]
     for role, each in sizes.items():
-        yield f"static const size_t {role}_bytes[] = {{{', '.join(map(str, each))}}};\n"
+        yield f"static const unsigned {role}_bytes[] = {{{', '.join(map(str, each))}}};\n"
     yield f"#define INPUTS {len(inputs)}\n#define OUTPUTS {len(outputs)}\n"
     arguments = ", ".join(f"arrays[{n}]" for n in range(len(inputs) + len(outputs)))
     for name in ("predict", "train"):

@@ -119,9 +119,9 @@ def test_scores_of_classes_leave_out_the_regression():
     model, data, config = task("value classes")
     trained = om.train(model, data, PLAN, config, test=data, target="c")
     scores = om.predict(trained.model, *X, runtime="tflite-micro")[1]
-    last = trained.history.iloc[-1]
-    assert last["test_accuracy"] == np.mean(scores.argmax(axis=1) == LABELS)
-    assert last["test_cross_entropy"] == pytest.approx(-np.log(scores[range(4), LABELS]).mean())
+    last = trained.scores
+    assert last["accuracy"] == np.mean(scores.argmax(axis=1) == LABELS)
+    assert last["cross_entropy"] == pytest.approx(-np.log(scores[range(4), LABELS]).mean())
 
 
 KINDS = [

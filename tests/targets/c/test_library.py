@@ -223,7 +223,7 @@ def test_what_it_cannot_do_is_refused_by_kernel(tmp_path, model, reason):
 
 
 def test_an_input_of_a_type_that_c_lacks_has_no_footprint():
-    with pytest.raises(om.ToolkitError, match=r"no firmware to estimate: kernel 0 .*is not one"):
+    with pytest.raises(om.ToolkitError, match=r"kernel 0 .*generated C .*float16"):
         om.footprint(with_kernel("RESHAPE", 1, np.float16), target="c")
 
 

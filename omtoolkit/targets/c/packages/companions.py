@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from omtoolkit.runtime.support.markup import shape_text
-from omtoolkit.targets import c_text as text
+from omtoolkit.targets import c_text as text, templating
 from omtoolkit.targets.c.code import table_bytes
 from omtoolkit.targets.c.ends import End
 from omtoolkit.targets.c.packages.library import Library
@@ -43,7 +43,7 @@ def readme_with(
         store = library.filled("README_store.md")
     arrays = "\n".join(
         f"| `{end.name}` | `{text.C_TYPES[end.tensor.type_name]}` | {shape_text(end.tensor.shape)} "
-        f"| `{text.plain_words(end.tensor.name) or end.tensor.index}` |"
+        f"| `{templating.markdown_words(end.tensor.name) or end.tensor.index}` |"
         for end in (*library.inputs, *outputs)
     )
     return library.filled(
