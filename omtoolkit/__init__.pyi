@@ -7,6 +7,7 @@ from .jobs.emulate import emulate as emulate
 from .jobs.export import export as export
 from .jobs.footprint import footprint as footprint
 from .jobs.memory import memory as memory
+from .jobs.plans import as_ranks as as_ranks
 from .jobs.predict import (
     dequantize_output as dequantize_output,
     params as params,
@@ -29,7 +30,6 @@ from .runtime.support.errors import DeviceWarning as DeviceWarning, ToolkitError
 from .runtime.support.limits import Limits as Limits
 from .runtime.training.config import TrainConfig as TrainConfig
 from .runtime.training.plan import TrainPlan as TrainPlan
-from .runtime.training.selection import as_ranks as as_ranks
 from .search.configuring import TrainData as TrainData, configure as configure
 from .search.few_shots import few_shot as few_shot
 from .search.sweeping import Sweep as Sweep, sweep as sweep

@@ -70,7 +70,7 @@ class JobTraining:
         checkpoint = None
         if resume is not None:
             with files.reading(resume, model.limits) as content:
-                checkpoint = parse_checkpoint(content, training.program.model)
+                checkpoint = parse_checkpoint(content, training.program.model, len(model.tensors))
             self._job = job = _resumed(job, checkpoint)
         program, self._stop = job.require_training().program, StopSignal()
         self._loop = EpochLoop(

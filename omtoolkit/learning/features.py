@@ -19,7 +19,7 @@ from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, require_int
 from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.runtime.training.layer_names import kernel_named
+from omtoolkit.runtime.training.layer_names import output_kernel_named
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.learner_design import (
     LEAST_SQUARES,
@@ -57,7 +57,7 @@ def feature_map(program: Program, at: int | str | None) -> FeatureMap:
     if at is None:
         index = default_kernel(program)
     elif isinstance(at, str):
-        index = kernel_named(program, at)
+        index = output_kernel_named(program, at)
     else:
         index = require_int("at", at, 0, len(program.kernels) - 1)
     if not (tensor := _result(program, index)):

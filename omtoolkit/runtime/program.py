@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
-from omtoolkit.runtime import ops, placeholders  # noqa: F401  (importing ops fills the registry)
+from omtoolkit.runtime import ops, placeholders, scalings  # noqa: F401  (ops fills the registry)
 from omtoolkit.runtime.kernel import (
     REGISTRY,
     Kernel,
@@ -229,18 +229,31 @@ class Program:
         return found
 
     @cached_property
+    def scalings(self) -> dict[int, Trainable]:
+        """The light kernels with a scale, an offset or slopes. A last-n plan leaves them alone."""
+        return scalings.find(self.graph, self.kernels)
+
+    @cached_property
+    def learnable(self) -> dict[int, Trainable]:
+        """All kernels that a plan can list."""
+        return dict(sorted((self.trainable | self.scalings).items()))
+
+    @cached_property
     def differentiable(self) -> frozenset[int]:
         """The kernels whose gradients the toolkit can compute."""
         return frozenset(i for i, kernel in enumerate(self.kernels) if kernel.has_backward)
 
     def useful_ranks(self, index: int) -> list[Rank]:
         """The ranks at which a kernel learns something that no other rank gives."""
-        slots = self.trainable[index]
-        ranks = [Rank.ALL, Rank.ONLY_BIAS] if slots.bias else [Rank.ALL]
-        weights = self.kernels[index].node.input(slots.weights[0])
-        if len(slots.weights) == 1 and row_count(weights) > 1:
+        slots = self.learnable[index]
+        ranks = [Rank.ALL, Rank.ONLY_BIAS] if slots.bias and slots.weights else [Rank.ALL]
+        node = self.kernels[index].node
+        if self._has_halves(index) and row_count(node.input(slots.weights[0])) > 1:
             ranks += [Rank.UP_HALF, Rank.LOWER_HALF]
         return ranks
+
+    def _has_halves(self, index: int) -> bool:
+        return index in self.trainable and len(self.trainable[index].weights) == 1
 
     def parameters(self, index: int, rank: Rank) -> tuple[Parameter, ...]:
         if (index, rank) not in self._parameters:
@@ -248,8 +261,8 @@ class Program:
         return self._parameters[index, rank]
 
     def _list_parameters(self, index: int, rank: Rank) -> Iterator[Parameter]:
-        slots = self.trainable[index]
-        if rank.is_half and len(slots.weights) > 1:
+        slots = self.learnable[index]
+        if rank.is_half and not self._has_halves(index):
             raise ToolkitError(f"{self.graph.operators[index]} has no halves; train all of it")
         for slot in sorted((*slots.weights, *slots.bias, *slots.idle)):
             tensor = self.kernels[index].node.input(slot)

@@ -15,13 +15,13 @@ from omtoolkit.jobs.predict import kernel_at, params as kernel_params
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import REGISTRY, Kernel
 from omtoolkit.runtime.kernel_sizes import cost
+from omtoolkit.runtime.layers import layer_of
 from omtoolkit.runtime.model import Model, Tensor
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.support.markup import shape_text
-from omtoolkit.runtime.training.layer_names import layer_names
 from omtoolkit.targets import DEFAULT_TARGET, tflite_micro
 from omtoolkit.targets.onert_micro import operators as onert_micro
 
@@ -41,7 +41,7 @@ def kernels(model: Model, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
     with suppress(UnsupportedError):  # Generated C has no figures for a model that it cannot run.
         timeline = memory_of(job).timeline
         live_bytes = dict(zip(timeline["kernel_index"], timeline["total_bytes"], strict=True))
-    trainable = job.trained_form.trainable
+    trainable = job.trained_form.learnable
     rows = []
     for op, kernel in zip(graph.operators, program.kernels, strict=True):
         sources = [graph.producers.get(i, "input") for i in program.activation_inputs[op.index]]
@@ -56,7 +56,7 @@ def kernels(model: Model, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
                 live_bytes.get(op.index, 0),
                 verdicts.get(op.index, "ok"),
                 op.index in trainable,
-                layer_names(program).get(op.index, ""),
+                layer_of(job.trained_form)[op.index].name,
             )
         )
     columns = "kernel_index operator inputs outputs producers weights macs live_bytes device"

@@ -96,6 +96,8 @@ class Remedies:
         key = (other.name, min(training.selection.ranks, default=training.selection.first))
         if key not in self._trainers:
             plan = TrainPlan.last(len(self._source.kernels) - key[1])
+            if key[1] in training.program.scalings:
+                plan = TrainPlan({key[1]: "all"})
             self._trainers[key] = not any(
                 other.findings(other.job(self._source.model, plan, training.config))
             )

@@ -9,9 +9,9 @@ import ipywidgets
 import traitlets
 
 from omtoolkit.data.holdouts import split_holdout
+from omtoolkit.runtime.layers import layer_of
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import OPTIMIZERS, TrainConfig
-from omtoolkit.runtime.training.layer_names import layer_names
 from omtoolkit.runtime.training.losses import LOSSES
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import TARGETS
@@ -200,8 +200,8 @@ class RankPickers(_Form):
 
     def __init__(self, panel: Panel) -> None:
         program, pickers = panel.setup.layers, {}
-        for index in program.trainable:
-            kernel, name = program.graph.operators[index].name, layer_names(program)[index]
+        for index in program.learnable:
+            kernel, name = program.graph.operators[index].name, layer_of(program)[index].name
             pickers[index] = ipywidgets.Dropdown(
                 description=f"{index} {kernel} {clipped(name, 16)}",
                 tooltip=name,

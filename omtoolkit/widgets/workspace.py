@@ -9,7 +9,7 @@ from omtoolkit.data import load_or_invent
 from omtoolkit.jobs import resolve
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, compile_model
-from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
+from omtoolkit.runtime.rewrites.dequantizing import refitted_data
 from omtoolkit.runtime.support.errors import ToolkitError, require_count
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
@@ -17,7 +17,7 @@ from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.layer_names import same_layers
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
-from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, target_named
 from omtoolkit.targets.hardware.boards import Board, board_or_default
 from omtoolkit.targets.protocol import Job
 
@@ -78,7 +78,7 @@ class Setup:
     @property
     def layers(self) -> Program:
         """The model with every layer in a form that a plan can list."""
-        return compile_model(self.model).derived(float_twin)
+        return GENERATED_C.training_program(compile_model(self.model))
 
     def chosen_plan(self) -> TrainPlan:
         """The plan, with its layers resolved to kernel indexes. It raises if there is none."""

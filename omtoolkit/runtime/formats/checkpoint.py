@@ -25,15 +25,18 @@ class Checkpoint:
     epoch: int = 0
 
 
-def parse_checkpoint(content: bytes, model: Model) -> Checkpoint:
+def parse_checkpoint(content: bytes, model: Model, least_tensors: int | None = None) -> Checkpoint:
+    """With `least_tensors`, the file may lack the tensors that were appended after so many."""
     framing.expect(framing.CHECKPOINT, content)
     first_at, second_at, counters_at = framing.unpack("<3I", content, framing.HEADER_BYTES)
     step, epoch = framing.unpack("<2I", content, counters_at)
-    framing.expect_tensor_count(content, _COUNT_OFFSET, model.tensors)
+    (count,) = framing.unpack("<I", content, _COUNT_OFFSET)
+    tensors = model.tensors[:count] if least_tensors and count >= least_tensors else model.tensors
+    framing.expect_tensor_count(content, _COUNT_OFFSET, tensors)
 
     def table(start: int, end: int) -> dict[int, Array]:
         arrays = {}
-        for index, buffer in framing.read_table(content, start, model.tensors, end).items():
+        for index, buffer in framing.read_table(content, start, tensors, end).items():
             tensor = model.tensors[index]
             if not tensor.is_constant or tensor.dtype != np.float32:
                 raise ToolkitError(f"it belongs to another model: {tensor} is no float weight")

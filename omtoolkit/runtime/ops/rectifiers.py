@@ -96,7 +96,7 @@ class QuantizedHardSwish(QuantizedUnary):
 
 @implements("PRELU", np.float32)
 class Prelu(Binary, Pointwise):
-    """x from 0 upwards, and alpha * x below. Alpha is the second input, and is never trained."""
+    """x from 0 upwards, and alpha * x below. Alpha is the second input."""
 
     def formula(self, x: Any, alpha: Any) -> Any:
         return np.where(x >= 0, x, x * alpha)

@@ -5,6 +5,7 @@ import numpy as np
 from omtoolkit.runtime.heads import LOGISTIC, SOFTMAX
 from omtoolkit.runtime.host import finite
 from omtoolkit.runtime.kernel import Rank, Unrunnable
+from omtoolkit.runtime.layers import described, unrelated_readers
 from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.signature import signature
@@ -137,7 +138,7 @@ def idle_warnings(program: Program, selection: Selection) -> list[str]:
         learning = [item.slot for item in parameters if item.rows]
         if rank is Rank.ONLY_BIAS and not learning:
             found.append(f"{operator} learns nothing under only_bias, because it has no bias")
-        elif rank.is_half and program.trainable[index].weights[0] not in learning:
+        elif rank.is_half and program.learnable[index].weights[0] not in learning:
             found.append(
                 f"{operator} learns {'only its bias' if learning else 'nothing'} under {rank}, "
                 "because its weights have one row on their first axis, and half of that is none"
@@ -177,6 +178,8 @@ def obstacle(program: Program, selection: Selection) -> str | None:
     """Why the toolkit cannot compute this plan's gradients, if it cannot."""
     if program.uses_variables:
         return _STREAMING
+    if problem := _shared_scaling(program, selection):
+        return problem
     learning: set[int] = set()  # The tensors that depend on trained weights.
     for kernel in program.kernels[selection.first :]:
         operator = kernel.node.operator
@@ -191,4 +194,17 @@ def obstacle(program: Program, selection: Selection) -> str | None:
             learning.update(operator.outputs)
     if learning and not learning.intersection(program.graph.outputs):
         return f"no gradient reaches kernel {selection.first} from the model's output"
+    return None
+
+
+def _shared_scaling(program: Program, selection: Selection) -> str | None:
+    for index in sorted(selection.ranks.keys() & program.scalings.keys()):
+        for _, _, tensor, _ in selection.parameters[index]:
+            for other in unrelated_readers(program, index, tensor.index):
+                return (
+                    f"{described(program, index)} shares {tensor} with "
+                    f"{described(program, other)}, which would change too; "
+                    + setting("target", "c")
+                    + " gives each its own"
+                )
     return None

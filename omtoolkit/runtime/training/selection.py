@@ -1,11 +1,10 @@
 """A plan, applied to one model."""
 
 from omtoolkit.runtime.kernel import Rank
-from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.program import Program, Selection, compile_model, row_count
+from omtoolkit.runtime.program import Program, Selection, row_count
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.messages import DEQUANTIZE
-from omtoolkit.runtime.training.layer_names import kernel_named
+from omtoolkit.runtime.training.layer_names import kernels_named, layer_ranks
 from omtoolkit.runtime.training.plan import TrainPlan
 
 COMPUTED_WEIGHTS = (
@@ -22,7 +21,7 @@ def select(program: Program, plan: TrainPlan) -> Selection:
     count, last = len(program.kernels), plan.num_train_layers
     if last is None:
         ranks = _by_index(program, plan)
-        for index in ranks.keys() - program.trainable.keys():
+        for index in ranks.keys() - program.learnable.keys():
             raise ToolkitError(_why_not_trainable(program, index))
         first = min(ranks)
     elif last > count:
@@ -38,9 +37,10 @@ def select(program: Program, plan: TrainPlan) -> Selection:
 def _by_index(program: Program, plan: TrainPlan) -> dict[int, Rank]:
     ranks = plan.ranks
     for name, rank in plan.named_ranks.items():
-        if (index := kernel_named(program, name)) in ranks:
+        named = layer_ranks(program, kernels_named(program, name), rank)
+        for index in sorted(named.keys() & ranks.keys()):
             raise ToolkitError(f"the plan lists kernel {index} twice, once as {name!r}")
-        ranks = dict(sorted((ranks | {index: rank}).items()))
+        ranks = dict(sorted((ranks | named).items()))
     return ranks
 
 
@@ -53,7 +53,7 @@ def has_computed_weights(program: Program, start: int = 0) -> bool:
 
 
 def _why_not_trainable(program: Program, index: int) -> str:
-    choices = ", ".join(map(str, program.trainable)) or "none"
+    choices = ", ".join(map(str, program.learnable)) or "none"
     if index >= len(program.kernels):
         problem = f"the plan lists kernel {index}, but the model has {len(program.kernels)}"
     else:
@@ -62,21 +62,14 @@ def _why_not_trainable(program: Program, index: int) -> str:
     return f"{problem}; the kernels with weights are: {choices}" + remedy
 
 
-def as_ranks(model: Model, plan: TrainPlan) -> TrainPlan:
-    """A plan of ranks by kernel index that trains the same weights. Its peak is never higher."""
-    ranks = select(compile_model(model), plan).ranks
-    if not ranks:
-        raise ToolkitError(f"the plan '{plan}' trains no weights")
-    return TrainPlan(ranks)
-
-
 def backward_macs(program: Program, selection: Selection) -> int:
     """Multiply-accumulates for one sample: input gradients, and the trained rows' gradients."""
     total = sum(kernel.macs for kernel in program.kernels[selection.first + 1 :])
     for index, rank in selection.ranks.items():
         kernel = program.kernels[index]
-        rows = row_count(kernel.node.input(program.trainable[index].weights[0]))
-        total += kernel.macs * len(rank.rows(rows)) // rows
+        for slot in program.learnable[index].weights[:1]:
+            rows = row_count(kernel.node.input(slot))
+            total += kernel.macs * len(rank.rows(rows)) // rows
     return total
 
 

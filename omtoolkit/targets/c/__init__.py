@@ -6,6 +6,7 @@ from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.rewrites.dequantizing import float_from, float_twin
+from omtoolkit.runtime.rewrites.separating import with_own_scalings
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.targets.c import loops, rules  # noqa: F401  (loops registers its emitter)
@@ -45,7 +46,8 @@ class GeneratedC(Target):
     mendings = (Mending(rules.kernel_problem, WORKAROUNDS),)
 
     def training_program(self, source: Program) -> Program:
-        return source.derived(float_twin)
+        twin = source.derived(float_twin).derived(with_own_scalings)
+        return super().training_program(twin)
 
     def trained_model(self, training: Retraining, weights: Mapping[int, Array]) -> Model:
         twin, selection = super().trained_model(training, weights), training.selection

@@ -56,7 +56,8 @@ def plan_findings(training: Retraining, lowering: Lowering) -> Iterator[Finding]
         yield Finding(Verdict.UNSUPPORTED, None, problem, remedy=problem)
     for index, _, tensor, rows in selection.all_parameters():
         others = [k for k in program.graph.readers[tensor.index] if k in lowering.needed]
-        is_layers_own = all(k >= lowering.first and k in program.trainable for k in others)
+        sharers = selection.ranks if index in program.scalings else program.trainable
+        is_layers_own = all(k >= lowering.first and k in sharers for k in others)
         if rows and not (is_layers_own and saved.spans[tensor.index].rows == rows):
             cause = f"cannot train {tensor}, which kernels {others} share, in this one alone"
             yield _unsupported(program, index, cause)

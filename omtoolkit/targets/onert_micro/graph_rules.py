@@ -13,6 +13,7 @@ from omtoolkit.runtime.kernel import REGISTRY, Kernel, Unrunnable, registered_ty
 from omtoolkit.runtime.model import Model, Operator
 from omtoolkit.runtime.program import Program, Selection, parts_of
 from omtoolkit.runtime.quant import is_quantized
+from omtoolkit.runtime.scalings import ROLES
 from omtoolkit.runtime.support.messages import PREPARE_FOR_TRAINING
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.targets.onert_micro import operators
@@ -177,6 +178,8 @@ def _backward_faults(program: Program, index: int, role: Role) -> Iterator[Fault
     elif others:
         cause = f"has no backward pass for {others[0].type_name} values, such as a Flatten's shape"
         yield Fault(Verdict.UNSUPPORTED, cause)
+    elif role.rank and index in program.scalings:
+        yield Fault(Verdict.UNSUPPORTED, f"cannot train its {ROLES[kernel.node.operator.opcode]}")
     elif not operators.has_backward(type(kernel)):
         yield Fault(Verdict.UNSUPPORTED, "has no backward pass for it, and crashes")
     else:
