@@ -9,8 +9,8 @@ import omtoolkit as om
 from benchmarks.measuring import Measured, duration, heading, isolated, noise, report
 from omtoolkit.runtime.model import Model
 from omtoolkit.targets import GENERATED_C
-from scripts.fit_prices import invented_targets, real_tasks
 from scripts.networks import Network
+from scripts.price_measuring import invented_targets, real_tasks
 
 _FIGURES = ("instructions", "flash_bytes", "ram_bytes")
 

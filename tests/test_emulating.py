@@ -69,10 +69,14 @@ def test_int8_outputs_are_tflite_micros(int8_model, int8_input):
     np.testing.assert_array_equal(seen.outputs, expected)
 
 
-def test_counting_only_the_first_samples_gives_the_same_figures(int8_model, int8_input):
-    few, many = (om.emulate(int8_model, int8_input[:count]) for count in (2, 64))
+def test_the_figures_are_for_one_sample(int8_model, int8_input):
+    few, many = (om.emulate(int8_model, int8_input[:count]) for count in (2, 16))
     assert many.equals_toolkit
     assert many.instructions == pytest.approx(few.instructions, rel=0.02)
+    assert (many.loads, many.stores) == pytest.approx((few.loads, few.stores), rel=0.02)
+    weights = om.tables.kernels(int8_model)["weights"].to_numpy()
+    assert (many.kernels["loads"] >= weights / 4).all()  # A load reads at most four of them.
+    assert 0 < many.kernels["stores"].sum() <= many.stores < many.loads
 
 
 def test_a_difference_is_reported(int8_model, monkeypatch):

@@ -8,7 +8,8 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.plots.style import new_axes
-from scripts.fit_prices import HELD_OUT_ONE_IN, recorded_task
+from scripts.fit_prices import HELD_OUT_ONE_IN
+from scripts.price_measuring import recorded_task
 from tests.support import RECORDINGS, corpus
 
 HEAPS = ("heap_bytes", "heap_with_predictions_bytes")  # Recorded on the Cortex-M4F only.

@@ -131,7 +131,7 @@ def _footprint(args: Args) -> int:
 
 
 def _emulate(args: Args) -> int:
-    """build the generated C, and measure and check it on an emulated Cortex-M"""
+    """build the generated C, and measure and check it on an emulated core"""
     model = parsing.open_model(args)
     plan, config = args.plan and parsing.read_plan(args.plan), parsing.read_config(args, model)
     if plan and not args.data:
@@ -150,7 +150,8 @@ def _emulate(args: Args) -> int:
             max_instructions=limit,
             progress=sys.stderr.isatty(),
         )
-    _print_figures(args, seen, "stack_bytes", "largest_difference", "equals_toolkit")
+    more = ("loads", "stores", "stack_bytes", "largest_difference", "equals_toolkit")
+    _print_figures(args, seen, *more)
     return int(not (seen.fits and seen.equals_toolkit))
 
 

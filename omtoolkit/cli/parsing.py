@@ -92,7 +92,7 @@ def add_board(parser: Parser) -> None:
     group = parser.add_argument_group("board")
     group.add_argument("--ram-bytes", type=int, help="all the RAM that the network may take")
     group.add_argument("--flash-bytes", type=int, help="all the flash that the network may take")
-    group.add_argument("--core", choices=CORES, help="by default cortex-m4f; cortex-m3 has no FPU")
+    group.add_argument("--core", choices=CORES, help="by default cortex-m4f")
     group.add_argument("--clock-mhz", type=float, help="by default 64")
     group.add_argument("--cycles-per-instruction", type=float, help="by default 1.5")
 

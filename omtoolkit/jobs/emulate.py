@@ -1,4 +1,4 @@
-"""Running generated C on an emulated Cortex-M, to measure it and to check its results."""
+"""Running generated C on an emulated core, to measure it and to check its results."""
 
 import sys
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import numpy as np
 from omtoolkit.data import load_or_invent
 from omtoolkit.jobs.emulate_learner import LearnerEmulating, LearnerEmulation
 from omtoolkit.jobs.export import require_exportable
-from omtoolkit.jobs.footprint import Footprint
+from omtoolkit.jobs.footprint import EmulatedFootprint
 from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.jobs.train import JobTraining, training_data
 from omtoolkit.learning.learner import Learner
@@ -34,12 +34,10 @@ from omtoolkit.targets.protocol import Job, Order
 from omtoolkit.targets.verdicts import Verdict
 
 MOST_INSTRUCTIONS = 5_000_000_000
-# Counting is some twenty times slower than running, so it ends with the batch that passes this.
-_COUNTED_INSTRUCTIONS = 20_000_000
 
 
 @dataclass(frozen=True, repr=False)
-class Emulation(Footprint):
+class Emulation(EmulatedFootprint):
     """A footprint that was measured in an emulator. Only `seconds` is still an estimate."""
 
     model: Model  # With the weights that the emulated code learned, if it trained.
@@ -82,21 +80,16 @@ class Emulating:
         library = Library(lowered(self._job), Order())
         self._firmware = EmulatedLibrary(library, self._job.board.core)
         self._firmware.machine.instruction_limit = self._limit
-        self._done = self._counted = 0
+        self._done = 0
         try:
             yield from self._train() if self._job.training else self._predict()
         except Stopped:
             return
+        finally:
+            self._firmware.machine.close()
 
     def _advance(self, calls: int) -> float:
-        machine, self._done = self._firmware.machine, self._done + calls
-        if machine.is_counting:
-            self._counted = self._done
-            if machine.counts.total() > _COUNTED_INSTRUCTIONS:
-                machine.stop_counting()
-                emulator.require_within(
-                    machine.counts.total() * self._calls // self._done, self._limit
-                )
+        self._done += calls
         self._stop.check()
         return self._done / self._calls
 
@@ -141,7 +134,7 @@ class Emulating:
             self._job.board,
             Verdict.OK,
             self._job.model,
-            self._firmware.costs(self._counted),
+            self._firmware.costs(self._done),
             model,
             outputs,
             self._firmware.machine.stack_bytes,
@@ -165,7 +158,7 @@ def emulate(
     max_instructions: int = MOST_INSTRUCTIONS,
     progress: bool | None = None,
 ) -> Emulation | LearnerEmulation:
-    """Build the generated C with arm-none-eabi-gcc, and run or train it on `data` in Unicorn.
+    """Build the generated C for the board's core, and run or train it on `data` in an emulator.
 
     A learner learns the samples once each, practises, and then classifies them.
     Without data an inference runs on noise. The progress bar shows in a terminal or a notebook.

@@ -1,12 +1,13 @@
-"""Teaching a learner's generated C on an emulated Cortex-M, to measure it and check its answers."""
+"""Teaching a learner's generated C on an emulated core, to measure it and check its answers."""
 
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from omtoolkit.jobs.footprint import LearnerFootprint, learner_fields
+from omtoolkit.jobs.footprint import EmulatedFootprint, LearnerFootprint, learner_fields
 from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.learning.learner import Learner
 from omtoolkit.runtime.model import Array
@@ -17,12 +18,12 @@ from omtoolkit.targets.c.learners.estimates import steps_per_sample
 from omtoolkit.targets.hardware import emulator
 
 LEAST_AGREEMENT = 0.99
-_COUNTED_SAMPLES = 3  # Counting is some twenty times slower than running.
+_COUNTED_SAMPLES = 3
 _STEPS_AT_ONCE = 64
 
 
 @dataclass(frozen=True, repr=False)
-class LearnerEmulation(LearnerFootprint):
+class LearnerEmulation(LearnerFootprint, EmulatedFootprint):
     """The same figures, measured in an emulator. Only the times are still estimates."""
 
     learner: Learner  # With what the emulated code has learned.
@@ -67,8 +68,12 @@ class LearnerEmulating:
         self.result: LearnerEmulation | None = None
 
     def __iter__(self) -> Iterator[float]:
+        firmware = EmulatedLearner(self._job.library(), self._job.board.core)
+        with closing(firmware.machine):
+            yield from self._teach(firmware)
+
+    def _teach(self, firmware: EmulatedLearner) -> Iterator[float]:
         job, inputs = self._job, self._inputs
-        firmware = EmulatedLearner(job.library(), job.board.core)
         firmware.machine.instruction_limit = self._limit
         self._count(firmware)
         costs, scores = firmware.costs(steps_per_sample(job.lowering)), []

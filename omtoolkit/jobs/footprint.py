@@ -14,7 +14,7 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, target_named
 from omtoolkit.targets.c.learners.estimates import LearnerCosts
-from omtoolkit.targets.costs import ESTIMATE, Costs
+from omtoolkit.targets.costs import EMULATED, ESTIMATE, Costs
 from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.verdicts import Verdict
@@ -71,7 +71,7 @@ class Footprint:
 
     @property
     def basis(self) -> str:
-        """How the totals were found: "estimate" or "emulated"."""
+        """How the totals were found: "estimate", "scaled" from another core, or "emulated"."""
         return self._costs.basis
 
     @property
@@ -80,7 +80,10 @@ class Footprint:
 
     @property
     def kernels(self) -> "pd.DataFrame":
-        """A row per kernel, with the instructions of each pass for one sample."""
+        """A row per kernel, with the instructions of each pass for one sample.
+
+        An emulation's also has the loads and stores of both passes together.
+        """
         import pandas as pd
 
         counts, operators = self._costs.instructions, self._source.operators
@@ -89,7 +92,13 @@ class Footprint:
         )
         for phase in ("forward", "backward"):
             table[phase] = [round(counts.get((phase, op.index), 0)) for op in operators]
-        return table.assign(instructions=table["forward"] + table["backward"])
+        table["instructions"] = table["forward"] + table["backward"]
+        for name, moved in self._costs.traffic.items():
+            table[name] = [
+                round(moved.get(("forward", op.index), 0) + moved.get(("backward", op.index), 0))
+                for op in operators
+            ]
+        return table
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -111,6 +120,8 @@ class Footprint:
         }
         for name, count in (counts | {"total": self.instructions}).items():
             rows += [("instructions", name, count, "per sample", costs.basis)] * bool(count)
+        for name in costs.traffic:
+            rows.append((name, "total", costs.total_traffic(name), "per sample", costs.basis))
         assert board.cycles_per_instruction is not None  # A board fills it in.
         cycles = counted(board.cycles_per_instruction, "cycle")
         how = f"at {board.clock_mhz:g} MHz and {cycles} each"
@@ -122,13 +133,14 @@ class Footprint:
         return "one inference" if self.plan is None else f"training '{self.plan}'"
 
     def summary(self) -> str:
-        about = "about " * (self.basis == ESTIMATE)
+        about = "about " * (self.basis != EMULATED)
         lines = [
             f"{self._work} with {target_named(self.target).device.name} on a {self.board.core} "
             f"({self.basis}): {about}{self.ram_bytes:,} bytes of RAM, {self.flash_bytes:,} "
             f"of flash, and {self.instructions:,} instructions a sample, which would take about "
             f"{duration_text(self.seconds)}"
         ]
+        lines += filter(None, [self._costs.caveat])
         if excess := self.board.excess(self.ram_bytes, self.flash_bytes):
             lines.append(f"it does not fit: {excess}")
         elif self.board.is_bounded:
@@ -147,6 +159,18 @@ class Footprint:
 
     def _repr_html_(self) -> str:
         return captioned(self.summary(), self.readable().to_html(index=False, max_rows=40))
+
+
+class EmulatedFootprint(Footprint):
+    @property
+    def loads(self) -> int:
+        """For one sample. Each reads up to 32 bits, so an instruction may do several."""
+        return self._costs.total_traffic("loads")
+
+    @property
+    def stores(self) -> int:
+        """For one sample. Each writes up to 32 bits."""
+        return self._costs.total_traffic("stores")
 
 
 @dataclass(frozen=True, repr=False)

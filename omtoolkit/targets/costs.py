@@ -7,7 +7,7 @@ are in each target's `prices/`, and `scripts/fit_prices.py` fits them to an emul
 import json
 import math
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
 from typing import NamedTuple
@@ -24,6 +24,8 @@ Work = dict[str, Counts]  # By the routine that does it.
 StepKey = tuple[str, int | None]  # A phase, with its kernel's index if it has one.
 
 EXACT, ESTIMATE, EMULATED = "exact", "estimate", "emulated"  # What a figure rests on.
+SCALED = "scaled"  # From an estimate for another core.
+INSTRUCTIONS, CODE, STACK = "instructions", "code_bytes", "stack_bytes"  # What has prices.
 ANY_ROUTINE = "*"  # The prices for a routine that was never measured.
 ASSUMED_ROUNDS = 10  # Of a loop whose length depends on the data.
 
@@ -41,6 +43,9 @@ class Costs:
     instructions: Mapping[StepKey, float]  # For one sample.
     heap_bytes: int = 0
     basis: str = ESTIMATE  # Of the instructions and the totals.
+    # The loads and the stores of one sample, which only an emulator counts.
+    traffic: Mapping[str, Mapping[StepKey, float]] = field(default_factory=dict)
+    caveat: str = ""
 
     @property
     def ram_bytes(self) -> int:
@@ -53,6 +58,9 @@ class Costs:
     @property
     def total_instructions(self) -> int:
         return round(sum(self.instructions.values()))
+
+    def total_traffic(self, name: str) -> int:
+        return round(sum(self.traffic[name].values()))
 
 
 @cache

@@ -128,7 +128,7 @@ class TargetForm(_Form):
         fields = {"target": control(ipywidgets.Dropdown, "target", 160, options=TARGETS)}
         if with_board:
             fields |= {
-                "core": control(ipywidgets.Dropdown, "board", 150, options=list(CORES)),
+                "core": control(ipywidgets.Dropdown, "board", 180, options=list(CORES)),
                 "clock_mhz": control(ipywidgets.FloatText, "MHz", 105),
                 "ram_bytes": control(ipywidgets.IntText, "RAM in bytes (0: any)", 235),
                 "flash_bytes": control(ipywidgets.IntText, "flash in bytes (0: any)", 240),

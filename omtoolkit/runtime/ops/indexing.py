@@ -9,7 +9,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Gradients, Kernel, Node, Reads, Saved, Trainable, expect_type, explained, implements
+from omtoolkit.runtime.kernel import (
+    Gradients,
+    Kernel,
+    Node,
+    Reads,
+    Saved,
+    Trainable,
+    expect_type,
+    explained,
+    implements,
+)
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base.moving import Viewing
 from omtoolkit.runtime.ops.base.settings import Setting, expect_count, resolve_axis, with_length

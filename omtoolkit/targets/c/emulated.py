@@ -1,12 +1,12 @@
 """A generated library, built for a core and called in the emulator."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from omtoolkit.runtime.model import Array
-from omtoolkit.targets.c.estimates import exact_ram
+from omtoolkit.targets.c.estimates import REST, exact_ram
 from omtoolkit.targets.c.packages import Library
 from omtoolkit.targets.costs import EMULATED, Costs, Part, StepKey
 from omtoolkit.targets.hardware import emulator
@@ -32,9 +32,7 @@ class EmulatedLibrary:
         sizes += [max(4 * tensor.size, tensor.size_bytes) for _, tensor in library.outputs]
         self._keys = {function.name: function.key for function in library.functions}
         elf = emulator.build(sources, entries, core, flags, compiler)
-        self.machine = emulator.Machine(
-            elf, core, sum(sizes) + 8 * len(sizes), [*self._keys, *entries]
-        )
+        self.machine = emulator.Machine(elf, core, sum(sizes), [*self._keys, *entries])
         self._state, *self._arrays = map(self.machine.allocate, sizes)
         self._call("init")
         self.machine.reset_counts()
@@ -76,12 +74,22 @@ class EmulatedLibrary:
     def costs(self, samples: int) -> Costs:
         """As measured so far, over this many counted samples."""
         machine, lowering = self.machine, self.library.lowering
-        instructions: dict[StepKey, float] = {}
-        for function, count in machine.counts.items():
-            key = self._keys.get(function, ("input", None))
-            instructions[key] = instructions.get(key, 0) + count / samples
+        instructions, traffic = by_step([(machine.profile, 1 / samples)], self._keys, REST)
         ram = (*exact_ram(lowering), *measured_ram(machine))
-        return Costs(ram, measured_flash(machine), instructions, basis=EMULATED)
+        return Costs(ram, measured_flash(machine), instructions, basis=EMULATED, traffic=traffic)
+
+
+def by_step(
+    profiles: Sequence[tuple[emulator.Profile, float]], keys: Mapping[str, StepKey], rest: StepKey
+) -> tuple[dict[StepKey, float], dict[str, dict[StepKey, float]]]:
+    """The instructions and the traffic of these profiles, each of which counts so many times."""
+    sums: dict[str, dict[StepKey, float]] = {name: {} for name in emulator.Profile._fields}
+    for profile, times in profiles:
+        for steps, counts in zip(sums.values(), profile, strict=True):
+            for function, count in counts.items():
+                key = keys.get(function, rest)
+                steps[key] = steps.get(key, 0) + count * times
+    return sums.pop("instructions"), sums
 
 
 def measured_ram(machine: emulator.Machine) -> tuple[Part, ...]:

@@ -21,7 +21,6 @@ from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Part, StepKey, Work
 from omtoolkit.targets.hardware.cores import CORES
 
-STACK_BYTES = 512  # Above the most that was measured, with the C library's own data.
 UNKNOWN_SHARE = 0.5  # Of a layer's gradients that are not zero.
 REST: StepKey = ("input", None)
 
@@ -48,8 +47,17 @@ def exact_ram(lowering: Lowering) -> tuple[Part, ...]:
     )
 
 
+def stack_work(lowering: Lowering) -> Work:
+    return {"training" if lowering.training else "inference": {"calls": 1}}
+
+
+def stack(work: Work, core: str) -> Part:
+    """A little above the most that was measured on this core, with the C library's own data."""
+    return Part("the stack and static data", round(priced(work, core, costs.STACK)), ESTIMATE)
+
+
 def estimate(lowering: Lowering, core: str) -> Costs:
-    ram = (*exact_ram(lowering), Part("the stack and static data", STACK_BYTES, ESTIMATE))
+    ram = (*exact_ram(lowering), stack(stack_work(lowering), core))
     steps, constant_bytes = workload(lowering)
     code_bytes = sum(priced(step.code, core, "code_bytes") for step in steps)
     flash = (

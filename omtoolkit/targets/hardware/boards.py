@@ -13,7 +13,11 @@ from omtoolkit.targets.hardware.cores import CORES
 
 @dataclass(frozen=True, kw_only=True)
 class Board:
-    """A size of None sets no limit. "cortex-m3" stands for any Cortex-M3 or M4 without an FPU."""
+    """A size of None sets no limit.
+
+    `core` is cortex-m0plus, cortex-m3, cortex-m4f, cortex-m7, cortex-m33, cortex-m55 or rv32imc.
+    "cortex-m3" also stands for an M4 or M33 without an FPU.
+    """
 
     ram_bytes: int | None = None
     flash_bytes: int | None = None

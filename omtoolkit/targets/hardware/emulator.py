@@ -4,9 +4,10 @@ An emulator is not a board: it knows nothing of cycles, caches or wait states.
 """
 
 import struct
+import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from importlib import import_module
 from typing import NamedTuple
 
@@ -67,6 +68,10 @@ class Profile(NamedTuple):
     loads: Counter[str]
     stores: Counter[str]
 
+    @classmethod
+    def empty(cls) -> "Profile":
+        return cls(Counter(), Counter(), Counter())
+
     def add(self, rows: Iterable[tuple[str, list[int]]]) -> None:
         for function, counts in rows:
             for counter, count in zip(self, counts, strict=True):
@@ -94,8 +99,9 @@ class Machine:
         )
         for address, content in {STACK: bytes([_PAINT]) * STACK_BYTES, **image.contents}.items():
             self.write(address, content)
-        self._profile = Profile(Counter(), Counter(), Counter())
-        self.counts, self.loads, self.stores = self._profile
+        self.profile = Profile.empty()
+        self.counts, self.loads, self.stores = self.profile
+        self.last_call = Profile.empty()
         self.instruction_limit = float("inf")  # For all calls together, counted or not.
         self.is_counting = True
         self._spent = self._float_bits = 0
@@ -104,7 +110,7 @@ class Machine:
         self._cpu.close()
 
     def reset_counts(self) -> None:
-        for counter in self._profile:
+        for counter in self.profile:
             counter.clear()
         self._ledger.forget_runs()
         self._spent = 0
@@ -114,7 +120,7 @@ class Machine:
 
     def by_routine(self) -> Profile:
         """All that has run, by the function whose own code it is. Inlined ones need -g."""
-        profile = Profile(Counter(), Counter(), Counter())
+        profile = Profile.empty()
         profile.add(self._ledger.by_routine())
         return profile
 
@@ -138,24 +144,33 @@ class Machine:
         self._ledger.enter(function)
         result, self._float_bits = self._run(function, stack_pointer, arguments[:split])
         self._spent += self._ledger.instructions
-        taken = self._ledger.take()
+        taken, self.last_call = self._ledger.take(), Profile.empty()
+        self.last_call.add(taken)
         if self.is_counting:
-            self._profile.add(taken)
+            self.profile.add(taken)
         require_within(self._spent, self.instruction_limit)
         return result
 
     def _run(self, function: str, stack_pointer: int, arguments: Sequence[int]) -> tuple[int, int]:
         """In a thread of its own, so that this one sees Ctrl-C, and a call that never ends."""
-        address = self._image.addresses[function]
-        with ThreadPoolExecutor(1) as worker:
-            running = worker.submit(self._cpu.run, address, stack_pointer, arguments)
-            try:
-                while not wait([running], _POLL_SECONDS).done:
-                    require_within(self._spent + self._ledger.instructions, self.instruction_limit)
-            finally:
-                while not running.done():  # A stop is lost if it comes before the start.
-                    self._cpu.stop()
-                    wait([running], _POLL_SECONDS)
+        address, running = self._image.addresses[function], Future[tuple[int, int]]()
+
+        def run() -> None:
+            if running.set_running_or_notify_cancel():
+                try:
+                    running.set_result(self._cpu.run(address, stack_pointer, arguments))
+                except Exception as error:
+                    running.set_exception(error)
+
+        try:
+            threading.Thread(target=run).start()
+            while not wait([running], _POLL_SECONDS).done:
+                require_within(self._spent + self._ledger.instructions, self.instruction_limit)
+        finally:
+            running.cancel()  # If it has not begun.
+            while not running.done():  # A stop is lost if it comes before the start.
+                self._cpu.stop()
+                wait([running], _POLL_SECONDS)
         return running.result()
 
     def float_result(self) -> float:

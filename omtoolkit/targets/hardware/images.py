@@ -4,9 +4,10 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
-from omtoolkit.targets.hardware.cores import Core
+from omtoolkit.targets.hardware.cores import HELIUM, Core
 from omtoolkit.targets.hardware.toolchains import toolchain_for
 
 # Every Cortex-M may run code from here, and QEMU's board for the Cortex-M55 has ample memory here.
@@ -41,7 +42,9 @@ class Image:
     def __init__(self, elf: bytes, core: Core) -> None:
         from elftools.elf.elffile import ELFFile
 
-        self._elf, self._toolchain = elf, toolchain_for(core)
+        # Without this option, objdump reads Helium's instructions as those of a coprocessor.
+        options = ["--architecture=armv8.1-m.main"] * (HELIUM in core.extensions)
+        self._disassembly = partial(toolchain_for(core).disassembly, elf, *options)
         parsed: Any = ELFFile(io.BytesIO(elf))
         sections = [item for item in parsed.iter_sections() if item["sh_addr"]]
         self.contents: dict[int, bytes] = {item["sh_addr"]: item.data() for item in sections}
@@ -60,13 +63,13 @@ class Image:
         self.entries = [(symbol["st_value"] & ~1, name) for name, symbol in functions]
 
     def instructions(self) -> Iterator[Instruction]:
-        listing = self._toolchain.disassembly(self._elf)
+        listing = self._disassembly()
         for address, mnemonic, operands in re.findall(_INSTRUCTION, listing, re.MULTILINE):
             yield Instruction(int(address, 16), *traffic(mnemonic, operands))
 
     def routines(self) -> dict[int, str]:
         """By address, the function that an instruction is from. Inlined ones show only with -g."""
-        listing, routine, found = self._toolchain.disassembly(self._elf, "--line-numbers"), "", {}
+        listing, routine, found = self._disassembly("--line-numbers"), "", {}
         pattern = rf"^(?:[0-9a-f]+ <)?(\w+)[\w.]*(?:>|\(\)):$|{_INSTRUCTION}"
         for name, address, *_ in re.findall(pattern, listing, re.MULTILINE):
             routine = name or routine

@@ -1,5 +1,7 @@
 """What firmware on onert-micro takes of a board, as `om.export` writes it and built at -Os."""
 
+from typing import NamedTuple
+
 from omtoolkit.runtime.formats.circle_writer import serialize_model
 from omtoolkit.runtime.formats.wof import weight_file_bytes
 from omtoolkit.runtime.kernel import Kernel
@@ -8,8 +10,7 @@ from omtoolkit.runtime.ops.control import While
 from omtoolkit.runtime.program import Program, parts_of, row_count
 from omtoolkit.runtime.signature import signature
 from omtoolkit.targets import costs
-from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Counts, Part, StepKey, Work
-from omtoolkit.targets.hardware.cores import CORES
+from omtoolkit.targets.costs import ESTIMATE, EXACT, SCALED, Costs, Counts, Part, StepKey, Work
 from omtoolkit.targets.onert_micro.heap_trace import heap_bytes
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.retraining import Retraining
@@ -19,9 +20,31 @@ _STACK_BYTES, _STATIC_BYTES = 1_280, 640
 _IMAGE_AXES = 4
 
 
+class _StandIn(NamedTuple):
+    """A core that onert-micro was recorded on, and how many times as much another one takes."""
+
+    core: str
+    float_instructions: float = 1
+    integer_instructions: float = 1
+    code: float = 1
+
+
+# The factors are those of generated C's plain loops at -Os. The reference kernels use no vectors.
+_STAND_INS = {
+    "cortex-m0plus": _StandIn("cortex-m3", 2.1, 1.6, 1.45),
+    "cortex-m7": _StandIn("cortex-m4f"),
+    "cortex-m33": _StandIn("cortex-m4f"),
+    "cortex-m55": _StandIn("cortex-m4f"),
+    "rv32imc": _StandIn("cortex-m3", 2.0, 1.2),
+}
+
+
 def estimate(job: Job) -> Costs:
     program, training = job.source, job.training
-    core = CORES[job.board.core].priced_as or job.board.core
+    core, for_floats, for_integers, for_code = _STAND_INS.get(
+        job.board.core, _StandIn(job.board.core)
+    )
+    basis = ESTIMATE if core == job.board.core else SCALED
     heap = heap_bytes(program, training)
     weights_bytes = (
         weight_file_bytes(training.program.model, training.selection.tensor_indexes())
@@ -37,16 +60,29 @@ def estimate(job: Job) -> Costs:
         Part("your output", job.signature.output_bytes, EXACT),
         Part("the stack and static data", _STACK_BYTES + _STATIC_BYTES, ESTIMATE),
     )
-    code_bytes = round(costs.priced(linked(program, training), __package__, core, "code_bytes"))
+    code_bytes = costs.priced(linked(program, training), __package__, core, costs.CODE)
     flash = (
         Part("the model", program.derived(_file_bytes), EXACT),
         Part("the trained weights' first values", weights_bytes, EXACT),
-        Part("the code", code_bytes, ESTIMATE),
+        Part("the code", round(code_bytes * for_code), basis),
     )
     steps = {
-        key: costs.priced(item, __package__, core) for key, item in work(program, training).items()
+        key: costs.priced(item, __package__, core)
+        * (for_floats if _computes_floats(program, key) else for_integers)
+        for key, item in work(program, training).items()
     }
-    return Costs(ram, flash, steps, heap)
+    caveat = (
+        f"onert-micro was never measured on a {job.board.core}: its instructions and code are "
+        f"scaled from a {core}'s, and are only a rough guide"
+    )
+    return Costs(ram, flash, steps, heap, basis, caveat=caveat * (basis == SCALED))
+
+
+def _computes_floats(program: Program, key: StepKey) -> bool:
+    phase, index = key
+    if index is None:
+        return phase != "input"
+    return any(tensor.type_name == "float32" for tensor in program.kernels[index].node.outputs)
 
 
 def _file_bytes(program: Program) -> int:

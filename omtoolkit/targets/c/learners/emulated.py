@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from omtoolkit.runtime.model import Array
-from omtoolkit.targets.c.emulated import measured_flash, measured_ram
+from omtoolkit.targets.c.emulated import by_step, measured_flash, measured_ram
 from omtoolkit.targets.c.learners.estimates import LEARNER, LearnerCosts, exact_ram
 from omtoolkit.targets.c.learners.library import LearnerLibrary
-from omtoolkit.targets.costs import EMULATED, StepKey
+from omtoolkit.targets.costs import EMULATED
 from omtoolkit.targets.hardware import emulator
+from omtoolkit.targets.hardware.emulator import Profile
 
 _FUNCTIONS = ("init", "learn", "practice", "classify", "novelty", "forget", "saved", "load")
 # Hand-written functions. What runs after a step returns would count towards that step otherwise.
@@ -40,18 +41,17 @@ class EmulatedLearner:
         elf = emulator.build(sources, entries, core, flags, compiler)
         self.machine = emulator.Machine(elf, core, sum(sizes), watched)
         self._state, self._input, self._scores = map(self.machine.allocate, sizes)
-        # For each function, the instructions of each call, by the function that they ran in.
-        self.calls: dict[str, list[Counter[str]]] = {function: [] for function in _FUNCTIONS}
+        # For each function, each of its calls.
+        self.calls: dict[str, list[Profile]] = {function: [] for function in _FUNCTIONS}
         self.restart()
 
     def restart(self) -> None:
         self._call("init")
 
     def _call(self, function: str, *arguments: int) -> int:
-        before = self.machine.counts.copy()
         result = self.machine.call(f"{self.library.name}_{function}", self._state, *arguments)
         if self.machine.is_counting:
-            self.calls[function].append(self.machine.counts - before)
+            self.calls[function].append(self.machine.last_call)
         return result
 
     def learn(self, sample: Array, label: int) -> int:
@@ -75,26 +75,28 @@ class EmulatedLearner:
 
     def costs(self, steps_per_sample: float) -> LearnerCosts:
         """From the dearest call of each kind, but the mean for practice, in calls of one step."""
-        learn, classify = (
-            max(self.calls[name], key=Counter.total, default=Counter[str]())
+        learn, classified = (
+            max(
+                self.calls[name],
+                key=lambda call: call.instructions.total(),
+                default=Profile.empty(),
+            )
             for name in ("learn", "classify")
         )
         steps = self.calls["practice"] if steps_per_sample else []
-        practice = sum(steps, Counter[str]())
+        practice = sum((step.instructions for step in steps), Counter[str]())
         # A network that fits no sample yet is not asked, but later it will be.
         asked = {f: n // len(steps) for f, n in practice.items() if f.startswith("network_forward")}
-        classify = Counter({**asked, **classify}) if classify else classify
-        instructions: dict[StepKey, float] = {}
-        for counts, times in ((learn, 1), (practice, steps_per_sample / max(len(steps), 1))):
-            for function, count in counts.items():
-                key = self._keys.get(function, LEARNER)
-                instructions[key] = instructions.get(key, 0) + count * times
+        classify = Counter({**asked, **classified.instructions} if classified.instructions else {})
+        shares = [(learn, 1.0), *((step, steps_per_sample / len(steps)) for step in steps)]
+        instructions, traffic = by_step(shares, self._keys, LEARNER)
         return LearnerCosts(
             (*exact_ram(self.library.lowering), *measured_ram(self.machine)),
             measured_flash(self.machine),
             instructions,
             basis=EMULATED,
-            learn_instructions=learn.total(),
+            traffic=traffic,
+            learn_instructions=learn.instructions.total(),
             classify_instructions=classify.total(),
             step_instructions=practice.total() // max(len(steps), 1),
         )

@@ -12,7 +12,6 @@ uint64_t qemu_plugin_tb_vaddr(const void *block);
 size_t qemu_plugin_tb_n_insns(const void *block);
 void *qemu_plugin_tb_get_insn(const void *block, size_t index);
 uint64_t qemu_plugin_insn_vaddr(const void *instruction);
-size_t qemu_plugin_insn_size(const void *instruction);
 
 int qemu_plugin_version = INTERFACE_VERSION;
 
@@ -45,8 +44,8 @@ static void count_block(unsigned cpu, void *span) {
 static void watch_block(uint64_t id, void *block) {
     const void *last = qemu_plugin_tb_get_insn(block, qemu_plugin_tb_n_insns(block) - 1);
     const int64_t start = qemu_plugin_tb_vaddr(block) - header->code_start;
-    const int64_t end =
-        qemu_plugin_insn_vaddr(last) + qemu_plugin_insn_size(last) - header->code_start;
+    /* An instruction counts at its first halfword. QEMU 7 overstates its size at a page's end. */
+    const int64_t end = qemu_plugin_insn_vaddr(last) + 2 - header->code_start;
     if (start >= 0 && end <= header->code_bytes) {
         const uint64_t span = (uint64_t)(1 + start / 2) << 32 | (uint64_t)(1 + end / 2);
         qemu_plugin_register_vcpu_tb_exec_cb(block, count_block, 0, (void *)span);
