@@ -57,6 +57,24 @@ def tflite_micro_outputs(model, inputs):
     return [np.stack(outputs) for outputs in zip(*calls, strict=True)]
 
 
+def litert_reference(model):
+    """A function from one sample's inputs to the outputs of LiteRT's reference kernels."""
+
+    def outputs(*sample):
+        litert = needs("ai_edge_litert.interpreter")
+        interpreter = litert.Interpreter(
+            model_content=serialize_model(model, schema.TFLITE_ID),
+            experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF,
+        )
+        interpreter.allocate_tensors()
+        for index, values in zip(model.inputs, sample, strict=True):
+            interpreter.set_tensor(index, np.array(values))
+        interpreter.invoke()
+        return [*map(interpreter.get_tensor, model.outputs)]
+
+    return outputs
+
+
 def assert_agrees(actual, expected, tolerance=1e-4):
     """Integers are equal; floats agree within the tolerance, relative or absolute."""
     actual, expected = np.asarray(actual), np.asarray(expected)

@@ -24,7 +24,7 @@ import numpy as np, omtoolkit as om, warnings
 from omtoolkit.runtime.builder import GraphBuilder
 {definition}
 graph = GraphBuilder()
-model = graph.build(graph.add("GELU", [graph.input((1, 2))], graph.tensor((1, 2))))
+model = graph.build(graph.add("ATAN2", [graph.input((1, 2))], graph.tensor((1, 2))))
 print(om.check(model).verdict, om.check(model, target="any").verdict, om.memory(model).peak_bytes)
 print(*(finding.cause for finding in om.check(model).findings))
 with warnings.catch_warnings(record=True) as caught:
@@ -34,8 +34,8 @@ print(*(item.message for item in caught))
 LIGHT_OPERATOR = """
 from omtoolkit.runtime.kernel import implements
 from omtoolkit.runtime.ops.base.formulas import Activation
-@implements("GELU", np.float32)
-class Gelu(Activation):
+@implements("ATAN2", np.float32)
+class Angle(Activation):
     def formula(self, x):
         return x
     def gradient(self, slot, dy, y, x):
@@ -44,8 +44,8 @@ class Gelu(Activation):
 OWN_KERNEL = """
 from omtoolkit.runtime.kernel import Fault, Kernel, Verdict, register
 from omtoolkit.runtime.ops.base import demands
-@register("GELU", {types})
-class Gelu(Kernel):
+@register("ATAN2", {types})
+class Angle(Kernel):
     onert_scratch_bytes = (100,)
     def forward(self, x):
         return x
@@ -86,22 +86,22 @@ def test_a_target_lists_only_what_the_toolkit_computes(target):
 def test_an_operator_that_no_target_lists_is_one_that_both_lack():
     assert printed_lines(LIGHT_OPERATOR) == [
         "unsupported ok 16",
-        "kernel 0 (GELU): onert-micro lacks this operator",
-        "kernel 0 (GELU): TFLite Micro lacks this operator",
+        "kernel 0 (ATAN2): onert-micro lacks this operator",
+        "kernel 0 (ATAN2): TFLite Micro lacks this operator",
     ]
 
 
 def test_a_users_kernel_speaks_for_itself():
     verdicts, cause, warning = printed_lines(OWN_KERNEL.format(types="np.float32"))
-    assert (verdicts, cause) == ("wrong_result ok 116", "kernel 0 (GELU): onert-micro is off")
+    assert (verdicts, cause) == ("wrong_result ok 116", "kernel 0 (ATAN2): onert-micro is off")
     assert "at most 1 axes" in warning
 
 
 def test_a_user_says_which_types_the_devices_lack():
     types = "np.int8, host_only=(np.float32,), tflite_micro_lacks=(np.float32,)"
     assert printed_lines(OWN_KERNEL.format(types=types))[1:] == [
-        "kernel 0 (GELU): onert-micro lacks this operator for float32",
-        "kernel 0 (GELU): TFLite Micro lacks this operator for float32",
+        "kernel 0 (ATAN2): onert-micro lacks this operator for float32",
+        "kernel 0 (ATAN2): TFLite Micro lacks this operator for float32",
     ]
 
 

@@ -15,6 +15,8 @@ from omtoolkit.runtime.ops.base.unary import Curve, CurveParams, Rescale, Rescal
 from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import UnsupportedError
 
+_BOUNDS = fused.BOUNDS | {"RELU_0_TO_1": (0.0, 1.0)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReluParams:
@@ -25,10 +27,11 @@ class ReluParams:
 @implements("RELU", np.float32)
 @implements("RELU6", np.float32)
 @implements("RELU_N1_TO_1", np.float32)
+@implements("RELU_0_TO_1", np.float32)
 class Clamp(Activation):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        self.bounds = low, high = fused.BOUNDS[node.operator.opcode]
+        self.bounds = low, high = _BOUNDS[node.operator.opcode]
         self.params = ReluParams(float_activation_min=low, float_activation_max=high)
 
     def formula(self, x: Any) -> Any:
@@ -48,13 +51,14 @@ class QuantizedReluParams(RescaleParams):
 
 
 @implements("RELU_N1_TO_1", np.int8)
+@implements("RELU_0_TO_1", np.int8)
 class QuantizedClamp(Rescale):
     def derive_params(self) -> QuantizedReluParams:
         return self.params_for(self.output)
 
     def params_for(self, target: Tensor) -> QuantizedReluParams:
         fields = self.rescale_fields(target)
-        low, high = fused.quantized_bounds(fused.BOUNDS[self.node.operator.opcode], target)
+        low, high = fused.quantized_bounds(_BOUNDS[self.node.operator.opcode], target)
         return QuantizedReluParams(
             **fields, quantized_activation_min=low, quantized_activation_max=high
         )
@@ -155,10 +159,7 @@ class Elu(Activation):
 class QuantizedElu(Curve):
     def compute(self, stored: Array) -> Array:
         x = self.real(stored)
-        real = np.where(x < 0, quant.in_float32(np.exp, x) - 1, x)
-        # TFLite Micro multiplies by the inverse here, which rounds differently from dividing.
-        steps = real * (1 / np.float32(self.params.output_scale))
-        return quant.to_stored(steps, 1, self.params.output_zero_point, self.output.dtype)
+        return self.rounded(np.where(x < 0, quant.in_float32(np.exp, x) - 1, x))
 
 
 @implements("LOGISTIC", np.float32)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Set
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, ClassVar
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Kernel, Node, Reads, explained, implements
+from omtoolkit.runtime.kernel import Node, Reads, explained, implements
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.base import fused
 from omtoolkit.runtime.ops.base.broadcast import (
@@ -17,48 +17,78 @@ from omtoolkit.runtime.ops.base.broadcast import (
     multiplier_fields,
     on_common_scale,
 )
-from omtoolkit.runtime.ops.base.formulas import Pointwise
+from omtoolkit.runtime.ops.base.formulas import Pointwise, Shapes, unless_masked
+from omtoolkit.runtime.ops.base.terms import primitive
 from omtoolkit.runtime.ops.base.unary import expect_one_scale
+from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import ToolkitError
 
 
-def _divide(a: Array, b: Array) -> Array:
-    if a.dtype.kind == "f":
-        return a / b
+@primitive
+def quotient(a: Any, b: Any) -> Any:
+    """Of integers. C cuts toward zero."""
     if not b.all():
         raise ToolkitError("it divides an integer by zero, which is undefined on the device")
-    return (a - np.fmod(a, b)) // b  # C cuts toward zero.
+    return (a - np.fmod(a, b)) // b
 
 
-def _floor_divide(a: Array, b: Array) -> Array:
+@primitive
+def floor_divide(a: Any, b: Any) -> Any:
     if not b.all():
         raise ToolkitError("it divides by zero, which both runtimes refuse")
     return np.floor(np.divide(a, b, dtype=np.float64)).astype(a.dtype)
 
 
-_FUNCTIONS: dict[str, Callable[[Array, Array], Array]] = {
+_FUNCTIONS: dict[str, Callable[[Any, Any], Array]] = {
     "ADD": np.add,
     "SUB": np.subtract,
     "MUL": np.multiply,
-    "DIV": _divide,
+    "DIV": lambda a, b: a / b if a.dtype.kind == "f" else quotient(a, b),
     "SQUARED_DIFFERENCE": lambda a, b: np.square(a - b),
     # As in C++, a NaN comes through only from the first input.
     "MAXIMUM": lambda a, b: np.where(a < b, b, a),
     "MINIMUM": lambda a, b: np.where(b < a, b, a),
-    "FLOOR_DIV": _floor_divide,
+    "FLOOR_DIV": floor_divide,
     "FLOOR_MOD": np.mod,
+    "POW": np.power,
 }
+
+
+@implements("FLOOR_DIV", np.float32, np.int32)
+@implements("FLOOR_MOD", np.float32, np.int32)
+class Unclamped(Binary, Pointwise):
+    """Like TFLite Micro, this takes quantized tensors to share their scale and zero point."""
+
+    def formula(self, a: Any, b: Any) -> Any:
+        return _FUNCTIONS[self.node.operator.opcode](a, b)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        y: Array = self.formula(a, b)
+        return y
+
+    def gradient(self, slot: int, dy: Any, y: Any, a: Any, b: Any) -> Any:
+        if self.node.operator.opcode == "FLOOR_DIV":
+            return np.zeros_like(dy)
+        return -dy * np.floor_divide(a, b) if slot else dy
 
 
 @implements("MAXIMUM", np.float32, np.int8, np.int16, np.int32, np.int64)
 @implements("MINIMUM", np.float32, np.int8, np.int16, np.int32, np.int64)
-@implements("FLOOR_DIV", np.float32)
-@implements("FLOOR_MOD", np.float32)
-class Unclamped(Binary):
-    """Like TFLite Micro, this takes quantized tensors to share their scale and zero point."""
+class Extreme(Unclamped):
+    def gradient(self, slot: int, dy: Any, y: Any, a: Any, b: Any) -> Any:
+        """Of equal inputs, the first gets the whole gradient."""
+        second_wins = a < b if self.node.operator.opcode == "MAXIMUM" else b < a
+        return np.where(second_wins, dy, 0) if slot else np.where(second_wins, 0, dy)
 
-    def compute(self, a: Array, b: Array) -> Array:
-        return _FUNCTIONS[self.node.operator.opcode](a, b)
+
+@implements("POW", np.float32)
+class Power(Unclamped):
+    def gradient(self, slot: int, dy: Any, y: Any, a: Any, b: Any) -> Any:
+        if slot:
+            return np.where(a > 0, dy * y * np.log(a), 0)
+        # As for SQRT, an infinite slope at 0 counts as 0.
+        is_steep = np.logical_and(a == 0, b < 1)
+        return unless_masked(dy, np.where(is_steep, 0, dy * b * np.power(a, b - 1)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,8 +101,6 @@ class ArithmeticParams:
     int64_activation_max: int | None = explained("The highest int64 output")
 
 
-@implements("DIV", np.float32, np.int32, np.int64)
-@implements("SQUARED_DIFFERENCE", np.float32, np.int32)
 class Clamped(Binary):
     """activation(a op b). Even without an activation, infinity becomes the largest float32."""
 
@@ -94,6 +122,28 @@ class Clamped(Binary):
     def compute(self, a: Array, b: Array) -> Array:
         result = _FUNCTIONS[self.node.operator.opcode](a, b)
         return result.clip(*self.bounds, out=result)
+
+
+@implements("DIV", np.float32, np.int32, np.int64)
+class Quotient(Clamped, Pointwise):
+    def formula(self, a: Any, b: Any) -> Any:
+        if self.dtype.kind != "f":
+            return quotient(a, b)
+        # Targets skip a bound of the largest float32, but a division by zero reaches it.
+        return np.minimum(np.maximum(a / b, -fused.FLOAT_MAX), fused.FLOAT_MAX)
+
+    def gradient(self, slot: int, dy: Any, y: Any, a: Any, b: Any) -> Any:
+        share = dy / b
+        return unless_masked(dy, -share * a / b if slot else share)
+
+
+@implements("SQUARED_DIFFERENCE", np.float32, np.int32)
+class SquaredDifference(Clamped, Pointwise):
+    def formula(self, a: Any, b: Any) -> Any:
+        return np.square(a - b)
+
+    def gradient(self, slot: int, dy: Any, y: Any, a: Any, b: Any) -> Any:
+        return 2 * dy * (b - a if slot else a - b)
 
 
 @implements("ADD", np.float32, np.int64)
@@ -205,6 +255,31 @@ class QuantizedMul(QuantizedArithmetic):
         return (a + self.params.input1_offset) * (b + self.params.input2_offset)
 
 
+@implements("DIV", np.int8)
+class QuantizedQuotient(QuantizedArithmetic):
+    """It multiplies by a reciprocal. A divisor of 0, which the runtimes refuse, counts as 1."""
+
+    def scaling_fields(self) -> dict[str, Any]:
+        step = np.float32(self.second.scale) * np.float32(self.node.output.scale)
+        if not step:
+            raise ToolkitError("its divisor or its output has the scale 0")
+        return multiplier_fields(output=float(np.float32(self.first.scale) / step))
+
+    def compute(self, a: Array, b: Array) -> Array:
+        params = self.params
+        a, b = a + params.input1_offset, b + params.input2_offset
+        a, b = np.where(b < 0, -a, a), np.maximum(np.abs(b), 1)
+        reciprocal, shift = fixed_point.fixed_reciprocal(b, 31)
+        headroom = fixed_point.leading_zeros(np.where(a < 0, ~a, a)) - 1
+        steps = self.node.arithmetic.rescale(
+            quant.doubling_high_mul(a << headroom, reciprocal),
+            params.output_multiplier,
+            np.clip(params.output_shift - shift - headroom, -32, 0),
+        )
+        bounds = params.quantized_activation_min, params.quantized_activation_max
+        return np.asarray(np.clip(steps + params.output_offset, *bounds), self.dtype)
+
+
 @implements("SQUARED_DIFFERENCE", np.int8, np.int16)
 class QuantizedSquaredDifference(QuantizedArithmetic):
     left_shifts: ClassVar[dict[str, int]] = {"int8": 7, "int16": 0}
@@ -239,7 +314,7 @@ class QuantizedSquaredDifference(QuantizedArithmetic):
 
 
 @implements("ADD_N", np.float32)
-class AddN(Kernel):
+class AddN(Pointwise):
     """The sum of inputs of one shape, from first to last."""
 
     def __init__(self, node: Node) -> None:
@@ -248,5 +323,17 @@ class AddN(Kernel):
         for tensor in self.terms:
             node.expect_output(tensor.shape, tensor.dtype)
 
+    @cached_property
+    def formula_shapes(self) -> Shapes:
+        shape = self.node.output.shape
+        return Shapes(shape, shape, [shape] * len(self.terms))
+
+    def formula(self, *inputs: Any) -> Any:
+        return reduce(np.add, inputs)
+
+    def gradient(self, slot: int, dy: Any, y: Any, *inputs: Any) -> Any:
+        return dy
+
     def forward(self, *inputs: Array) -> Array:
-        return reduce(np.add, (x.reshape(len(x), self.node.output.size) for x in inputs))
+        y: Array = self.formula(*(x.reshape(len(x), self.node.output.size) for x in inputs))
+        return y

@@ -1,11 +1,12 @@
 """Kernels that give or take truth values."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from omtoolkit.runtime.kernel import Node, expect_type, explained, implements
-from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base.broadcast import (
     Binary,
     Broadcasting,
@@ -13,6 +14,7 @@ from omtoolkit.runtime.ops.base.broadcast import (
     multiplier_fields,
     on_common_scale,
 )
+from omtoolkit.runtime.ops.base.formulas import Formula, Pointwise
 
 _NUMBERS = (np.float32, np.int32, np.int64)
 _PREDICATES: dict[str, np.ufunc] = {
@@ -33,12 +35,16 @@ _PREDICATES: dict[str, np.ufunc] = {
 @implements("LESS_EQUAL", *_NUMBERS)
 @implements("GREATER", *_NUMBERS)
 @implements("GREATER_EQUAL", *_NUMBERS)
-class Comparison(Binary):
+class Comparison(Binary, Formula):
     def __init__(self, node: Node) -> None:
         super().__init__(node, bool)
 
-    def compute(self, a: Array, b: Array) -> Array:
+    def formula(self, a: Any, b: Any) -> Any:
         return _PREDICATES[self.node.operator.opcode](a, b)
+
+    def compute(self, a: Array, b: Array) -> Array:
+        y: Array = self.formula(a, b)
+        return y
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +86,8 @@ class Logical(Comparison):
     """A function of two truth values."""
 
 
-@implements("SELECT_V2", np.float32, np.int8, np.int16, np.int32)
-class Select(Broadcasting):
+@implements("SELECT_V2", np.float32, np.int8, np.int16, np.int32, bool)
+class Select(Broadcasting, Pointwise):
     """The second input where the first is true, and else the third. Nothing is rescaled."""
 
     typed_by = 1
@@ -92,6 +98,23 @@ class Select(Broadcasting):
         expect_type(node.input(0), bool)
         expect_type(node.input(2), dtype)
 
-    def forward(self, *inputs: Array) -> Array:
-        condition, chosen, otherwise = self.aligned(*inputs)
+    def formula(self, condition: Any, chosen: Any, otherwise: Any) -> Any:
         return np.where(condition, chosen, otherwise)
+
+    def gradient(self, slot: int, dy: Any, y: Any, condition: Any, *values: Any) -> Any:
+        return np.where(condition, dy, 0) if slot == 1 else np.where(condition, 0, dy)
+
+    def forward(self, *inputs: Array) -> Array:
+        y: Array = self.formula(*self.aligned(*inputs))
+        return y
+
+
+@implements("SELECT", np.float32, np.int8, np.int16, np.int32, bool)
+class SelectRows(Select):
+    """A condition with one axis chooses along the values' first axis, and not their last."""
+
+    def operand_shapes(self) -> list[Shape]:
+        condition, chosen, otherwise = super().operand_shapes()
+        if len(condition) == 1:
+            condition += (1,) * (len(chosen) - 1)
+        return [condition, chosen, otherwise]

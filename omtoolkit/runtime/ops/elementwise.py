@@ -1,22 +1,24 @@
 """Functions of one value."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import implements
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base.unary import Curve, CurveParams, Rescale, Unary
+from omtoolkit.runtime.ops.base.formulas import Activation, unless_masked
+from omtoolkit.runtime.ops.base.unary import Curve, CurveParams, Rescale
 from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import ToolkitError
 
 
-def _rsqrt(x: Array) -> Array:
+def _rsqrt(x: Any) -> Any:
     return 1 / np.sqrt(x)
 
 
-_FUNCTIONS: dict[str, Callable[[Array], Array]] = {
+_FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "ABS": np.abs,
     "CEIL": np.ceil,
     "COS": np.cos,
@@ -27,28 +29,58 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "NEG": np.negative,
     "ROUND": np.rint,  # Both runtimes round halves to even here, unlike C's round().
     "RSQRT": _rsqrt,
+    "SIGN": np.sign,
     "SIN": np.sin,
     "SQRT": np.sqrt,
     "SQUARE": np.square,
 }
 
+# From dy, y and x. The other functions are flat between their steps.
+_GRADIENTS: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "ABS": lambda dy, y, x: dy * np.sign(x),
+    "COS": lambda dy, y, x: -dy * np.sin(x),
+    "EXP": lambda dy, y, x: unless_masked(dy, dy * y),
+    "LOG": lambda dy, y, x: unless_masked(dy, dy / x),
+    "NEG": lambda dy, y, x: -dy,
+    "RSQRT": lambda dy, y, x: unless_masked(dy, -0.5 * dy * y * np.square(y)),
+    "SIN": lambda dy, y, x: dy * np.cos(x),
+    "SQRT": lambda dy, y, x: np.where(y > 0, 0.5 * dy / y, 0),  # Its slope at 0 counts as 0.
+    "SQUARE": lambda dy, y, x: 2 * dy * x,
+}
 
-@implements("ABS", np.float32)
+
+@implements("ABS", np.float32, np.int32)
 @implements("CEIL", np.float32)
 @implements("COS", np.float32)
 @implements("EXP", np.float32)
 @implements("FLOOR", np.float32)
 @implements("LOG", np.float32)
 @implements("LOGICAL_NOT", bool)
-@implements("NEG", np.float32)
+@implements("NEG", np.float32, np.int32)
 @implements("ROUND", np.float32)
 @implements("RSQRT", np.float32)
+@implements("SIGN", np.float32)
 @implements("SIN", np.float32)
 @implements("SQRT", np.float32)
 @implements("SQUARE", np.float32)
-class Function(Unary):
-    def forward(self, x: Array) -> Array:
+class Function(Activation):
+    def formula(self, x: Any) -> Any:
         return _FUNCTIONS[self.node.operator.opcode](x)
+
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        gradient = _GRADIENTS.get(self.node.operator.opcode)
+        return gradient(dy, y, x) if gradient else np.zeros_like(dy)
+
+
+@implements("EXP", np.int8)
+@implements("LOG", np.int8)
+@implements("SQRT", np.int8)
+class QuantizedFunction(Curve):
+    """As in LiteRT. Outside the function's domain it gives the lowest value."""
+
+    def compute(self, stored: Array) -> Array:
+        function = _FUNCTIONS[self.node.operator.opcode]
+        return self.rounded(quant.in_float32(function, self.real(stored)))
 
 
 @implements("ABS", np.int8, np.int16)

@@ -1,11 +1,21 @@
 """BATCH_MATMUL."""
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.kernel import Kernel, Node, expect_type, explained, implements
+from omtoolkit.runtime.kernel import (
+    Gradients,
+    Kernel,
+    Node,
+    Reads,
+    Saved,
+    expect_type,
+    explained,
+    implements,
+)
 from omtoolkit.runtime.model import Array, Shape
 from omtoolkit.runtime.ops.base.settings import scale_and_zero_point
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -51,7 +61,8 @@ class BatchMatMul(Kernel):
         pairs = list(zip(self.lhs_shape[:-2], self.rhs_shape[:-2], strict=True))
         if depth != rhs_depth or any(a != b and 1 not in (a, b) for a, b in pairs):
             raise misfit
-        node.expect_output((*(b if a == 1 else a for a, b in pairs), rows, columns), lhs.dtype)
+        self.shape = (*(b if a == 1 else a for a, b in pairs), rows, columns)
+        node.expect_output(self.shape, lhs.dtype)
         self.macs = node.output.size * depth
 
     def _derive(self) -> BatchMatMulParams:
@@ -76,11 +87,34 @@ class BatchMatMul(Kernel):
             output_shift=shift,
         )
 
+    def _layout(self, slot: int) -> tuple[Shape, bool]:
+        """An input's shape with all of the output's axes, and whether it is transposed."""
+        if slot:
+            return self.rhs_shape, self.params.adjoint_rhs
+        return self.lhs_shape, self.params.adjoint_lhs
+
+    def matrices(self, slot: int, values: Array) -> Array:
+        """A view of an input as it is multiplied."""
+        shape, is_adjoint = self._layout(slot)
+        values = values.reshape(len(values), *shape)
+        return values.mT if is_adjoint else values
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(inputs=tuple(sorted(1 - slot for slot in wanted)))
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        dy = dy.reshape(len(dy), *self.shape)
+        for slot in sorted(wanted):
+            other = self.matrices(1 - slot, saved.inputs[1 - slot]).mT
+            gradient = other @ dy if slot else dy @ other
+            shape, is_adjoint = self._layout(slot)
+            stretched = [n + 1 for n, length in enumerate(shape[:-2]) if length != self.shape[n]]
+            if axes := (*[0] * self.node.input(slot).is_constant, *stretched):
+                gradient = gradient.sum(axis=axes, keepdims=True)
+            yield slot, gradient.mT if is_adjoint else gradient
+
     def forward(self, lhs: Array, rhs: Array) -> Array:
-        params = self.params
-        lhs, rhs = lhs.reshape(len(lhs), *self.lhs_shape), rhs.reshape(len(rhs), *self.rhs_shape)
-        lhs = lhs.swapaxes(-1, -2) if params.adjoint_lhs else lhs
-        rhs = rhs.swapaxes(-1, -2) if params.adjoint_rhs else rhs
+        params, lhs, rhs = self.params, self.matrices(0, lhs), self.matrices(1, rhs)
         if params.output_multiplier is None:
             return lhs @ rhs
         exact = quant.exact_accumulator(lhs.shape[-1] * 256 ** (2 * lhs.itemsize))

@@ -1,6 +1,7 @@
 """L2_NORMALIZATION."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import Node, explained, implements
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.base import fused
+from omtoolkit.runtime.ops.base.formulas import Pointwise
 from omtoolkit.runtime.ops.base.rows import RowParams, Rowwise
+from omtoolkit.runtime.ops.base.terms import row_sum
 from omtoolkit.runtime.ops.base.unary import expect_one_scale
 from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import UnsupportedError
@@ -28,7 +31,7 @@ class L2Rows(Rowwise):
 
 
 @implements("L2_NORMALIZATION", np.float32)
-class L2Normalization(L2Rows):
+class L2Normalization(L2Rows, Pointwise):
     runtime_difference = (
         "TFLite Micro divides by a norm of at least 1e-6. onert-micro cuts that limit to the "
         "integer 0, so a row of zeros gives NaN."
@@ -39,10 +42,18 @@ class L2Normalization(L2Rows):
         epsilon = 1e-6 if node.arithmetic.is_tflite_micro else 0.0
         self.params = L2NormalizationParams(**self.row_fields(), epsilon=epsilon)
 
+    def formula(self, x: Any) -> Any:
+        return x / np.maximum(np.sqrt(row_sum(np.square(x))), self.params.epsilon)
+
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        """A row that is shorter than epsilon has no direction to turn, and gets no gradient."""
+        squares = row_sum(np.square(x))
+        inverse = np.where(squares > self.params.epsilon**2, 1 / np.sqrt(squares), 0)
+        return (dy - x * (row_sum(x, dy) * inverse * inverse)) * inverse
+
     def forward(self, x: Array) -> Array:
-        rows = self.rows(x)
-        norms = np.sqrt(np.square(rows).sum(axis=-1, keepdims=True))
-        return rows / np.maximum(norms, self.params.epsilon)
+        y: Array = self.formula(self.rows(x))
+        return y
 
 
 @implements("L2_NORMALIZATION", np.int8)

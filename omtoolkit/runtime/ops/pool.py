@@ -141,3 +141,15 @@ class L2Pool2D(Pool):
     def pool(self, images: Array) -> Array:
         squares = self.window_sums(images * images)
         return np.sqrt(squares / self.window.coverage.astype(squares.dtype))
+
+    def backward_reads(self, wanted: Set[int]) -> Reads:
+        return Reads(inputs=(0,), output=True, output_clamp=fused.is_fused(self.node))
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        """A window of zeros gets no gradient."""
+        y, channels = saved.output, self.node.input().shape[3]
+        dy = fused.clamp_gradient(dy, y, *self.bounds)
+        shares = self.window.per_window(dy / np.where(y > 0, y, np.inf), channels)
+        shares = shares / self.window.coverage.astype(dy.dtype)
+        spread = self.window.spread(shares, self._ones(shares))
+        yield 0, spread.reshape(len(dy), -1) * saved.inputs[0].reshape(len(dy), -1)

@@ -19,7 +19,7 @@ from omtoolkit.runtime.kernel import (
     implements,
 )
 from omtoolkit.runtime.model import Array, Shape
-from omtoolkit.runtime.ops.base.formulas import Light, Shapes
+from omtoolkit.runtime.ops.base.formulas import Formula, Pointwise, Shapes
 from omtoolkit.runtime.ops.base.settings import (
     Setting,
     TakesSettings,
@@ -28,6 +28,7 @@ from omtoolkit.runtime.ops.base.settings import (
     scale_and_zero_point,
     with_length,
 )
+from omtoolkit.runtime.ops.base.terms import over_row
 from omtoolkit.runtime.support.errors import UnsupportedError
 
 
@@ -43,7 +44,7 @@ class ReduceParams:
     output_shift: int | None = explained("That multiplier's shift; negative is to the right")
 
 
-class Reduction(TakesSettings):
+class Reduction(TakesSettings, Formula):
     """onert-micro reduces int8 in float32, one real value after another."""
 
     params_type = ReduceParams
@@ -76,6 +77,17 @@ class Reduction(TakesSettings):
     def output_shapes(self, params: ReduceParams) -> list[Shape]:
         return [tuple(1 if axis in params.axes else n for axis, n in enumerate(self.shape))]
 
+    @cached_property
+    def formula_shapes(self) -> Shapes:
+        if not self.is_static:
+            return Shapes(self.shape, self.shape, [self.shape])
+        axes = tuple(axis - len(self.shape) for axis in self.params.axes)
+        return Shapes(self.shape, self.output_shapes(self.params)[0], [self.shape], axes)
+
+    def formula(self, x: Any) -> Any:
+        total = over_row(self.combine, x, self.formula_shapes.row_axes)
+        return total / self.params.axis_length if self.averages else total
+
     def apply(self, params: ReduceParams, x: Array) -> Array:
         x = x.reshape(len(x), *self.shape)
         axes = tuple(axis + 1 for axis in params.axes)
@@ -105,7 +117,7 @@ class ReduceMax(Reduction):
         return Reads(inputs=(0,))
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
-        """Of equal maxima, the first in row-major order gets the whole gradient."""
+        """Of equal winners, the first in row-major order gets the whole gradient."""
         axes = [axis + 1 for axis in self.params.axes]
         last = range(-len(axes), 0)
         x = np.moveaxis(saved.inputs[0].reshape(len(dy), *self.shape), axes, last)
@@ -116,15 +128,37 @@ class ReduceMax(Reduction):
         yield 0, np.moveaxis(dx.reshape(x.shape), last, axes)
 
 
+@implements("REDUCE_MIN", np.float32, np.int8, np.int32)
+class ReduceMin(ReduceMax):
+    combine = np.fmin
+
+
+@implements("REDUCE_ANY", bool)
+class ReduceAny(Reduction):
+    combine = np.logical_or
+
+
+@implements("REDUCE_ALL", bool)
+class ReduceAll(Reduction):
+    combine = np.logical_and
+
+
 @implements("REDUCE_PROD", np.float32, np.int8, np.int32, np.int64)
-class ReduceProd(Reduction):
+class ReduceProd(Reduction, Pointwise):
     """TFLite Micro lacks this operator, so both presets follow onert-micro."""
 
     combine = np.multiply
 
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        """The product of a row's other values, which y / x would not give beside a 0."""
+        axes, is_zero = self.formula_shapes.row_axes, x == 0
+        factors = np.where(is_zero, 1, x)
+        others = over_row(np.multiply, factors, axes) / factors
+        return np.where(over_row(np.add, is_zero, axes) == is_zero, dy * others, 0)
 
-@implements("SUM", np.float32, np.int8, np.int16)
-class Sum(Reduction, Light):
+
+@implements("SUM", np.float32, np.int8, np.int16, np.int32)
+class Sum(Reduction, Pointwise):
     combine = np.add
     runtime_difference = (
         "For int8, TFLite Micro adds integers and rescales once in fixed point. onert-micro adds "
@@ -156,11 +190,6 @@ class Sum(Reduction, Light):
             rows.dtype,
         )
 
-    @cached_property
-    def formula_shapes(self) -> Shapes:
-        (reduced,) = self.output_shapes(self.params) if self.is_static else [self.shape]
-        return Shapes(self.shape, reduced, [self.shape])
-
     def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
         return dy / self.params.axis_length if self.averages else dy
 
@@ -186,6 +215,39 @@ class Mean(Sum):
             return super().quantized(params, rows)
         total = np.cumsum(rows, axis=-1, dtype=np.float32)[..., -1]
         return (total / np.float32(params.axis_length)).astype(rows.dtype)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CumulativeSumParams:
+    axis: int = explained("The axis along which values are added up")
+    exclusive: bool = explained("Whether each sum leaves out its own value")
+    reverse: bool = explained("Whether the sums start at the axis's end")
+
+
+@implements("CUMSUM", np.float32, np.int32)
+class CumulativeSum(TakesSettings):
+    params_type = CumulativeSumParams
+
+    def derive(self, axis: Setting) -> CumulativeSumParams:
+        expect_count(axis, 1, "axis")
+        return CumulativeSumParams(
+            axis=resolve_axis(axis[0], len(self.input.shape)),
+            exclusive=bool(self.node.option("exclusive", False)),
+            reverse=bool(self.node.option("reverse", False)),
+        )
+
+    def output_shapes(self, params: CumulativeSumParams) -> list[Shape]:
+        return [self.input.shape]
+
+    def apply(self, params: CumulativeSumParams, x: Array) -> Array:
+        order, skipped = -1 if params.reverse else 1, int(params.exclusive)
+        rows = np.moveaxis(x.reshape(len(x), *self.input.shape), params.axis + 1, 0)[::order]
+        sums = np.zeros(rows.shape, x.dtype)
+        np.cumsum(rows[: len(rows) - skipped], axis=0, dtype=x.dtype, out=sums[skipped:])
+        return np.moveaxis(sums[::order], 0, params.axis + 1)
+
+    def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        yield 0, self.apply(replace(self.params, reverse=not self.params.reverse), dy)
 
 
 @dataclass(frozen=True, kw_only=True)

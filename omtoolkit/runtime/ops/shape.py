@@ -1,11 +1,14 @@
 """Kernels that give the same bytes another shape, or that need only a shape."""
 
 from collections.abc import Set
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from omtoolkit.runtime.kernel import Gradients, Kernel, Node, Saved, expect_type, implements
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops.base.formulas import Pointwise, Shapes
 from omtoolkit.runtime.ops.base.settings import resolve_axis, whole_numbers
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import counted, shape_text
@@ -87,7 +90,7 @@ class ShapeOf(Kernel):
 
 
 @implements("FILL", np.float32, np.int32, np.int8)
-class Fill(Kernel):
+class Fill(Pointwise):
     """Like the device, this goes by the declared output."""
 
     typed_by = 1
@@ -107,18 +110,35 @@ class Fill(Kernel):
         if lengths.is_constant:
             node.expect_output(whole_numbers(lengths.data))
 
+    @cached_property
+    def formula_shapes(self) -> Shapes:
+        count = self.node.output.size
+        return Shapes((count,), (count,), [(self.node.input(0).size,), (1,)])
+
+    def formula(self, lengths: Any, value: Any) -> Any:
+        return value
+
+    def gradient(self, slot: int, dy: Any, y: Any, lengths: Any, value: Any) -> Any:
+        return dy
+
     def forward(self, lengths: Array, value: Array) -> Array:
         return np.repeat(value.reshape(-1, 1), self.node.output.size, axis=1)
 
 
 @implements("ZEROS_LIKE", np.float32, np.int8, np.int32, np.int64)
-class ZerosLike(Kernel):
+class ZerosLike(Pointwise):
     """Both runtimes store 0, whatever the zero point."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         node.expect_inputs(1)
         node.expect_output(node.input().shape, node.input().dtype)
+
+    def formula(self, x: Any) -> Any:
+        return np.zeros_like(x)
+
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        return np.zeros_like(dy)
 
     def forward(self, x: Array) -> Array:
         return np.zeros(x.shape, x.dtype)

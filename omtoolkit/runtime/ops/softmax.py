@@ -10,9 +10,9 @@ import numpy as np
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import Node, expect_type, explained, implements
 from omtoolkit.runtime.model import Array, Tensor
-from omtoolkit.runtime.ops.base.formulas import Light, Shapes
+from omtoolkit.runtime.ops.base.formulas import Light, Pointwise
 from omtoolkit.runtime.ops.base.rows import RowParams, Rowwise
-from omtoolkit.runtime.ops.base.terms import row_sum
+from omtoolkit.runtime.ops.base.terms import over_row, row_sum
 from omtoolkit.runtime.ops.base.unary import expect_one_scale
 from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import UnsupportedError
@@ -68,11 +68,6 @@ class SoftmaxRows(Rowwise):
 class Softmax(SoftmaxRows, Light):
     def forward(self, x: Array) -> Array:
         return softmax(self.rows(x), self.params.beta)
-
-    @cached_property
-    def formula_shapes(self) -> Shapes:
-        rows = (self.params.num_rows, self.params.row_size)
-        return Shapes(rows, rows, [rows])
 
     def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
         return self._times_beta(y * (dy - row_sum(y, dy)))
@@ -202,15 +197,21 @@ class Int16Softmax(SoftmaxRows):
 
 
 @implements("LOG_SOFTMAX", np.float32)
-class LogSoftmax(Rowwise):
+class LogSoftmax(Rowwise, Pointwise):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self.params = LogSoftmaxParams(**self.row_fields())
 
+    def formula(self, x: Any) -> Any:
+        shifted = x - over_row(np.maximum, x)
+        return shifted - np.log(row_sum(np.exp(shifted)))
+
+    def gradient(self, slot: int, dy: Any, y: Any, x: Any) -> Any:
+        return dy - np.exp(y) * row_sum(dy)
+
     def forward(self, x: Array) -> Array:
-        rows = self.rows(x)
-        shifted = rows - rows.max(axis=-1, keepdims=True)
-        return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+        y: Array = self.formula(self.rows(x))
+        return y
 
 
 @implements("LOG_SOFTMAX", np.int8)

@@ -10,6 +10,7 @@ import numpy as np
 
 from omtoolkit.runtime.builder import quantization
 from omtoolkit.runtime.model import Model
+from tests.support import litert_reference
 
 
 @dataclass
@@ -24,6 +25,13 @@ class Case:
     inputs: list | None = None
     reference: Callable | None = None
     tolerance: float = 1e-4
+    is_smooth: bool = True  # If not, its inputs lie at jumps or poles, where no slope is defined.
+
+
+def by_litert(made):
+    """For a case whose operator or type TFLite Micro lacks."""
+    made.reference = litert_reference(made.model)
+    return made
 
 
 @dataclass(frozen=True)

@@ -59,10 +59,10 @@ def test_outputs_equal_the_oracles(recipe):
 
 
 def has_backward(recipe):
-    return (
-        recipe.dtype == np.float32
-        and subject(recipe, recipe.case(recipe.rng(0)).model).has_backward
-    )
+    if recipe.dtype != np.float32:
+        return False
+    case = recipe.case(recipe.rng(0))
+    return case.is_smooth and subject(recipe, case.model).has_backward
 
 
 @pytest.mark.parametrize("recipe", [item for item in RECIPES if has_backward(item)], ids=str)

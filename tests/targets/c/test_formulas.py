@@ -16,7 +16,7 @@ X = np.random.default_rng(0).normal(0, 2, (6, 4)).astype("f")
 
 @pytest.fixture
 def model_with():
-    """Puts a class in the place of SIN, which generated C lacks."""
+    """Puts a class in the place of SIN."""
     ours = REGISTRY["SIN"]["float32"]
 
     def build(kernel):

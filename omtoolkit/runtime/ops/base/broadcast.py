@@ -25,7 +25,7 @@ class Broadcasting(Kernel):
         super().__init__(node)
         node.expect_inputs(count)
         self.operands = [node.input(slot) for slot in range(count)]
-        shapes = [tensor.shape for tensor in self.operands]
+        shapes = self.operand_shapes()
         try:
             self.shape = np.broadcast_shapes(*shapes)
         except ValueError:
@@ -34,6 +34,9 @@ class Broadcasting(Kernel):
         node.expect_output(self.shape, output_type)
         self.aligned_shapes = [padded(shape, len(self.shape)) for shape in shapes]
         self.stretches = len(set(self.aligned_shapes)) > 1
+
+    def operand_shapes(self) -> list[Shape]:
+        return [tensor.shape for tensor in self.operands]
 
     def aligned(self, *arrays: Array) -> list[Array]:
         """The arrays with equally many axes, so that their axes of samples line up."""

@@ -1,9 +1,11 @@
 """What kernels share that normalize each row of the last axis."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from omtoolkit.runtime.kernel import explained
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops.base.formulas import Shapes
 from omtoolkit.runtime.ops.base.unary import Unary
 
 
@@ -20,3 +22,8 @@ class Rowwise(Unary):
 
     def rows(self, x: Array) -> Array:
         return x.reshape(len(x), self.params.num_rows, self.params.row_size)
+
+    @cached_property
+    def formula_shapes(self) -> Shapes:
+        shape = self.input.shape or (1,)
+        return Shapes(shape, shape, [shape])

@@ -124,6 +124,11 @@ class Curve(QuantizedUnary):
     def real(self, stored: Array) -> Array:
         return quant.to_real(stored, self.params.input_scale, self.params.input_zero_point)
 
+    def rounded(self, real: Array) -> Array:
+        """The runtimes multiply by the inverse here, which rounds differently from dividing."""
+        steps = np.nan_to_num(real * (1 / np.float32(self.params.output_scale)), nan=-np.inf)
+        return quant.to_stored(steps, 1, self.params.output_zero_point, self.output.dtype)
+
     def truncated(self, real: Array) -> Array:
         scale, zero_point = self.params.output_scale, self.params.output_zero_point
         return quant.to_stored_truncating(real, scale, zero_point, self.output.dtype)

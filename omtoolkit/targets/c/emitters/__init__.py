@@ -1,7 +1,7 @@
 """For each kernel that generated C has, a small class that gives the calls of its two steps."""
 
 from omtoolkit.runtime.kernel import Kernel, Unrunnable
-from omtoolkit.runtime.ops.base.formulas import Pointwise
+from omtoolkit.runtime.ops.base.formulas import Formula
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.emitters import (  # noqa: F401  (importing them fills the registry)
     arithmetic,
@@ -11,6 +11,7 @@ from omtoolkit.targets.c.emitters import (  # noqa: F401  (importing them fills 
     layers,
     movement,
     pools,
+    products,
     recurrent,
     reductions,
     resizing,
@@ -21,7 +22,7 @@ from omtoolkit.targets.c.emitters.formulas import WholeFormula
 
 def emitter_class(kernel: type[Kernel]) -> type[Emitter] | None:
     """A kernel that is all formulas needs no emitter of its own."""
-    is_formula = issubclass(kernel, Pointwise) and kernel.follows_formula()
+    is_formula = issubclass(kernel, Formula) and kernel.follows_formula()
     return EMITTERS.get(kernel, WholeFormula if is_formula else None)
 
 

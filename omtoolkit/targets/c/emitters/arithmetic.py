@@ -1,15 +1,18 @@
-"""ADD, SUB, MUL and PRELU in int8, with broadcasting."""
+"""Arithmetic on two int8 tensors, and their comparison, with broadcasting."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from omtoolkit.runtime.ops import arithmetic, rectifiers
+from omtoolkit.runtime.ops import arithmetic, comparison, rectifiers
+from omtoolkit.runtime.ops.base.terms import Term
 from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits
+from omtoolkit.targets.c.emitters.formulas import WholeFormula
 from omtoolkit.targets.c.emitters.walks import broadcast_strides, walk
 from omtoolkit.targets.c.routines import call
 
 
 @emits(arithmetic.QuantizedSum, arithmetic.QuantizedMul)
+@emits(arithmetic.QuantizedSquaredDifference, arithmetic.QuantizedQuotient)
 class QuantizedArithmetic(Emitter):
     in_place = True
 
@@ -42,7 +45,11 @@ class QuantizedArithmetic(Emitter):
             site.record("walk_params", self.walk),
             site.record("combine_params", self.fields()),
         )
-        yield call("combine_i8", *records, self.opcode, site.input(0), site.input(1), site.output())
+        places = (site.input(0), site.input(1), site.output())
+        if self.opcode == "DIV":
+            yield call("divide_i8", *records, *places)
+        else:
+            yield call("combine_i8", *records, self.opcode, *places)
 
 
 @emits(rectifiers.QuantizedPrelu)
@@ -57,3 +64,17 @@ class QuantizedPrelu(QuantizedArithmetic):
             "output_shift": params.negative_shift,
             "range": (params.output_offset, -128, 127),
         }
+
+
+@emits(comparison.QuantizedComparison)
+class QuantizedComparison(WholeFormula):
+    def formula_of(self, kernel: Any) -> Term:
+        params, (a, b) = kernel.params, kernel.leaves()
+        sides = (
+            (a + params.input1_offset, params.input1_multiplier, params.input1_shift),
+            (b + params.input2_offset, params.input2_multiplier, params.input2_shift),
+        )
+        term: Term = kernel.formula(
+            *(Term("rescale", steps * 2**params.left_shift, *scaling) for steps, *scaling in sides)
+        )
+        return term

@@ -1,4 +1,4 @@
-"""MAX_POOL_2D and AVERAGE_POOL_2D."""
+"""MAX_POOL_2D, AVERAGE_POOL_2D and L2_POOL_2D."""
 
 from collections.abc import Set
 from typing import Any
@@ -56,3 +56,13 @@ class AveragePool(Pool):
 
     def backward(self, site: Site, wanted: Set[int]) -> Statements:
         yield call("average_pool_gradient", self.window(site), site.dy(), site.dx())
+
+
+@emits(pool.L2Pool2D)
+class L2Pool(Pool):
+    def forward(self, site: Site) -> Statements:
+        yield call("l2_pool_f32", self.window(site), site.input(), *self.bounds, site.output())
+
+    def backward(self, site: Site, wanted: Set[int]) -> Statements:
+        values = (site.dy(), site.output(), site.input())
+        yield call("l2_pool_gradient", self.window(site), *values, site.dx())

@@ -1,21 +1,14 @@
-"""The sequence LSTM, and what the loops of Keras's LSTM and GRU count with."""
+"""The sequence LSTM."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.ops import arithmetic, comparison, lstm
-from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets.c.code import Code, Table
+from omtoolkit.runtime.ops import lstm
+from omtoolkit.targets.c.code import Table
 from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits
 from omtoolkit.targets.c.routines import call
-
-_SYMBOLS = {
-    **{"LESS": "<", "LESS_EQUAL": "<=", "GREATER": ">", "GREATER_EQUAL": ">="},
-    **{"EQUAL": "==", "NOT_EQUAL": "!=", "LOGICAL_AND": "&&", "LOGICAL_OR": "||"},
-}
 
 
 @emits(lstm.LSTM)
@@ -49,26 +42,3 @@ class LSTM(Emitter):
         }
         inputs = map(site.input, self.data_slots)
         yield call("lstm_f32", site.record("lstm_params", fields), *inputs, site.output())
-
-
-@emits(arithmetic.Int32Add, comparison.Comparison, comparison.Logical)
-class Counting(Emitter):
-    types = ("int32", "bool")
-
-    def __init__(self, kernel: Any) -> None:
-        super().__init__(kernel)
-        if self.node.output.size > 1:
-            raise UnsupportedError("has this operator only for a loop's single numbers")
-
-    @property
-    def data_slots(self) -> Sequence[int]:
-        return (0, 1)
-
-    def forward(self, site: Site) -> Statements:
-        opcode, is_bool = self.node.operator.opcode, self.node.input().dtype == bool
-        places = map(site.input, (0, 1))
-        a, b = (Code("*({})", x) if is_bool else call("load_i32", x) for x in places)
-        if opcode == "ADD":
-            yield call("store_i32", site.output(), Code("(uint32_t){} + (uint32_t){}", a, b))
-        else:
-            yield call("store_bool", site.output(), Code("{} {} {}", a, _SYMBOLS[opcode], b))

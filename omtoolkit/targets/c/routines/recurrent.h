@@ -1,4 +1,4 @@
-/* The sequence LSTM, and the counting in the loops of Keras's LSTM and GRU. */
+/* The sequence LSTM. */
 
 #include "basics.h"
 #include "layers_f32.h"
@@ -34,19 +34,4 @@ KERNEL void lstm_f32(const lstm_params *p, const float *x, float *hidden, float 
                       cell + sequence * p->units, y + place * p->units);
         }
     }
-}
-
-/* The arena is an array of floats, so C allows an int32 into it only as bytes. */
-KERNEL int32_t load_i32(const void *place) {
-    int32_t value;
-    copy_bytes(&value, place, sizeof value);
-    return value;
-}
-
-KERNEL void store_i32(void *place, uint32_t value) {
-    copy_bytes(place, &value, sizeof value);
-}
-
-KERNEL void store_bool(uint8_t *place, int value) {
-    *place = (uint8_t)value;
 }

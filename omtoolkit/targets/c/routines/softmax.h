@@ -1,6 +1,6 @@
-/* SOFTMAX over each row. It may write over its input. */
+/* SOFTMAX, LOG_SOFTMAX and L2_NORMALIZATION over each row. Each may write over its input. */
 
-#include "integers.h"
+#include "fractions.h"
 
 KERNEL void softmax_f32(const float *x, int rows, int size, float beta, float *y) {
     for (int row = 0; row < rows; row++, x += size, y += size) {
@@ -11,40 +11,72 @@ KERNEL void softmax_f32(const float *x, int rows, int size, float beta, float *y
     }
 }
 
-KERNEL int32_t shift_saturated(int32_t value, int bits) {
-    const int32_t most = INT32_MAX >> bits;
-    return value > most ? INT32_MAX : value < -most ? INT32_MIN : value * (1 << bits);
+KERNEL int32_t largest_i8(const int8_t *x, int count) {
+    int32_t largest = INT8_MIN;
+    for (int i = 0; i < count; i++) largest = x[i] > largest ? x[i] : largest;
+    return largest;
 }
 
-/* 1 / (1 + x) for x from 0 to 1, both as fractions of 2^31, by three of Newton's steps. */
-KERNEL int32_t one_over_one_plus(int32_t x) {
-    const int32_t half = (int32_t)(((uint32_t)x + (UINT32_C(1) << 31)) >> 1);
-    /* These have two integer bits. The first guess is 48/17 - 32/17 * half. */
-    int32_t estimate = 1515870810 + fixed_product(half, -1010580540);
-    for (int step = 0; step < 3; step++) {
-        const int32_t error = (1 << 29) - fixed_product(half, estimate);
-        estimate += shift_saturated(fixed_product(estimate, error), 2);
+/* `powers` has the exponential for each distance from a row's maximum, as a fraction of 2^31. The
+ * sum has twelve integer bits. */
+KERNEL uint32_t sum_of_powers(const int32_t *powers, const int8_t *x, int count, int32_t largest) {
+    uint32_t sum = 0;
+    for (int i = 0; i < count; i++) {
+        sum += (uint32_t)shift_rounded(powers[largest - x[i]], 12);
+        if (sum > INT32_MAX) sum = INT32_MAX;
     }
-    return shift_saturated(estimate, 1);
+    return sum;
 }
 
-/* `powers` has the exponential for each distance from a row's maximum, as a fraction of 2^31. */
 KERNEL void softmax_i8(const int32_t *powers, const int8_t *x, int rows, int size, int8_t *y) {
     for (int row = 0; row < rows; row++, x += size, y += size) {
-        int32_t largest = INT8_MIN, reciprocal;
-        uint32_t sum = 0; /* With twelve integer bits. */
+        const int32_t largest = largest_i8(x, size);
+        uint32_t sum = sum_of_powers(powers, x, size, largest);
+        int32_t reciprocal;
         int bits = 12 + 31 - 8;
-        for (int i = 0; i < size; i++) largest = x[i] > largest ? x[i] : largest;
-        for (int i = 0; i < size; i++) {
-            sum += (uint32_t)shift_rounded(powers[largest - x[i]], 12);
-            if (sum > INT32_MAX) sum = INT32_MAX;
-        }
         for (; sum <= INT32_MAX; sum <<= 1) bits--;
         reciprocal = one_over_one_plus((int32_t)(sum & INT32_MAX));
         for (int i = 0; i < size; i++) {
             const int32_t share = fixed_product(reciprocal, powers[largest - x[i]]);
             const int32_t steps = bits > 31 ? 0 : shift_rounded(share, bits);
             y[i] = (int8_t)(clamp_i32(steps, 0, 255) - 128);
+        }
+    }
+}
+
+typedef struct {
+    int32_t multiplier, inverse; /* From steps to numbers with five integer bits, and back. */
+    int shift, inverse_shift;
+    int32_t lowest; /* An input further below its row's maximum gives the lowest output. */
+} log_scaling;
+
+/* The output has the scale 1/16 and the zero point 127. */
+KERNEL void log_softmax_i8(const int32_t *powers, const log_scaling *q, const int8_t *x, int rows,
+                           int size, int8_t *y) {
+    for (int row = 0; row < rows; row++, x += size, y += size) {
+        const int32_t largest = largest_i8(x, size);
+        const int32_t logarithm = fixed_log((int32_t)sum_of_powers(powers, x, size, largest));
+        const int32_t overflowing = rescale(logarithm + INT32_MIN, q->inverse, q->inverse_shift);
+        for (int i = 0; i < size; i++) {
+            const int32_t below = x[i] - largest;
+            int32_t steps = -255;
+            if (below > overflowing && below >= q->lowest) {
+                steps = shift_rounded(rescale(below, q->multiplier, q->shift) - logarithm, 22);
+            }
+            y[i] = (int8_t)(clamp_i32(steps, -255, 0) + 127);
+        }
+    }
+}
+
+/* The output has the scale 1/128 and the zero point 0. */
+KERNEL void normalize_i8(const int8_t *x, int rows, int size, int32_t zero_point, int8_t *y) {
+    for (int row = 0; row < rows; row++, x += size, y += size) {
+        int32_t squares = 0, multiplier;
+        int shift;
+        for (int i = 0; i < size; i++) squares += (x[i] - zero_point) * (x[i] - zero_point);
+        multiplier = inverse_root(squares, &shift);
+        for (int i = 0; i < size; i++) {
+            y[i] = (int8_t)clamp_i32(rescale(x[i] - zero_point, multiplier, shift + 7), -128, 127);
         }
     }
 }

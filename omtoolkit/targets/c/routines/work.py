@@ -100,11 +100,23 @@ def _gathering(fields: Fields) -> Counts:
     }
 
 
+def _product(fields: Fields) -> Counts:
+    depth, columns = fields["depth"], fields["columns"]
+    single_macs = depth * (columns % _AT_ONCE)
+    return {
+        "inputs": depth,
+        "outputs": columns,
+        "macs": depth * columns,
+        "single_macs": single_macs,
+    }
+
+
 _WALKS: dict[str, Callable[[Fields], Counts]] = {
     "walk_params": _walk,
     "gather_params": _gathering,
     "reduce_params": _reduction,
     "resize_params": _resizing,
+    "product_params": _product,
     "lstm_params": _lstm,
     "feature_params": _features,
 }

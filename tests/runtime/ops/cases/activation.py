@@ -7,7 +7,7 @@ import numpy as np
 
 from omtoolkit.runtime.builder import quantization
 from tests.runtime.ops.cases.elementwise import every_int8_value, random_shape, unary
-from tests.runtime.ops.harness import Case, case, random_quantization
+from tests.runtime.ops.harness import Case, by_litert, case, random_quantization
 
 
 def spread(rng, opcode, **options):
@@ -68,3 +68,20 @@ def whole_curve(rng, opcode, dtype):
         return every_int8_value(opcode, source, quantization(1 / 128))
     result = quantization(1 / 256, -128)
     return every_int8_value(opcode, result if rng.random() < 0.7 else source, result)
+
+
+@case("GELU", np.float32, np.int8)
+def exact_or_approximate(rng, opcode, dtype):
+    options = {"approximate": bool(rng.integers(2))}
+    if dtype == np.float32:
+        return by_litert(spread(rng, opcode, **options))
+    source, result = random_quantization(rng, dtype), random_quantization(rng, dtype)
+    return by_litert(every_int8_value(opcode, source, result, **options))
+
+
+@case("RELU_0_TO_1", np.float32, np.int8)
+def unit_range(rng, opcode, dtype):
+    if dtype == np.float32:
+        return by_litert(spread(rng, opcode))
+    result = quantization(1 / rng.integers(100, 256), -128)
+    return by_litert(every_int8_value(opcode, random_quantization(rng, dtype), result))

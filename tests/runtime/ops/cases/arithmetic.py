@@ -4,7 +4,7 @@ import numpy as np
 
 from omtoolkit.runtime.builder import GraphBuilder, quantization
 from tests.runtime.ops.cases.elementwise import random_shape
-from tests.runtime.ops.harness import Case, case, random_activation, random_quantization
+from tests.runtime.ops.harness import Case, by_litert, case, random_activation, random_quantization
 from tests.support import random_inputs, random_values
 
 WITH_ACTIVATION = ("ADD", "SUB", "MUL", "DIV")
@@ -66,7 +66,7 @@ def small_divisors(rng, opcode, dtype):
 @case("DIV", np.float32)
 def by_zero(rng, opcode, dtype):
     inputs = [rng.integers(-2, 3, (2, 12)).astype(dtype) for _ in range(2)]
-    return Case(binary(opcode, [(12,), (12,)], dtype), inputs)
+    return Case(binary(opcode, [(12,), (12,)], dtype), inputs, is_smooth=False)
 
 
 @case("ADD SUB MUL DIV", np.int64)
@@ -125,3 +125,37 @@ def several_terms(rng, opcode, dtype):
     inputs = [graph.input(shape) for _ in range(rng.integers(1, 6))]
     inputs.append(graph.constant(random_values(rng, shape, dtype)))
     return Case(graph.build(graph.add(opcode, inputs, graph.tensor(shape))))
+
+
+@case("POW", np.float32)
+def positive_bases(rng, opcode, dtype):
+    model = binary(opcode, broadcastable_shapes(rng), dtype)
+    bases, exponents = random_inputs(rng, model)
+    return by_litert(Case(model, [np.exp(bases), exponents]))
+
+
+@case("POW", np.float32)
+def whole_exponents(rng, opcode, dtype):
+    exponent = dtype.type(rng.integers(2, 5))
+    return by_litert(
+        Case(binary(opcode, [random_shape(rng, 1, 4), ()], dtype, constants={1: exponent}))
+    )
+
+
+@case("FLOOR_DIV FLOOR_MOD", np.int32)
+def either_sign(rng, opcode, dtype):
+    model = binary(opcode, broadcastable_shapes(rng), dtype)
+    dividends, divisors = random_inputs(rng, model)
+    return by_litert(Case(model, [dividends, nonzero(divisors >> 11)]))
+
+
+@case("DIV", np.int8)
+def any_divisor_but_zero(rng, opcode, dtype):
+    first, second = random_quantization(rng, dtype), random_quantization(rng, dtype)
+    result = random_quantization(
+        rng, dtype, first.scales[0] / second.scales[0] / rng.uniform(2, 60)
+    )
+    shapes = broadcastable_shapes(rng)
+    model = binary(opcode, shapes, dtype, (first, second, result), **activation(rng, opcode))
+    dividends, divisors = random_inputs(rng, model, 20)
+    return Case(model, [dividends, divisors + (divisors == second.zero_points[0])])

@@ -4,7 +4,8 @@ import numpy as np
 
 from omtoolkit.runtime.builder import GraphBuilder, quantization
 from tests.runtime.ops.cases.arithmetic import binary, broadcastable_shapes
-from tests.runtime.ops.harness import Case, case, random_quantization
+from tests.runtime.ops.cases.elementwise import random_shape
+from tests.runtime.ops.harness import Case, by_litert, case, random_quantization
 from tests.support import random_inputs
 
 COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
@@ -52,3 +53,14 @@ def any_shapes(rng, opcode, dtype):
     model = graph.build(graph.add(opcode, inputs, output))
     reference = (lambda mask, a, b: mask * a + ~mask * b) if dtype == np.int32 else None
     return Case(model, random_inputs(rng, model), reference)
+
+
+@case("SELECT", np.float32, np.int8, np.int16, np.int32, bool)
+@case("SELECT_V2", bool)
+def by_value_or_by_row(rng, opcode, dtype):
+    graph, scale, shape = GraphBuilder(), random_quantization(rng, dtype), random_shape(rng, 1, 4)
+    by_row = opcode == "SELECT" and rng.random() < 0.5
+    condition = graph.input(shape[:1] if by_row else shape, bool)
+    values = [graph.input(shape, dtype, scale) for _ in range(2)]
+    output = graph.add(opcode, [condition, *values], graph.tensor(shape, dtype, scale))
+    return by_litert(Case(graph.build(output)))

@@ -2,7 +2,7 @@ import numpy as np
 
 from omtoolkit.runtime.builder import GraphBuilder
 from tests.runtime.ops.cases.configured import either_sign, random_shape
-from tests.runtime.ops.harness import Case, case, random_quantization
+from tests.runtime.ops.harness import Case, by_litert, case, random_quantization
 from tests.support import random_values
 
 
@@ -80,3 +80,37 @@ def with_ties_and_nan(rng, opcode, dtype):
     output = graph.tensor(np.delete(shape, axis), np.int32)
     graph.add(opcode, [source, graph.constant(np.int32(axis))], output, output_type=2)
     return Case(graph.build(output), [x])
+
+
+@case("REDUCE_MIN", np.float32, np.int8, np.int32)
+@case("SUM", np.int32)
+def least_or_whole_sum(rng, opcode, dtype):
+    shape, scale = random_shape(rng), random_quantization(rng, dtype)
+    made = Case(reduction(rng, opcode, dtype, shape, random_axes(rng, shape), scale, scale))
+    return by_litert(made) if dtype == np.int32 else made
+
+
+@case("REDUCE_ANY REDUCE_ALL", bool)
+def rare_exceptions(rng, opcode, dtype):
+    shape = random_shape(rng)
+    model = reduction(rng, opcode, dtype, shape, random_axes(rng, shape))
+    made = Case(model, [(rng.random((3, *shape)) < 0.2) == (opcode == "REDUCE_ANY")])
+    return by_litert(made) if opcode == "REDUCE_ANY" else made
+
+
+@case("REDUCE_PROD", np.float32)
+def with_zeros(rng, opcode, dtype):
+    x = random_values(rng, (3, 6, 3), dtype) * (rng.random((3, 6, 3)) < 0.7)
+    return by_litert(Case(reduction(rng, opcode, dtype, (6, 3), [1]), [x]))
+
+
+@case("CUMSUM", np.float32, np.int32)
+def either_way(rng, opcode, dtype):
+    graph, shape = GraphBuilder(), random_shape(rng, 1, 4, 6)
+    axis = graph.constant(np.int32(either_sign(rng, rng.integers(len(shape)), len(shape))))
+    exclusive, reverse = (rng.random(2) < 0.5).tolist()
+    inputs, output = [graph.input(shape, dtype), axis], graph.tensor(shape, dtype)
+    made = Case(
+        graph.build(graph.add(opcode, inputs, output, exclusive=exclusive, reverse=reverse))
+    )
+    return by_litert(made) if dtype == np.int32 else made
