@@ -259,6 +259,11 @@ class QuantizedMul(QuantizedArithmetic):
 class QuantizedQuotient(QuantizedArithmetic):
     """It multiplies by a reciprocal. A divisor of 0, which the runtimes refuse, counts as 1."""
 
+    runtime_difference = (
+        "Only TFLite Micro has int8. It shifts by 32 bits or more where the quotient is about 0, "
+        "which C leaves undefined. Both presets give 0 there."
+    )
+
     def scaling_fields(self) -> dict[str, Any]:
         step = np.float32(self.second.scale) * np.float32(self.node.output.scale)
         if not step:

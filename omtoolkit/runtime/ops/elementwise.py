@@ -79,8 +79,12 @@ class QuantizedFunction(Curve):
     """As in LiteRT. Outside the function's domain it gives the lowest value."""
 
     def compute(self, stored: Array) -> Array:
-        function = _FUNCTIONS[self.node.operator.opcode]
-        return self.rounded(quant.in_float32(function, self.real(stored)))
+        opcode, params = self.node.operator.opcode, self.params
+        real = quant.in_float32(_FUNCTIONS[opcode], self.real(stored))
+        if opcode != "SQRT":
+            return self.rounded(real)
+        steps = np.trunc(real / np.float32(params.output_scale))
+        return np.asarray(np.nan_to_num(steps, nan=-np.inf) + params.output_zero_point)
 
 
 @implements("ABS", np.int8, np.int16)

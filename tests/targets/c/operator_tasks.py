@@ -14,22 +14,24 @@ from scripts.networks import Network
 from scripts.quantizing import quantized
 from tests.runtime.ops.test_operators import RECIPES, seeded_cases
 from tests.support import RECORDINGS
+from tests.targets.c.arithmetic_tasks import COMPARISONS, FAMILIES, arithmetic_cases
 from tests.targets.c.random_graphs import random_task
 from tests.targets.c.typed_tasks import IN_EVERY_TYPE, typed_cases
 
-# The loops of the recorded LSTM and GRU run these.
-IN_LOOPS = (
-    "WHILE GATHER LESS LESS_EQUAL GREATER GREATER_EQUAL EQUAL NOT_EQUAL LOGICAL_AND LOGICAL_OR"
-)
+# The recorded loops, the typed cases and the arithmetic cases run these.
+ELSEWHERE = f"WHILE GATHER {COMPARISONS} SELECT SELECT_V2 ARG_MAX ARG_MIN"
 SUPPORTED = [
     (opcode, name)
     for opcode, types in sorted(REGISTRY.items())
     for name, kernel in types.items()
-    if name in ("float32", "int8") and emitter_class(kernel) and opcode not in IN_LOOPS.split()
+    if name in ("float32", "int8") and emitter_class(kernel) and opcode not in ELSEWHERE.split()
+    if (opcode, name) != ("REDUCE_PROD", "int8")
     if opcode != "CAST"  # The typed cases are full of it.
 ]
 FORWARD_ONLY = ("QUANTIZE", "UNIDIRECTIONAL_SEQUENCE_LSTM")
-TRAINED = [op for op, name in SUPPORTED if name == "float32" and op not in FORWARD_ONLY]
+FLAT = ("CEIL", "FLOOR", "FLOOR_DIV", "ROUND", "SIGN", "ZEROS_LIKE")  # No weight would change.
+TRAINED = [op for op, name in SUPPORTED if name == "float32" and op not in FORWARD_ONLY + FLAT]
+NEED_POSITIVE = {"DIV", "FLOOR_MOD", "LOG", "POW", "RSQRT", "SQRT"}
 UNIT = quantization(1.0)
 
 
@@ -61,6 +63,9 @@ def side_by_side(cases, behind_a_layer=False):
         weights = graph.constant(rng.normal(size=(samples.shape[1], 2)).astype("f"))
         inputs = [graph.input((1, 2)), weights, None]
         source = graph.add("FULLY_CONNECTED", inputs, flat(samples.shape[1], np.float32))
+        if any(op.opcode in NEED_POSITIVE for op in cases[0].model.operators):
+            for opcode in ("TANH", "EXP"):
+                source = graph.add(opcode, [source], flat(samples.shape[1], np.float32))
         samples = rng.normal(size=(3, 2)).astype("f")
     else:
         source = graph.input((1, samples.shape[1]), samples.dtype, UNIT)
@@ -122,6 +127,8 @@ def covering_tasks():
         yield side_by_side(list(usable_cases(opcode, type_name)))[0], None, om.TrainConfig()
     for family in IN_EVERY_TYPE:
         yield side_by_side(typed_cases(family))[0], None, om.TrainConfig()
+    for family in FAMILIES:
+        yield side_by_side(arithmetic_cases(family))[0], None, om.TrainConfig()
     for model, _, plan, config in (*map(gradient_task, TRAINED), *map(random_task, range(10))):
         yield model, plan, config
     yield passing_through((np.int16, None)), None, om.TrainConfig()

@@ -6,6 +6,7 @@ import pytest
 from omtoolkit.runtime.host.loop import infer
 from omtoolkit.runtime.program import compile_model
 from tests.support import assert_agrees
+from tests.targets.c.arithmetic_tasks import FAMILIES, arithmetic_cases
 from tests.targets.c.firmware import Firmware, assert_trains_as_the_toolkit
 from tests.targets.c.operator_tasks import (
     SUPPORTED,
@@ -41,6 +42,18 @@ def test_outputs_equal_the_toolkits(built_together, opcode, type_name):
     firmware, model, samples = built_together(forward_case)
     (expected,) = infer(compile_model(model, "tflite-micro"), [samples[:, None]])
     assert_agrees(np.stack(firmware.predict(samples).results()), expected)
+
+
+def arithmetic_case(folder, family):
+    model, samples = side_by_side(arithmetic_cases(family))
+    return Firmware(folder, model), model, samples
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_integers_and_truth_values_equal_the_toolkits(built_together, family):
+    firmware, model, samples = built_together(arithmetic_case)
+    (expected,) = infer(compile_model(model, "tflite-micro"), [samples[:, None]])
+    assert_agrees(np.stack(firmware.predict(samples).results()), expected, tolerance=0)
 
 
 def gradient_case(folder, opcode):

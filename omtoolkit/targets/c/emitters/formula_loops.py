@@ -15,8 +15,8 @@ from omtoolkit.targets.c.emitters.formula_text import FORMULA, Expressions, vari
 from omtoolkit.targets.c.emitters.walks import Axis, broadcast_strides, merged_axes
 from omtoolkit.targets.c.routines import routines
 
-ELEMENT_TYPES = {"float32": "float", "int32": "any_int32", "int8": "int8_t"}
-ELEMENT_TYPES |= {"uint8": "uint8_t", "bool": "uint8_t"}
+ELEMENT_TYPES = {"float32": "float", "int32": "any_int32", "int16": "any_int16"}
+ELEMENT_TYPES |= {"int8": "int8_t", "uint8": "uint8_t", "bool": "uint8_t"}
 
 _COUNTERS = "ijklmnopqrstuvwz"
 _MOST_UNROLLED_TERMS = 2  # In a longer loop the branch costs little beside the rest.

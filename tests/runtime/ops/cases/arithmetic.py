@@ -53,7 +53,15 @@ def random_binary(rng, opcode, dtype, scales=(None,) * 3, shapes=None):
 @case("ADD SUB MUL SQUARED_DIFFERENCE MAXIMUM MINIMUM", np.int32)
 @case("MAXIMUM MINIMUM", np.int8, np.int16, np.int64)
 def any_shapes(rng, opcode, dtype):
-    return Case(random_binary(rng, opcode, dtype, [random_quantization(rng, dtype)] * 3))
+    model = random_binary(rng, opcode, dtype, [random_quantization(rng, dtype)] * 3)
+    return Case(model, is_smooth=not opcode.startswith("FLOOR"))  # A divisor may be tiny.
+
+
+@case("FLOOR_DIV FLOOR_MOD", np.float32)
+def far_between_jumps(rng, opcode, dtype):
+    model = binary(opcode, broadcastable_shapes(rng), dtype)
+    dividends, divisors = random_inputs(rng, model)
+    return Case(model, [5 * dividends, divisors + np.sign(divisors)])
 
 
 @case("DIV", np.int32)
@@ -158,4 +166,6 @@ def any_divisor_but_zero(rng, opcode, dtype):
     shapes = broadcastable_shapes(rng)
     model = binary(opcode, shapes, dtype, (first, second, result), **activation(rng, opcode))
     dividends, divisors = random_inputs(rng, model, 20)
+    # TFLite Micro's result is undefined for a small dividend.
+    dividends[np.abs(dividends.astype(int) - first.zero_points[0]) < 64] = -128
     return Case(model, [dividends, divisors + (divisors == second.zero_points[0])])
