@@ -4,6 +4,8 @@ from itertools import islice
 
 import numpy as np
 
+from tests.runtime.ops.cases.arithmetic import binary
+from tests.runtime.ops.harness import Case
 from tests.runtime.ops.test_operators import RECIPES, seeded_cases
 from tests.targets.c.typed_tasks import between_casts
 
@@ -19,9 +21,21 @@ FAMILIES = {
 }
 
 
+def safely_divided(case):
+    """With a constant divisor, since the self-test's own samples would divide by zero."""
+    (operator,) = case.model.operators
+    if operator.opcode not in ("DIV", "FLOOR_DIV", "FLOOR_MOD"):
+        return case
+    shapes, (dividends, divisors) = [x.shape[1:] for x in case.inputs], case.inputs
+    model = binary(
+        operator.opcode, shapes, np.int32, constants={1: divisors[0]}, **operator.options
+    )
+    return Case(model, [dividends])
+
+
 def arithmetic_cases(family):
     opcodes, types = (words.split() for words in FAMILIES[family])
     recipes = [item for item in RECIPES if item.opcode in opcodes and item.dtype.name in types]
     assert {recipe.opcode for recipe in recipes} == {*opcodes}
     cases = (case for recipe in recipes for _, case in islice(seeded_cases(recipe), 3))
-    return [between_casts(case) for case in cases if all(map(np.size, case.inputs))]
+    return [between_casts(safely_divided(case)) for case in cases if all(map(np.size, case.inputs))]
