@@ -10,6 +10,7 @@ it prints are those on the seeded tasks that the fit has not seen, and on the co
 import argparse
 import json
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import suppress
@@ -43,6 +44,11 @@ SEEDED_TASKS = 240
 HELD_OUT_ONE_IN = 6
 _REAL_WEIGHT = 3  # They count for this many seeded networks each.
 _LEAST_PRICE = 1e-6
+_FEWEST_USES = 3  # A routine that fewer tasks call is fitted with the operators' own cases.
+_TINY = 1e-10
+# Where few tasks call a routine, this puts its cost on what is many, such as its values, and not on
+# its one call, so that the estimate grows with the size.
+_SHYNESS = 1e-8
 _STACK_MARGIN = 1.1  # Over the most that was measured.
 _C, _ONERT_MICRO = "omtoolkit.targets.c", "omtoolkit.targets.onert_micro"
 
@@ -50,14 +56,27 @@ Tasks = list[list[Row]]
 
 
 def _not_negative(matrix: Array, wanted: Array) -> Array:
-    """Least squares, by descent along one coordinate at a time."""
-    products, pull = matrix.T @ matrix, matrix.T @ wanted
-    solution = np.zeros(len(pull))
-    for _ in range(1500):
-        for column, own in enumerate(products.diagonal()):
-            change = (pull[column] - products[column] @ solution) / own
-            solution[column] = max(solution[column] + change, 0)
-    return solution
+    """Least squares, by Lawson and Hanson's method. Each price adds `_SHYNESS` x its square."""
+    products, pull = matrix.T @ matrix + _SHYNESS * np.eye(matrix.shape[1]), matrix.T @ wanted
+    norms = np.sqrt(products.diagonal())
+    products, pull = products / np.outer(norms, norms), pull / norms
+    products += _TINY * np.eye(len(pull))  # Some counts are always equal.
+    solution, is_free = np.zeros(len(pull)), np.zeros(len(pull), bool)
+    for _ in range(5 * len(pull)):
+        slopes = np.where(is_free, 0, pull - products @ solution)
+        if slopes.max() < _TINY:
+            break
+        is_free[slopes.argmax()] = True
+        while True:
+            best = np.zeros(len(pull))
+            best[is_free] = np.linalg.solve(products[np.ix_(is_free, is_free)], pull[is_free])
+            if not (is_negative := best < 0).any():
+                break
+            shares = np.where(is_negative, solution / np.maximum(solution - best, _TINY), np.inf)
+            solution += shares.min() * (best - solution)
+            is_free[shares.argmin()] = False
+        solution = best
+    return solution / norms
 
 
 def _fitted(tasks: Tasks, known: Work) -> Work:
@@ -124,10 +143,20 @@ def fit_anew(package: str, seeded: Tasks, real: Tasks) -> None:
         prices = {STACK: _deepest(_only([*seeded, *real], core, STACK), {})}
         for unit in (INSTRUCTIONS, CODE):
             found = _fitted(_only(seen, core, unit), {})
-            prices[unit] = found if package == _C else {ANY_ROUTINE: _usual(found)} | found
-            unseen, corpus = (_errors(_only(x, core, unit), prices[unit]) for x in (held_out, real))
+            found |= {ANY_ROUTINE: _usual(found)} if package == _ONERT_MICRO else {}
+            unseen, corpus = (_errors(_only(x, core, unit), found) for x in (held_out, real))
             print(f"{core}, {unit}: held out, {unseen}; the corpus, {corpus}")
+            if package == _C:  # Its tests need no held-out task, so those are put to use too.
+                found = _fitted(_only([*seen, *held_out], core, unit), {})
+                uses = _uses(_only([*seeded, *real], core, unit))
+                found = {name: own for name, own in found.items() if uses[name] >= _FEWEST_USES}
+            prices[unit] = found
         _write(package, core, prices)
+
+
+def _uses(tasks: Tasks) -> Counter[str]:
+    """How many of the tasks call each routine."""
+    return Counter(name for rows in tasks for name in {name for row in rows for name in row.work})
 
 
 def _write(package: str, core: str, prices: dict[str, Work]) -> None:
@@ -141,8 +170,8 @@ def _only(tasks: Tasks, core: str, unit: str) -> Tasks:
     return [[row for row in rows if row[:2] == (core, unit)] for rows in tasks]
 
 
-def add_missing_prices(pool: Executor, cores: Sequence[str]) -> None:
-    """These tasks have odd shapes, so they price only the routines that no other task calls."""
+def add_missing_prices(pool: Executor, cores: Sequence[str], measured: Tasks) -> None:
+    """The operators' cases have odd shapes, so they price only what the other tasks could not."""
     tasks = [Task(*item) for item in covering_tasks()]
     measuring = [
         pool.submit(task_rows, item, lacking)
@@ -152,7 +181,7 @@ def add_missing_prices(pool: Executor, cores: Sequence[str]) -> None:
     learners = _learners()
     if lacking := _lacking(cores, [work for item in learners for work in _learner_work(item)]):
         measuring += [pool.submit(_learner_rows, n, lacking) for n in range(len(learners))]
-    covering = [each.result() for each in measuring]
+    covering = [*measured, *(each.result() for each in measuring)]
     for core in cores:
         known = prices_of(_C, core)
         prices = {u: _fitted(_only(covering, core, u), known[u]) for u in (INSTRUCTIONS, CODE)}
@@ -203,11 +232,12 @@ def main() -> None:
             seeded, real = ([x for x in lines if ('"seed"' in x) == has] for has in (True, False))
             fit_anew(_ONERT_MICRO, [*pool.map(recorded_rows, seeded)], [*map(recorded_rows, real)])
             return
+        measured: Tasks = []
         if args.part is None:
             measure = partial(task_rows, cores=cores)
-            running = pool.map(measure, real_tasks()), pool.map(measure, range(args.tasks))
-            fit_anew(_C, seeded=[*running[1]], real=[*running[0]])
-        add_missing_prices(pool, cores)
+            measured = [*pool.map(measure, [*range(args.tasks), *real_tasks()])]
+            fit_anew(_C, measured[: args.tasks], measured[args.tasks :])
+        add_missing_prices(pool, cores, measured)
 
 
 if __name__ == "__main__":
