@@ -8,7 +8,7 @@ import pytest
 import omtoolkit as om
 from omtoolkit.targets.hardware import emulator
 from omtoolkit.targets.hardware.cores import CORES
-from tests.converted import converted, layer_indexes
+from tests.converted import converted, layer_indexes, samples
 from tests.support import needs_emulator
 from tests.targets.c.operator_tasks import covering_learners
 
@@ -43,6 +43,17 @@ def test_the_self_test_passes(tuning, tmp_path, core):
 def test_a_learners_self_test_passes(tmp_path, core):
     om.export(next(item for item in covering_learners() if item.design.network), tmp_path)
     assert self_test(tmp_path, core) == 0
+
+
+@pytest.mark.parametrize("core", FAR_FROM_THE_M4F)
+def test_the_footprint_is_near_the_emulators(tuning, core):
+    needs_emulator(core)
+    (model, plan, config), board = tuning, om.Board(core=core)
+    seen = om.emulate(model, samples("har_int8", "train", 2), plan, config, board=board)
+    cost = om.footprint(model, plan, config, target="c", board=board)
+    assert seen.equals_toolkit and cost.ram_bytes >= seen.ram_bytes
+    for name in ("instructions", "flash_bytes", "ram_bytes"):
+        assert getattr(cost, name) == pytest.approx(getattr(seen, name), rel=0.15)
 
 
 @pytest.mark.parametrize(
