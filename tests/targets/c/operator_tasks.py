@@ -19,7 +19,7 @@ from tests.targets.c.random_graphs import random_task
 from tests.targets.c.typed_tasks import IN_EVERY_TYPE, typed_cases
 
 # The recorded loops, the typed cases and the arithmetic cases run these.
-ELSEWHERE = f"WHILE GATHER {COMPARISONS} SELECT SELECT_V2 ARG_MAX ARG_MIN"
+ELSEWHERE = f"WHILE GATHER EMBEDDING_LOOKUP {COMPARISONS} SELECT SELECT_V2 ARG_MAX ARG_MIN"
 SUPPORTED = [
     (opcode, name)
     for opcode, types in sorted(REGISTRY.items())
