@@ -34,6 +34,7 @@ from omtoolkit.targets.onert_micro import estimates as onert_costs
 from omtoolkit.targets.protocol import Job, Order
 from omtoolkit.targets.retraining import Retraining
 from scripts.cost_tasks import Task, task
+from tests.targets.c.recurrent_tasks import recurrent_tasks
 
 ROOT = Path(__file__).parents[1]
 CORPUS = Path(os.environ.get("OMTOOLKIT_CORPUS", ROOT.parent / "shared"))
@@ -60,6 +61,7 @@ class Row(NamedTuple):
 
 
 def real_tasks() -> Iterator[Task]:
+    yield from (Task(*item) for item in recurrent_tasks())
     for path in sorted(path for pattern in _REAL_MODELS for path in CORPUS.glob(pattern)):
         model = om.load(path)
         if om.check(model, target="c").verdict == "ok":

@@ -14,7 +14,7 @@ from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.rewrites.new_head import with_classes
 from omtoolkit.runtime.signature import signature
-from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.targets import GENERATED_C
@@ -69,6 +69,11 @@ class Observer:
 
 
 def model_classes(source: Program, keep_classes: bool) -> int:
+    if source.uses_variables:
+        raise UnsupportedError(
+            "a learner takes each sample on its own, and a streaming model needs the calls before "
+            "it; convert the model's non-streaming form"
+        )
     ends = signature(source)
     ends.require_one_to_one("a learner")
     if keep_classes and ends.main_head.cells > 1:

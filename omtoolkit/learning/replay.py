@@ -8,7 +8,7 @@ import numpy as np
 from omtoolkit.learning import stores
 from omtoolkit.learning.features import probabilities
 from omtoolkit.runtime.host.chunks import chunks
-from omtoolkit.runtime.host.loop import execute, new_frame
+from omtoolkit.runtime.host.loop import execute, separate_frame
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.schedule import scheduler
 from omtoolkit.runtime.training.dataset import Dataset
@@ -190,7 +190,7 @@ class ReplayNetwork:
 
     def _outputs(self, inputs: dict[int, Array]) -> Array:
         program, weights = self.loop.program, self.loop.weights
-        frame = new_frame(program, {i: array[None] for i, array in weights.items()} | inputs)
+        frame = separate_frame(program, {i: array[None] for i, array in weights.items()} | inputs)
         execute(program, scheduler(program).inference.steps[self.loop.first :], frame)
         return frame.values[program.graph.outputs[0]]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host.constants import known_values
-from omtoolkit.runtime.host.loop import execute, new_frame
+from omtoolkit.runtime.host.loop import execute, runs_samples_apart, separate_frame
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import scheduler
@@ -45,7 +45,7 @@ def unpacked(rows: Array, tensor: Tensor) -> Array:
 def tail_inputs(training: Retraining, stored: Tensor, values: Array) -> dict[int, Array]:
     """All that the kernels from the first trained one on read, as real values."""
     source, first = training.source, min(training.selection.ranks)
-    parts = [values[n : n + 1] for n in range(len(values))] if source.state_tensors else [values]
+    parts = [values] if runs_samples_apart(source) else np.split(values, len(values))
     frames = [_front(source, stored, part, first) for part in parts]
     tensors, known = source.graph.tensors, known_values(source)
     return {
@@ -62,7 +62,7 @@ def _joined(parts: Sequence[Array], is_known: bool) -> Array:
 
 def _front(source: Program, stored: Tensor, values: Array, first: int) -> dict[int, Array]:
     known = {index: array[None] for index, array in known_values(source).items()}
-    frame = new_frame(source, known | {stored.index: values})
+    frame = separate_frame(source, known | {stored.index: values})
     if stored.index in source.graph.inputs:
         execute(source, scheduler(source).inference.steps[:first], frame)
     return frame.values

@@ -209,6 +209,8 @@ class Kernel:
     probabilities_compete: ClassVar[bool] = True  # Along the last axis they sum to 1.
     # Variable inputs. `forward` returns their next values after its outputs.
     state_slots: ClassVar[tuple[int, ...]] = ()
+    # Samples count as consecutive calls. With this, they are separate if each has its own state.
+    takes_state_per_sample: ClassVar[bool] = False
     runtime_difference: ClassVar[str] = ""  # How the two presets differ here, for the docs.
 
     trainable: Trainable | None = None  # Set on the class, or in `__init__` if the node decides.

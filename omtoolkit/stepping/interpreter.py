@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.runtime.host import input_doubts, samples
-from omtoolkit.runtime.host.loop import execute, infer, new_frame, one_sample, release
+from omtoolkit.runtime.host.loop import (
+    execute,
+    infer,
+    new_frame,
+    one_sample,
+    release,
+    separate_frame,
+)
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.model.variables import VariableStore
 from omtoolkit.runtime.program import compile_model
@@ -89,8 +96,10 @@ class Interpreter:
         for position, array in enumerate(arrays):
             input_doubts.warn_of_float_input(array, self._program, position, f"input {position}")
         self._count = max(map(len, arrays), default=1)
-        frame = new_frame(self._program, state | dict(zip(self.model.inputs, arrays, strict=True)))
+        given = dict(zip(self.model.inputs, arrays, strict=True))
+        frame = new_frame(self._program, state | given)
         if self.is_train_mode:
+            frame = separate_frame(self._program, given)  # Training starts each from a reset.
             self._targets = self._encode(target)
             frame.loss_gradient, frame.first_trained = self._loss_gradient, self._selection.first
         self._inputs, self._first_state = arrays, state

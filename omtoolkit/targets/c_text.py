@@ -13,7 +13,7 @@ from omtoolkit.runtime.model import Array
 _COLUMNS = 100
 _INDENT = "    "
 C_TYPES = {"float32": "float", "bool": "uint8_t"} | {
-    name: f"{name}_t" for name in ("int8", "uint8", "int16", "int32", "uint32", "int64")
+    name: f"{name}_t" for name in ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 }
 _LOWEST = {-(2**31): "INT32_MIN", -(2**63): "INT64_MIN"}  # C has no literal for these.
 

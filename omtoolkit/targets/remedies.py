@@ -110,7 +110,8 @@ class Remedies:
             return placeholders.ADVICE
         if training and training.program.trainable and not training.selection.ranks:
             return "give the plan a kernel that has weights"
-        if self._source.uses_variables:
+        is_about_variables = training or target.interprets or (kernel and kernel.uses_variables)
+        if self._source.uses_variables and is_about_variables:
             return "convert the model's non-streaming form"
         return (
             (training and self._another_plan(kernel, target))

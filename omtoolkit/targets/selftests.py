@@ -34,7 +34,8 @@ def examples(job: Job, data: Dataset | None, first_weights: Mapping[int, Array])
     noise = random_inputs(job.source, count)
     given = noise if data is None else data.take(slice(count)).inputs
     if job.training is None:
-        return Examples(given, _outputs(job.source, given))
+        # As consecutive calls, so that a model's state is checked too.
+        return Examples(given, infer(job.source, given))
     untrained = _with_weights(job, first_weights)
     # Noise may saturate the model, and a rate that suits real data may diverge in four steps.
     for inputs in (given, [x[:1] for x in given], *_quieter(noise, signature.inputs)):

@@ -38,6 +38,22 @@ def new_frame(program: Program, values: Mapping[int, Array]) -> Frame:
     return Frame({**program.derived(_resting_values), **values})
 
 
+def separate_frame(program: Program, values: Mapping[int, Array]) -> Frame:
+    """Each sample starts from a reset, as in training. Check `runs_samples_apart` for several."""
+    frame = new_frame(program, values)
+    if program.state_tensors:
+        count = max(map(len, values.values()), default=1)
+        for kernel in program.kernels:
+            for state in map(kernel.node.input, kernel.state_slots * kernel.takes_state_per_sample):
+                frame.values[state.index] = frame.values[state.index][:1].repeat(count, axis=0)
+    return frame
+
+
+def runs_samples_apart(program: Program) -> bool:
+    """Whether a `separate_frame` may hold several samples."""
+    return all(kernel.takes_state_per_sample for kernel in program.kernels if kernel.state_slots)
+
+
 def _resting_values(program: Program) -> dict[int, Any]:
     """Constants, and variables as they are after a reset."""
     program.require_data()

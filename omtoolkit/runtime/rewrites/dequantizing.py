@@ -9,6 +9,7 @@ from omtoolkit.runtime.builder import quantization
 from omtoolkit.runtime.kernel import REGISTRY, Kernel, Unrunnable
 from omtoolkit.runtime.model import ABSENT, Graph, Model, Operator, Tensor
 from omtoolkit.runtime.ops.base.linear import WEIGHTS, Linear
+from omtoolkit.runtime.ops.lstm_int8 import Int8LSTM
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.clamps import dropped_clamps
 from omtoolkit.runtime.rewrites.metadata import as_rewritten
@@ -113,6 +114,9 @@ def _twin(program: Program) -> Model:
     for kernel in program.kernels:
         if bias := scaled_bias(kernel):
             tensors[bias.index] = bias
+        if isinstance(kernel, Int8LSTM):
+            for bias in kernel.scaled_biases():
+                tensors[bias.index] = bias
     tensors = [as_float(tensor) for tensor in tensors]
     # Readers of a converted constant take the constant itself, so that it can be trained.
     sources = {

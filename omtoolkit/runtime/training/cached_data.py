@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from omtoolkit.runtime.host.chunks import chunks
-from omtoolkit.runtime.host.loop import execute, new_frame
+from omtoolkit.runtime.host.loop import execute, runs_samples_apart, separate_frame
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import real_values
@@ -52,7 +52,7 @@ class WidenedCut:
     def rows(self, rows: slice | Array) -> dict[int, Array]:
         values = self._earlier.rows(rows)
         if self._steps:
-            frame = new_frame(self._source, values)
+            frame = separate_frame(self._source, values)
             execute(self._source, self._steps, frame)
             values = frame.values
         return {item.index: real_values(values[item.index], item) for item in self._tensors}
@@ -80,9 +80,9 @@ class CachedData:
         self._spilled: Cut | None = None
 
     def chunks(self, count: int) -> Iterator[slice]:
-        """A model with state starts each chunk from a reset, so there a chunk is one sample."""
+        """Each sample starts from a reset, for which some kernels need it alone in its chunk."""
         singly = (slice(row, row + 1) for row in range(count))
-        for chunk in singly if self.program.state_tensors else chunks(self.program, count):
+        for chunk in chunks(self.program, count) if runs_samples_apart(self.program) else singly:
             self.stop.check()
             yield chunk
 
@@ -135,7 +135,7 @@ class CachedData:
             if tensor.index in program.graph.varying
         }
         for chunk in self.chunks(count):
-            frame = new_frame(program, source.rows(chunk))
+            frame = separate_frame(program, source.rows(chunk))
             execute(program, scheduler(program).inference.steps[source.start : start], frame)
             for index, array in varying.items():
                 array[chunk] = frame.values[index]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from omtoolkit.runtime.formats.checkpoint import Checkpoint
-from omtoolkit.runtime.host.loop import execute, new_frame
+from omtoolkit.runtime.host.loop import execute, separate_frame
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.schedule import scheduler
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -211,7 +211,7 @@ class EpochLoop:
                 total_loss += loss
                 yield gradient
 
-        frame = new_frame(self.program, {**self._values, **values})
+        frame = separate_frame(self.program, {**self._values, **values})
         frame.loss_gradient, frame.first_trained = loss_gradient, self.first
         frame.at_logits = self.at_logits
         execute(self.program, self.steps[start:], frame)

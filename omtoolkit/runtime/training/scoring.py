@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from omtoolkit.runtime.heads import LOGISTIC, SOFTMAX
-from omtoolkit.runtime.host.loop import execute, new_frame
+from omtoolkit.runtime.host.loop import execute, separate_frame
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.schedule import scheduler
 from omtoolkit.runtime.signature import signature
@@ -91,7 +91,7 @@ class Scorer:
         cached, program = self._cached, self._cached.program
         cut, values = cached.before(first), {index: array[None] for index, array in weights.items()}
         for chunk in cached.chunks(len(cached.data)):
-            frame = new_frame(program, values | cut.rows(chunk))
+            frame = separate_frame(program, values | cut.rows(chunk))
             execute(program, scheduler(program).inference.steps[cut.start :], frame)
             outputs = zip(
                 self._objectives, program.graph.outputs, cached.data.target_rows, strict=True

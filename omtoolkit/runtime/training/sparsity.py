@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from omtoolkit.runtime.host.loop import execute, new_frame
+from omtoolkit.runtime.host.loop import execute, separate_frame
 from omtoolkit.runtime.host.samples import random_samples
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.program import Program
@@ -20,14 +20,14 @@ def nonzero_shares(program: Program) -> dict[int, float]:
     """For each layer that gradients can reach: the share of its sums that get one, on noise."""
     selections = (select(program, TrainPlan({index: "all"})) for index in program.trainable)
     deepest = next((item for item in selections if not obstacle(program, item)), None)
-    if deepest is None or program.state_tensors:
+    if deepest is None:
         return {}
     rng = np.random.default_rng(0)
 
     def seeds(outputs: Sequence[Array]) -> list[Array]:
         return [rng.normal(size=y.shape).astype(np.float32) for y in outputs]
 
-    frame = new_frame(program, {t.index: random_samples(t, _SAMPLES) for t in program.inputs})
+    frame = separate_frame(program, {t.index: random_samples(t, _SAMPLES) for t in program.inputs})
     frame.loss_gradient, frame.first_trained = seeds, deepest.first
     execute(
         program, scheduler(program).training(deepest, Batching(False, 0)).steps, frame, free=False

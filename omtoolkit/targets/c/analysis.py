@@ -5,6 +5,7 @@ from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.emitters import Emitter, emitter_for
+from omtoolkit.targets.c.variables import Variables
 
 
 class Analysis:
@@ -15,11 +16,13 @@ class Analysis:
         self.known = known_values(program)  # By tensor index.
         self.emitters: dict[int, Emitter] = {}
         self.problems: dict[int, str] = {}  # Each completes "generated C ...".
+        self.variables = Variables(program)
         for index, kernel in enumerate(program.kernels):
             outputs = kernel.node.operator.outputs
             if not outputs or not self.known.keys() >= {*outputs}:
                 try:
-                    self.emitters[index] = self._emitter(kernel)
+                    if not self.variables.prepare(kernel):
+                        self.emitters[index] = self._emitter(kernel)
                 except UnsupportedError as error:
                     self.problems[index] = str(error)
 

@@ -18,6 +18,7 @@ from omtoolkit.targets.c.code import (
 )
 from omtoolkit.targets.c.ends import ends
 from omtoolkit.targets.c.lowering import Lowering
+from omtoolkit.targets.c.resetting import resetting
 from omtoolkit.targets.c.routines import call
 from omtoolkit.targets.c.sites import RATE, SUMS, WEIGHTS, Context
 from omtoolkit.targets.c_text import C_TYPES
@@ -95,8 +96,7 @@ class StepFunctions:
         return Code(f"{self._name.upper()}_BEFORE_STEP({{}}, {self._first_step + position})", STATE)
 
     def reset(self) -> list[Statement]:
-        size_bytes = sum(buffer.size_bytes for buffer in self.lowering.variables)
-        return [cleared(Pointer("state", "variables"), size_bytes)] if size_bytes else []
+        return [*resetting(self.context)]
 
     @cached_property
     def loss(self) -> Function:

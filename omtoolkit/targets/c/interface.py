@@ -36,6 +36,8 @@ def model_functions(lowering: Lowering, order: Order | None = None) -> Iterator[
         initial = Table("initial_weights", lowering.saved.flat(order.first_weights))
         start += [call("copy_bytes", WEIGHTS, initial, initial.values.nbytes)]
         start += [Code("{} = {}", RATE, FIRST_RATE)]
+    if any(any(lowering.resting_bytes(variable)) for variable in lowering.variables):
+        start += steps.reset()
     yield Function("void", f"{name}_init", steps.typed(STATE), start, runs=0)
 
     predict: list[Statement] = [invocation(forward)]
@@ -59,7 +61,7 @@ def _training(
     flush, refuse = steps.flush("void", f"{name}_flush"), Code("return {}", call("not_a_number"))
     body = [*input_checks(training.signature, refuse)]
     body += [Code("if (!{}) {}", check, refuse) for check in _target_checks(steps, training)]
-    body += [*steps.reset(), invocation(forward), *steps.learning(refuse)]
+    body += [*steps.reset(), invocation(forward), *steps.reset(), *steps.learning(refuse)]
     if steps.lowering.updates_in_place:
         body.append(Code("{}++", STEP_COUNT))
     else:

@@ -12,7 +12,7 @@ from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.training.losses import taken_at_logits
 from omtoolkit.targets.c.arena_schedule import ArenaSchedule
-from omtoolkit.targets.c.passes import noting, pruning, sharing, tapping, widening
+from omtoolkit.targets.c.passes import noting, pruning, sharing, streaming, tapping, widening
 from omtoolkit.targets.c.passes.starting import Subject, first_steps
 from omtoolkit.targets.c.saved_state import RATE_FIELD, SavedState
 from omtoolkit.targets.c.state import Field, StateLayout
@@ -44,7 +44,7 @@ class Lowering:
             taken_at_logits(training.program, training.config.loss) if training else frozenset()
         )
         subject = Subject(source, training)
-        self.first = subject.first
+        self.first, self.resting_bytes = subject.first, subject.resting_bytes
         self.inputs = given or signature(source).inputs
         steps, inputs = first_steps(subject), [tensor.index for tensor in self.inputs]
         steps = pruning.drop_unused(tapping.tap(steps, taps) if taps else steps, inputs)
@@ -54,6 +54,7 @@ class Lowering:
             steps = sharing.separate_seeds(sharing.share_reshapes(steps))
             callers = [*map(subject.buffer, inputs)]
             steps = sharing.leave_to_caller(steps, callers, writes_outputs=writes_output)
+            steps = streaming.write_in_place(streaming.read_in_place(steps))
             steps = noting.add_scratch(steps)
             steps = noting.keep_what_gradients_read(steps)
         self._before_overwrites = steps
@@ -76,8 +77,9 @@ class Lowering:
 
     @cached_property
     def variables(self) -> Buffers:
-        read = (place for step in self._before_overwrites for place in step.inputs.values())
-        return tuple(buffer for buffer in buffers(*read) if buffer.part == VARIABLE)
+        steps = self._before_overwrites
+        used = (place for step in steps for place in (*step.inputs.values(), *step.outputs))
+        return tuple(buffer for buffer in buffers(*used) if buffer.part == VARIABLE)
 
     @cached_property
     def updates_in_place(self) -> bool:

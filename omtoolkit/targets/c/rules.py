@@ -61,11 +61,11 @@ def plan_findings(training: Retraining, lowering: Lowering) -> Iterator[Finding]
         if rows and not (is_layers_own and saved.spans[tensor.index].rows == rows):
             cause = f"cannot train {tensor}, which kernels {others} share, in this one alone"
             yield _unsupported(program, index, cause)
-    for index, emitter in lowering.needed.items():
-        if emitter.kernel.state_slots and index >= lowering.first:
-            yield _unsupported(
-                program, index, "keeps variables only before the first trained kernel"
-            )
+    for index in program.state_tensors:
+        *others, last = sorted({*program.graph.readers[index]})
+        if others and last >= lowering.first:
+            cause = f"trains only where one kernel alone reads {program.graph.tensors[index]}"
+            yield _unsupported(program, last, cause)
     for position, head in enumerate(signature(program).heads):
         if (tensor := program.outputs[position]).dtype.kind != "f" and not is_quantized(tensor):
             cause = (

@@ -15,7 +15,16 @@ from omtoolkit.targets.c.emitters.conversions import dequantized
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.c.routines import call
 from omtoolkit.targets.c.saved_state import Span
-from omtoolkit.targets.c.steps import MASK, VARIABLE, WINNERS, Argument, Known, Place, signs_of
+from omtoolkit.targets.c.steps import (
+    MASK,
+    MEMO,
+    VARIABLE,
+    WINNERS,
+    Argument,
+    Known,
+    Place,
+    signs_of,
+)
 
 WEIGHTS, SUMS = Pointer("state", "saved.weights"), Pointer("state", "sums")
 RATE = Pointer("state", "rate")
@@ -24,6 +33,7 @@ _IN_FLOATS = {
     "int8": ("int8_t", 1),
     "uint8": ("uint8_t", 1),
     "bool": ("uint8_t", 1),
+    "resource": ("uint8_t", 1),
     "int16": ("any_int16", 2),
     "int32": ("any_int32", 4),
     "uint32": ("any_int32", 4),
@@ -74,6 +84,9 @@ class Context(NamedTuple):
         if not step.emitter:
             return f"From here on the model runs in float32: {step.widens}."
         node = step.emitter.node
+        if node.inputs and node.input().type_name == "resource":
+            variable = step.emitter.kernel.variable
+            return f"Kernel {step.kernel_index}, {node.operator.name} of {variable}."
         sides = ([node.input(slot) for slot in step.emitter.data_slots], node.outputs)
         shapes = " -> ".join(", ".join(_sample_shape(tensor) for tensor in side) for side in sides)
         rank = training.selection.ranks.get(step.kernel_index) if training else None
@@ -104,6 +117,7 @@ class KernelSite:
         self.is_at_logits = step.kernel_index in self._lowering.at_logits
         self.scratch = context.in_state(step.scratch, "int8") if step.scratch else None
         self.winners = self._note(WINNERS)
+        self.memo = context.in_state(step.notes[MEMO], "float32") if MEMO in step.notes else None
 
     def _note(self, part: str) -> Pointer | None:
         buffer = self.step.notes.get(part)
@@ -135,7 +149,8 @@ class KernelSite:
         tensor = self._node.input(slot)
         if span := self._spans.get(tensor.index):
             return WEIGHTS + span.start
-        name = "bias" if slot in self._emitter.constant_slots else "constant"
+        name = "weights" if len(tensor.shape) > 1 else "bias"
+        name = name if slot in self._emitter.constant_slots else "constant"
         place = self.step.inputs[slot]
         return self.context.pointer(place, tensor.type_name, f"{name}_{self.label}")
 

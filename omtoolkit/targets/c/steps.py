@@ -11,7 +11,7 @@ from omtoolkit.targets.c.emitters import Emitter
 _ALIGNMENT_BYTES = 4
 VARIABLE = "variable"  # The part of a buffer that lasts from one call to the next.
 # What a forward step may note for its backward step. Signs are by slot; see `signs_of`.
-MASK, WINNERS = "mask", "winners"
+MASK, WINNERS, MEMO = "mask", "winners", "memo"
 
 
 class Argument(NamedTuple):
@@ -93,6 +93,8 @@ def scheduled(steps: Iterable[Step]) -> list[schedule.Step]:
             aliases = step.emitter.aliases if step.emitter else {}
             written = (place for n, place in enumerate(step.outputs) if n not in aliases)
             reads, sets = given, buffers(*written, step.scratch) + notes
+            adds = tuple(buffer for buffer in sets if buffer.part == VARIABLE)  # They carry over.
+            sets = tuple(buffer for buffer in sets if buffer not in adds)
         else:
             reads = buffers(*step.dy) + notes + buffers(*given, *step.outputs)
             gradients = buffers(*step.dx.values())

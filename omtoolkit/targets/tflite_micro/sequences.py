@@ -6,9 +6,9 @@ from omtoolkit.runtime.ops.lstm import (
     BIASES,
     HIDDEN_STATE,
     INPUT_WEIGHTS,
-    LSTM,
     SLOTS,
     STATE_WEIGHTS,
+    SequenceLSTM,
 )
 from omtoolkit.runtime.ops.recurrent import SVDF
 from omtoolkit.targets.tflite_micro import demands
@@ -36,8 +36,10 @@ def _svdf(kernel: SVDF) -> Iterator[str]:
 
 
 @refusals_of.register
-def _lstm(kernel: LSTM) -> Iterator[str]:
+def _lstm(kernel: SequenceLSTM) -> Iterator[str]:
     node = kernel.node
+    if kernel.is_hybrid:
+        yield "has no hybrid kernel, which float input with int8 weights needs"
     if len(node.inputs) != SLOTS:
         yield f"needs all {SLOTS} inputs to be listed, even the absent ones"
     for slot in (*INPUT_WEIGHTS, *STATE_WEIGHTS, *BIASES):

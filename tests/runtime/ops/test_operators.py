@@ -91,7 +91,7 @@ def test_gradients_from_declared_reads_alone_equal_finite_differences(recipe):
 
 
 def shaped(kernel, results):
-    arrays = [results] if isinstance(results, np.ndarray) else results
+    arrays = [results] if isinstance(results, np.ndarray) else results[: len(kernel.node.outputs)]
     pairs = zip(arrays, kernel.node.outputs, strict=True)
     return [array.reshape(-1, *tensor.shape) for array, tensor in pairs]
 
@@ -121,6 +121,9 @@ def differentiable_inputs(kernel, case):
     trained = (*kernel.trainable.weights, *kernel.trainable.bias) if kernel.trainable else ()
     inputs, slots = [], []
     for slot, tensor in enumerate(kernel.node.inputs):
+        if slot in kernel.state_slots:  # In training each sample starts from a reset.
+            inputs.append(np.zeros((len(case.inputs[0]), *tensor.shape)))
+            continue
         array = tensor and (tensor.data[None] if tensor.is_constant else given[tensor.index])
         if tensor and tensor.dtype == np.float32:
             array = array.astype(np.float64)

@@ -43,6 +43,9 @@ int DRIVE(void) {
             PREDICT(state, arrays);
             for (int n = 0; n < OUTPUTS; n++) fwrite(arrays[INPUTS + n], 1, output_bytes[n], stdout);
         }
+#ifdef HAS_RESET
+        if (command == 'r') net_reset(state);
+#endif
 #ifdef NET_SAVED_BYTES
         if (command == 't') {
             for (int n = 0; n < OUTPUTS; n++) arrays[INPUTS + n] = received(target_bytes[n]);

@@ -62,6 +62,7 @@ class Firmware:
         (self.folder / "dead_ranges.h").write_text(
             f"#define ARENA_BYTES {schedule.arena_bytes}\n"
             f"static const int dead[][3] = {{{{-1, 0, 0}}, {rows}}};\n"
+            + "#define HAS_RESET\n" * ("net_reset(" in self.header)
             + "".join(argument_lines(job))
         )
         self._commands, self._answers = [], []
@@ -89,6 +90,9 @@ class Firmware:
         for inputs, wanted in zip(by_sample(samples), by_sample(targets), strict=True):
             self._queue(b"t", *inputs, *map(np.float32, wanted), answer=(np.float32, 1))
         return self
+
+    def reset(self):
+        return self._queue(b"r")
 
     def flush(self):
         return self._queue(b"f")

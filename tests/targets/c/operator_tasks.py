@@ -16,6 +16,7 @@ from tests.runtime.ops.test_operators import RECIPES, seeded_cases
 from tests.support import RECORDINGS
 from tests.targets.c.arithmetic_tasks import COMPARISONS, FAMILIES, arithmetic_cases
 from tests.targets.c.random_graphs import random_task
+from tests.targets.c.recurrent_tasks import recurrent_tasks
 from tests.targets.c.typed_tasks import IN_EVERY_TYPE, typed_cases
 
 # The recorded loops, the typed cases and the arithmetic cases run these.
@@ -26,9 +27,11 @@ SUPPORTED = [
     for name, kernel in types.items()
     if name in ("float32", "int8") and emitter_class(kernel) and opcode not in ELSEWHERE.split()
     if (opcode, name) != ("REDUCE_PROD", "int8")
+    if not kernel.uses_variables  # test_streaming.py has these.
     if opcode != "CAST"  # The typed cases are full of it.
 ]
-FORWARD_ONLY = ("QUANTIZE", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+FORWARD_ONLY = ("QUANTIZE", "SVDF")
+WITHOUT_HALVES = ("GRU", "UNIDIRECTIONAL_SEQUENCE_LSTM")
 FLAT = ("CEIL", "FLOOR", "FLOOR_DIV", "ROUND", "SIGN", "ZEROS_LIKE")  # No weight would change.
 TRAINED = [op for op, name in SUPPORTED if name == "float32" and op not in FORWARD_ONLY + FLAT]
 NEED_POSITIVE = {"DIV", "FLOOR_MOD", "LOG", "POW", "RSQRT", "SQRT"}
@@ -101,6 +104,7 @@ def gradient_task(opcode):
     cases = [case for case in usable_cases(opcode, "float32") if is_finite(case)]
     model, x = side_by_side(cases, behind_a_layer=True)
     ranks, layers = ["all", "up_half", "only_bias", "lower_half"], compile_model(model).trainable
+    ranks = ["all", "only_bias"] * 2 if opcode in WITHOUT_HALVES else ranks
     plan = om.TrainPlan({index: ranks[n % 4] for n, index in enumerate(layers)})
     size = model.tensors[model.outputs[0]].size
     y = np.random.default_rng(1).normal(size=(3, size))
@@ -129,6 +133,7 @@ def covering_tasks():
         yield side_by_side(typed_cases(family))[0], None, om.TrainConfig()
     for family in FAMILIES:
         yield side_by_side(arithmetic_cases(family))[0], None, om.TrainConfig()
+    yield from recurrent_tasks()
     for model, _, plan, config in (*map(gradient_task, TRAINED), *map(random_task, range(10))):
         yield model, plan, config
     yield passing_through((np.int16, None)), None, om.TrainConfig()

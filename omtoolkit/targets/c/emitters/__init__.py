@@ -8,13 +8,16 @@ from omtoolkit.targets.c.emitters import (  # noqa: F401  (importing them fills 
     conversions,
     elementwise,
     gathering,
+    gru,
     layers,
+    lstm,
     movement,
     pools,
     products,
-    recurrent,
     reductions,
     resizing,
+    svdf,
+    variables,
 )
 from omtoolkit.targets.c.emitters.base import EMITTERS, Emitter
 from omtoolkit.targets.c.emitters.formulas import WholeFormula

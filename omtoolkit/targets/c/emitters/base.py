@@ -33,6 +33,7 @@ class Site(Protocol):
     is_at_logits: bool  # The loss has taken over part of this kernel's gradient.
     scratch: Pointer | None
     winners: Pointer | None  # None unless a backward step reads them.
+    memo: Pointer | None  # Likewise, for the floats that `Reads.memo_bytes` asks for.
 
     def input(self, slot: int = 0) -> Address: ...
     def output(self, position: int = 0) -> Address: ...
@@ -85,7 +86,7 @@ class Emitter:
                 raise UnsupportedError(f"lacks this operator for {tensor.type_name}")
             if not tensor.size:
                 raise UnsupportedError(f"cannot hold the empty {tensor}")
-        self.is_int8 = self.node.outputs[0].dtype == np.int8
+        self.is_int8 = any(tensor.dtype == np.int8 for tensor in self.node.outputs[:1])
         self.suffix = "i8" if self.is_int8 else "f32"
 
     @property

@@ -117,7 +117,7 @@ def selftest(library: Library, examples: Examples) -> str:
 
 def _output_checks(library: Library) -> Iterator[str]:
     name, outputs = library.name, library.outputs
-    if library.lowering.variables:
+    if library.training and library.lowering.variables:
         yield f"{name}_reset(state);"
     arguments = (*library.sample_of("inputs", library.inputs), *(end.name for end in outputs))
     yield text.call(f"{name}_predict", "state", *arguments) + ";"

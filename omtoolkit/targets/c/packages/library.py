@@ -41,9 +41,7 @@ class Library(LibraryFiles):
             )
         declarations = f"\n{text.comment(about)}\n{self._prototype('predict')}\n"
         if self.lowering.variables:
-            about = (
-                "Clears what the model remembers between calls. Training does so for each sample."
-            )
+            about = "Makes the model forget its earlier calls. Training does so around each sample."
             declarations += f"\n{text.comment(about)}\nvoid {name}_reset({name}_state *state);\n"
         if self.training:
             about, train = (

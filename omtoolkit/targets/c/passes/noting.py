@@ -4,7 +4,7 @@ import math
 
 from omtoolkit.runtime.schedule import Buffer
 from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets.c.steps import MASK, WINNERS, Step, Steps, aligned, signs_of
+from omtoolkit.targets.c.steps import MASK, MEMO, WINNERS, Step, Steps, aligned, signs_of
 
 
 def add_scratch(steps: Steps) -> Steps:
@@ -41,6 +41,7 @@ def _trimmed(step: Step) -> Step:
     sizes_bytes = {signs_of(slot): node.input(slot).size / 8 for slot in reads.input_signs}
     sizes_bytes[MASK] = node.outputs[0].size / 8 * reads.output_clamp
     sizes_bytes[WINNERS] = step.emitter.winners_bytes
+    sizes_bytes[MEMO] = reads.memo_bytes
     return step._replace(
         inputs={
             slot: place

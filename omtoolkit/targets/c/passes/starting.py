@@ -32,17 +32,31 @@ class Subject:
     def place(self, index: int, reader: int) -> Place:
         """Of a tensor, as the kernel with the index `reader` finds it."""
         side = self.side(reader)
-        if index in side.known:
+        if index in side.known and index not in side.variables.kept:
             return Known(side.program.graph.tensors[index], side.known[index])
         return self.buffer(index)
 
     def buffer(self, index: int) -> Buffer:
-        graph = self.source.graph
-        size_bytes = (
-            self.side(graph.producers.get(index, -1)).program.graph.tensors[index].size_bytes
-        )
+        graph, side = self.source.graph, self._holder(index)
+        if kept := side.variables.kept.get(index):
+            return Buffer("activations", kept.owner, aligned(kept.size_bytes), VARIABLE)
+        size_bytes = side.program.graph.tensors[index].size_bytes
         is_computed = index in graph.producers or index in graph.inputs
         return Buffer("activations", index, aligned(size_bytes), "" if is_computed else VARIABLE)
+
+    def is_from_front(self, index: int) -> bool:
+        """Whether a tensor has its type in `source`. A variable goes by its first reader."""
+        graph = self.source.graph
+        first_use = -1 if index in graph.inputs else graph.readers.get(index, [-1])[0]
+        return graph.producers.get(index, first_use) < self.first
+
+    def _holder(self, index: int) -> Analysis:
+        return self._front if self.is_from_front(index) else self.tail
+
+    def resting_bytes(self, variable: Buffer) -> bytes:
+        """What it holds after a reset. The last byte fills its padding."""
+        content = self._holder(variable.owner).variables.resting_bytes(variable.owner)
+        return content.ljust(variable.size_bytes, content[-1:])
 
     def gradient(self, index: int) -> Buffer:
         return scheduler(self.tail.program).gradient[index]
@@ -74,6 +88,10 @@ def first_steps(subject: Subject) -> Steps:
     backward = (
         _backward(subject, step, forward[step.kernel_index]) for step in subject.backward_pass
     )
+    if subject.training and subject.source.uses_variables:
+        index = next(n for n, kernel in enumerate(subject.source.kernels) if kernel.uses_variables)
+        problem = "cannot train a streaming model, where each sample depends on those before it"
+        forward[index] = Step("forward", index, problem=problem)
     return [*forward, loss, *backward]
 
 

@@ -15,7 +15,7 @@ def widen(steps: Steps, subject: Subject) -> Steps:
     for step in steps:
         for buffer in buffers(*step.inputs.values()) if step.kernel_index >= subject.first else ():
             stored, real = stored_graph.tensors[buffer.owner], real_graph.tensors[buffer.owner]
-            is_from_front = stored_graph.producers.get(buffer.owner, -1) < subject.first
+            is_from_front = subject.is_from_front(buffer.owner)
             changes_type = quant.is_quantized(stored) and stored.dtype != real.dtype
             if is_from_front and changes_type and buffer not in widened:
                 widened[buffer] = Buffer("activations", real.index, real.size_bytes, "as float32")

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from omtoolkit.targets.c.code import Call, Effort, Parameter
+from omtoolkit.targets.c.routines.recurrent_work import GATES, recurrent_work
 from omtoolkit.targets.costs import Counts, Loops, only_with, taps_inside
 from omtoolkit.targets.hardware.cores import HELIUM
 
@@ -38,6 +39,8 @@ def _effort(
     if kind in _NESTS:
         share = nonzero_share if name in _SKIP_ZEROS else 1
         counts, shape = _nest(*_NESTS[kind](arguments["p"].fields), arguments, share)
+    elif kind in GATES:
+        counts, shape = recurrent_work(kind, arguments)
     elif kind in _WALKS:
         counts = {"calls": 1, **_WALKS[kind](arguments["p"].fields)}
         shape["axes"] = arguments["p"].fields.get("axes", 0)
@@ -83,11 +86,6 @@ def _features(fields: Fields) -> Counts:
     return {"means": means, "folded": folded, "values": values, "floats": values * (not is_int8)}
 
 
-def _lstm(fields: Fields) -> Counts:
-    outputs = fields["sequences"] * fields["steps"] * fields["units"]
-    return {"outputs": outputs, "macs": 4 * outputs * (fields["features"] + fields["units"])}
-
-
 def _gathering(fields: Fields) -> Counts:
     slices = fields["batches"] * fields["outer"] * fields["picks"]
     values, is_long = slices * fields["inner"], fields["inner"] > _SHORT
@@ -117,7 +115,6 @@ _WALKS: dict[str, Callable[[Fields], Counts]] = {
     "reduce_params": _reduction,
     "resize_params": _resizing,
     "product_params": _product,
-    "lstm_params": _lstm,
     "feature_params": _features,
 }
 

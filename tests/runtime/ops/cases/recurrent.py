@@ -44,7 +44,7 @@ def svdf(rng, dtype, state_type, memory):
     (batch, rank, units), depth = random_shape(rng, 3, 3, 3), rng.integers(1, 12)
     filters, source = rank * units, random_quantization(rng, dtype)
     by_feature = by_time = state = bias = result = None
-    activation = str(rng.choice(["NONE", "RELU", "RELU6", "RELU_N1_TO_1", "TANH"]))
+    activation = str(rng.choice(["NONE", "RELU", "RELU6", "RELU_N1_TO_1", "TANH", "SIGN_BIT"]))
     if source:
         top = np.iinfo(state_type).max
         by_feature, by_time = quantization(rng.uniform(0.002, 0.02)), quantization(0.7 / top)
