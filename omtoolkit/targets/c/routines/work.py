@@ -35,7 +35,7 @@ def _effort(
     name: str, parameters: Sequence[Parameter], arguments: Fields, nonzero_share: float
 ) -> Effort:
     kind = parameters[0].type_name if parameters else ""
-    counts, shape = _plain(arguments), {"calls": 1.0}
+    shape = {"calls": 1.0}
     if kind in _NESTS:
         share = nonzero_share if name in _SKIP_ZEROS else 1
         counts, shape = _nest(*_NESTS[kind](arguments["p"].fields), arguments, share)
@@ -45,6 +45,7 @@ def _effort(
         counts = {"calls": 1, **_WALKS[kind](arguments["p"].fields)}
         shape["axes"] = arguments["p"].fields.get("axes", 0)
     else:
+        counts = _plain(arguments)
         shape["long"] = counts["values"] > _SHORT
     for path in (arguments[item.name] for item in parameters if item.type_name in _ENUMS):
         counts[f"values, {path}"], shape[f"calls, {path}"] = counts["values"], 1
