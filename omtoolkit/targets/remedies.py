@@ -180,6 +180,8 @@ def _is_mended(target: Target, program: Program, kernel: Kernel) -> bool:
     outputs = kernel.node.operator.outputs
     if outputs and known_values(program).keys() >= {*outputs}:
         return target.interprets and not {*outputs} & {*program.graph.outputs}
+    if target.interprets and any(tensor and tensor.is_sparse for tensor in kernel.node.inputs):
+        return works(program.model, target, training=False, prepared=True)
     if kernel.subprograms:
         return _only_its_parts_are_wrong(target, program, kernel)
     applying = [mending for mending in target.mendings if mending.problem(program, kernel)]

@@ -1,11 +1,12 @@
 """Circle or TFLite bytes to a `Model`. One set of bindings reads both."""
 
 import struct
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from omtoolkit.runtime.formats import framing, packed_files, schema
+from omtoolkit.runtime.formats import framing, packed_files, schema, sparse
 from omtoolkit.runtime.model import Graph, Model, Operator, Quantization, Tensor
 from omtoolkit.runtime.model.integrity import verify
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -31,8 +32,8 @@ def parse_model(content: bytes, name: str = "model", limits: Limits | None = Non
         model = _unpack(content, name, limits or Limits())
     except _DAMAGE as error:
         raise ToolkitError("the model is truncated or damaged: its tables do not parse") from error
-    verify(model)
-    return model
+    verify(model)  # First, since it bounds the sizes that sparse constants grow to.
+    return replace(model, graphs=tuple(map(sparse.with_values, model.graphs)))
 
 
 def _unpack(content: bytes, name: str, limits: Limits) -> Model:

@@ -103,7 +103,12 @@ class _Packer:
         record.type = schema.number_of("TensorType", tensor.type_name.split()[-1].upper())
         if self.as_tflite and record.type < 0:
             raise ToolkitError(f"{tensor} is {tensor.type_name}, which only Circle has")
-        record.buffer = self._buffer(tensor.buffer)
+        if tensor.sparse and tensor.is_sparse:
+            record.sparsity = tensor.sparse.layout
+            record.buffer = self._buffer(tensor.sparse.packed)
+        else:
+            record.sparsity = None if tensor.has_numpy_type else record.sparsity
+            record.buffer = self._buffer(tensor.buffer)
         record.isVariable = tensor.is_variable
         if tensor.quantization:
             record.quantization = _fresh(record.quantization, "QuantizationParameters")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,15 @@ class Quantization:
         return len(self.scales) > 1
 
 
+class SparseForm(NamedTuple):
+    """How a file stores a pruned constant, and the shape and the values that this stands for."""
+
+    layout: Any  # The file's own record.
+    packed: bytes
+    shape: Shape
+    values: bytes
+
+
 @dataclass(frozen=True, eq=False)
 class Tensor:
     index: int
@@ -58,6 +67,12 @@ class Tensor:
     stored: Any = field(default=None, repr=False)
     # Axes whose length the converter did not know, so that the 1 in `shape` is a placeholder.
     open_axes: tuple[int, ...] = ()
+    sparse: SparseForm | None = field(default=None, repr=False)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether it is saved without its zeros. That ends once its values change."""
+        return self.sparse is not None and self.sparse[2:] == (self.shape, self.buffer)
 
     @property
     def has_numpy_type(self) -> bool:

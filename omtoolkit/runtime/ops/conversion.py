@@ -1,4 +1,4 @@
-"""Kernels that change a tensor's type."""
+"""Kernels that change a tensor's type, or how it is stored."""
 
 from dataclasses import dataclass
 
@@ -100,3 +100,17 @@ class Widen(Conversion):
 
     def forward(self, x: Array) -> Array:
         return x.astype(np.float32)
+
+
+@implements("DENSIFY", np.float32, np.float16, np.int8)
+class Densify(Unary):
+    """How a pruned layer gets its weights. Loading the file has filled in their zeros already."""
+
+    only_requantizes = True
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        node.constant(0)
+
+    def forward(self, x: Array) -> Array:
+        return x

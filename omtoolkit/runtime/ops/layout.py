@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -44,6 +45,28 @@ class Transpose(Viewing):
 
     def apply(self, params: TransposeParams, x: Array) -> Array:
         return x.transpose(0, *(axis + 1 for axis in params.perm))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReverseParams:
+    axes: tuple[int, ...] = explained("The axes whose order is turned around")
+
+
+@implements("REVERSE_V2", np.float32, np.int8, np.uint8, np.int16, np.int32, np.int64, bool)
+class Reverse(Viewing):
+    params_type = ReverseParams
+
+    def derive(self, stored: Setting) -> ReverseParams:
+        axes = sorted(resolve_axis(axis, len(self.input.shape)) for axis in stored)
+        if len({*axes}) < len(axes):
+            raise ToolkitError(f"its axes {stored} name one twice")
+        return ReverseParams(axes=tuple(axes))
+
+    def output_shapes(self, params: ReverseParams) -> list[Shape]:
+        return [self.input.shape]
+
+    def apply(self, params: ReverseParams, x: Array) -> Array:
+        return np.flip(x, [axis + 1 for axis in params.axes])
 
 
 def _margins(values: Setting, axes: int, what: str) -> tuple[Shape, Shape]:
@@ -142,6 +165,47 @@ class PadV2(Pad):
 
 
 @dataclass(frozen=True, kw_only=True)
+class MirrorPadParams:
+    left_padding: tuple[int, ...] = explained("The elements added before each axis")
+    right_padding: tuple[int, ...] = explained("The elements added after each axis")
+    offset: int = explained("1 if the mirror image leaves out the edge (REFLECT), and else 0")
+
+
+@implements("MIRROR_PAD", np.float32, np.int8)
+class MirrorPad(TakesSettings, Moving):
+    params_type = MirrorPadParams
+
+    def derive(self, paddings: Setting) -> MirrorPadParams:
+        shape, offset = self.input.shape, int(not self.node.option("mode", 0))
+        left, right = _margins(paddings, len(shape), "paddings")
+        if any(max(a, b) > max(n - offset, 0) for a, b, n in zip(left, right, shape, strict=True)):
+            raise ToolkitError(f"{shape_text(shape)} is too small to mirror by {paddings}")
+        return MirrorPadParams(left_padding=left, right_padding=right, offset=offset)
+
+    def output_shapes(self, params: MirrorPadParams) -> list[Shape]:
+        return [_widened(self.input.shape, params.left_padding, params.right_padding)]
+
+    def apply(self, params: MirrorPadParams, x: Array) -> Array:
+        margins = [(0, 0), *zip(params.left_padding, params.right_padding, strict=True)]
+        return np.pad(x, margins, "reflect") if params.offset else np.pad(x, margins, "symmetric")
+
+    def moves(self, inputs: Mapping[int, Array], outputs: Sequence[Array]) -> Iterator[Move]:
+        params, shape = self.params, self.input.shape
+        padded = outputs[0].reshape(len(outputs[0]), *self.output_shapes(params)[0])
+        axes = zip(shape, params.left_padding, params.right_padding, strict=True)
+        for box in product(*(self._stretches(*axis) for axis in axes)):
+            sources, targets = ([pair[side] for pair in box] for side in (0, 1))
+            yield Move(0, inputs[0][:, *sources], 0, padded[:, *targets])
+
+    def _stretches(self, length: int, left: int, right: int) -> list[tuple[slice, slice]]:
+        """The parts of one axis, each in the input and in the output."""
+        edge, end = self.params.offset, left + length
+        before = slice(edge, edge + left), slice(left - 1, None, -1)
+        after = slice(length - edge - right, length - edge), slice(None, end - 1, -1)
+        return [(slice(None), slice(left, end)), *[before] * (left > 0), *[after] * (right > 0)]
+
+
+@dataclass(frozen=True, kw_only=True)
 class TileParams:
     multiples: tuple[int, ...] = explained("How many copies follow one another on each axis")
 
@@ -186,7 +250,7 @@ class SpaceToDepthParams:
 
 
 @implements("SPACE_TO_DEPTH", np.float32, np.int8)
-class SpaceToDepth(TakesSettings):
+class SpaceToDepth(Viewing):
     params_type = SpaceToDepthParams
     setting_count = 0
 
@@ -207,6 +271,19 @@ class SpaceToDepth(TakesSettings):
         return x.reshape(len(x), batch, rows, size, columns, -1).swapaxes(3, 4)
 
 
+@implements("DEPTH_TO_SPACE", np.float32, np.int8)
+class DepthToSpace(SpaceToDepth):
+    def output_shapes(self, params: SpaceToDepthParams) -> list[Shape]:
+        batch, height, width, depth = self.input.shape
+        size = params.block_size
+        return [(batch, height * size, width * size, *_block_counts((depth,), (size**2,)))]
+
+    def apply(self, params: SpaceToDepthParams, x: Array) -> Array:
+        if not x.size:
+            return x
+        return x.reshape(*x.shape[:4], params.block_size, -1).swapaxes(3, 4)
+
+
 @dataclass(frozen=True, kw_only=True)
 class SpaceBatchParams:
     block_shape: tuple[int, ...] = explained("The block whose positions are spread over the batch")
@@ -215,7 +292,7 @@ class SpaceBatchParams:
     pad_value: int | None = explained("What the padding stores: 0, or the output's zero point")
 
 
-class SpaceBatch(TakesSettings):
+class SpaceBatch(TakesSettings, Moving):
     """The input's axes are the batch, one for each length of the block, and then the rest."""
 
     params_type = SpaceBatchParams
@@ -238,6 +315,32 @@ class SpaceBatch(TakesSettings):
         end = len(params.block_shape) + 1
         return self.input.shape[0], self.input.shape[1:end], self.input.shape[end:]
 
+    def boxes(self, space: Array, batches: Array) -> Iterator[tuple[Array, Array]]:
+        """Views of the same values in both forms. Each has all of its axes."""
+        block, count = self.params.block_shape, len(self.params.block_shape)
+        tiles = batches.reshape(len(batches), *block, -1, *batches.shape[2:])
+        tiles = np.moveaxis(tiles, range(1, count + 1), range(3, 2 * count + 2, 2))
+        for box in product(*map(_runs, space.shape[2:], self.params.before, block)):
+            part = tiles[:, :, *(span for run in box for span in run[1:])]
+            yield space[:, :, *(run[0] for run in box)].reshape(part.shape), part
+
+
+def _runs(length: int, before: int, size: int) -> list[tuple[slice, slice, slice]]:
+    """An axis as a part of a block, whole blocks, and a part of one.
+
+    Each run is its span of the axis, its blocks, and its positions in each of those.
+    """
+    end = before + length
+    inner = (edge for edge in (before + -before % size, end - end % size) if before < edge < end)
+    return [
+        (
+            slice(start - before, stop - before),
+            slice(start // size, (stop - 1) // size + 1),
+            slice(start % size, (stop - 1) % size + 1),
+        )
+        for start, stop in pairwise(sorted({before, *inner, end}))
+    ]
+
 
 @implements("SPACE_TO_BATCH_ND", np.float32, np.int8)
 class SpaceToBatch(SpaceBatch):
@@ -259,6 +362,10 @@ class SpaceToBatch(SpaceBatch):
         tiles = padded.reshape(len(x), batch, *_interleaved(_block_counts(wide, block), block), -1)
         return np.moveaxis(tiles, range(3, tiles.ndim - 1, 2), range(1, len(block) + 1))
 
+    def moves(self, inputs: Mapping[int, Array], outputs: Sequence[Array]) -> Iterator[Move]:
+        batches = outputs[0].reshape(len(outputs[0]), *self.output_shapes(self.params)[0])
+        return (Move(0, source, 0, target) for source, target in self.boxes(inputs[0], batches))
+
 
 @implements("BATCH_TO_SPACE_ND", np.float32, np.int8)
 class BatchToSpace(SpaceBatch):
@@ -276,3 +383,7 @@ class BatchToSpace(SpaceBatch):
         tiles = np.moveaxis(tiles, range(1, len(block) + 1), range(3, tiles.ndim - 1, 2))
         whole = tiles.reshape(len(x), batch, *np.multiply(counts, block), -1)
         return whole[:, :, *_interior(params.before, space)]
+
+    def moves(self, inputs: Mapping[int, Array], outputs: Sequence[Array]) -> Iterator[Move]:
+        space = outputs[0].reshape(len(outputs[0]), *self.output_shapes(self.params)[0])
+        return (Move(0, source, 0, target) for target, source in self.boxes(space, inputs[0]))

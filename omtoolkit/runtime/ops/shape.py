@@ -1,14 +1,24 @@
-"""Kernels that give the same bytes another shape, or that need only a shape."""
+"""Kernels that give the same bytes another shape, or that make values to fill a shape."""
 
-from collections.abc import Set
+import math
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.kernel import Gradients, Kernel, Node, Saved, expect_type, implements
+from omtoolkit.runtime.kernel import (
+    Gradients,
+    Kernel,
+    Node,
+    Saved,
+    expect_type,
+    implements,
+    same_samples,
+)
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.ops.base.formulas import Pointwise, Shapes
+from omtoolkit.runtime.ops.base.moving import Move, Moving
 from omtoolkit.runtime.ops.base.settings import resolve_axis, whole_numbers
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import counted, shape_text
@@ -123,6 +133,100 @@ class Fill(Pointwise):
 
     def forward(self, lengths: Array, value: Array) -> Array:
         return np.repeat(value.reshape(-1, 1), self.node.output.size, axis=1)
+
+
+@implements("BROADCAST_TO", np.float32, np.int8, np.uint8, np.int16, np.int32, np.int64, bool)
+class BroadcastTo(Moving):
+    """It goes by the declared output, so its shape may be computed."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        node.expect_inputs(2)
+        source, lengths, shape = node.input(0), node.input(1), node.output.shape
+        expect_type(lengths, np.int32, np.int64)
+        expect_type(node.output, source.dtype)
+        if lengths.is_constant:
+            node.expect_output(whole_numbers(lengths.data))
+        self._aligned = (1,) * (len(shape) - len(source.shape)) + source.shape
+        if len(self._aligned) > len(shape) or any(
+            own not in (1, wanted) for own, wanted in zip(self._aligned, shape, strict=True)
+        ):
+            raise ToolkitError(
+                f"it cannot stretch {shape_text(source.shape)} to {shape_text(shape)}"
+            )
+
+    def forward(self, x: Array, lengths: Array) -> Array:
+        source = x.reshape(len(x), *self._aligned)
+        return np.broadcast_to(source, (len(x), *self.node.output.shape)).copy()
+
+    def moves(self, inputs: Mapping[int, Array], outputs: Sequence[Array]) -> Iterator[Move]:
+        source = inputs[0].reshape(len(inputs[0]), *self._aligned)
+        yield Move(0, source, 0, outputs[0].reshape(len(source), *self.node.output.shape))
+
+
+@implements("BROADCAST_ARGS", np.int32, np.int64)
+class BroadcastArgs(Kernel):
+    """The shape to which two shapes broadcast."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        node.expect_inputs(2)
+        expect_type(node.input(1), node.input(0).dtype)
+        node.expect_output((max(node.input(0).size, node.input(1).size),), node.input(0).dtype)
+
+    def forward(self, *shapes: Array) -> Array:
+        rows, axes = (x.reshape(len(x), x[0].size) for x in shapes), self.node.output.size
+        a, b = (np.pad(x, [(0, 0), (axes - x.shape[1], 0)], constant_values=1) for x in rows)
+        if ((a != b) & (a != 1) & (b != 1)).any():
+            raise ToolkitError("its two shapes do not broadcast")
+        return np.where(a == 1, b, a)
+
+
+@implements("RANGE", np.float32, np.int32, np.int64)
+class Range(Kernel):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        node.expect_inputs(3)
+        for tensor in map(node.input, range(3)):
+            expect_type(tensor, node.output.dtype)
+            if tensor.size != 1:
+                raise ToolkitError(f"it takes single numbers, but {tensor} has {tensor.size}")
+
+    def forward(self, *inputs: Array) -> Array:
+        start, limit, step = same_samples([x.reshape(-1, 1) for x in inputs])
+        count = self.node.output.size
+        if (np.ceil((limit - start) / step) != count).any():
+            raise ToolkitError(f"its bounds do not give the {counted(count, 'value')} declared")
+        # LiteRT adds the step again and again, and floats round each time.
+        steps = np.hstack([start, np.repeat(step, count, axis=1)])
+        return steps.cumsum(axis=1, dtype=start.dtype)[:, :count]
+
+
+@implements("ONE_HOT", np.float32, np.int8, np.int32)
+class OneHot(Kernel):
+    """Its inputs are the indices, the depth, and the values for on and off."""
+
+    typed_by = 2
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        node.expect_inputs(4)
+        indices, depth, *values = map(node.input, range(4))
+        expect_type(indices, np.int32, np.int64)
+        expect_type(depth, np.int32)
+        if any(tensor.size != 1 for tensor in (depth, *values)):
+            raise ToolkitError("it takes single numbers for its depth, on and off")
+        for tensor in values:
+            expect_type(tensor, node.output.dtype)
+        axis = resolve_axis(node.option("axis", -1), len(indices.shape) + 1)
+        self.depth = int(node.constant(1).item())
+        node.expect_output((*indices.shape[:axis], self.depth, *indices.shape[axis:]))
+        self.outer, self.inner = map(math.prod, (indices.shape[:axis], indices.shape[axis:]))
+
+    def forward(self, indices: Array, depth: Array, on: Array, off: Array) -> Array:
+        picks = indices.reshape(len(indices), self.outer, 1, self.inner)
+        on, off = (value.reshape(-1, 1, 1, 1) for value in (on, off))
+        return np.where(picks == np.arange(self.depth)[:, None], on, off)
 
 
 @implements("ZEROS_LIKE", np.float32, np.int8, np.int32, np.int64)

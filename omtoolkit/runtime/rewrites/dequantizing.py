@@ -57,7 +57,7 @@ def _with_main_graph(model: Model, graph: Graph) -> Model:
 def float_twin(program: Program) -> Program:
     """The twin, compiled. It is the program itself if that is all float32, or has no twin."""
     if all(
-        as_float(replace(tensor, buffer=None)).dtype == tensor.dtype
+        as_float(replace(tensor, buffer=None)).dtype == tensor.dtype and not tensor.is_sparse
         for tensor in program.graph.tensors
     ):
         return program
@@ -119,11 +119,10 @@ def _twin(program: Program) -> Model:
                 tensors[bias.index] = bias
     tensors = [as_float(tensor) for tensor in tensors]
     # Readers of a converted constant take the constant itself, so that it can be trained.
-    sources = {
-        kernel.node.output.index: kernel.node.input().index
-        for kernel in program.kernels
-        if _only_requantizes(kernel) and kernel.node.input().is_constant
-    }
+    sources: dict[int, int] = {}
+    for node in (kernel.node for kernel in program.kernels if _only_requantizes(kernel)):
+        if node.input().is_constant or node.input().index in sources:
+            sources[node.output.index] = sources.get(node.input().index, node.input().index)
     clamps = dropped_clamps(program)
     operators = tuple(
         replace(op, inputs=tuple(sources.get(index, index) for index in op.inputs))
@@ -177,11 +176,11 @@ def scaled_bias(kernel: Kernel) -> Tensor | None:
 
 def as_float(tensor: Tensor) -> Tensor:
     if not quant.is_quantized(tensor) and tensor.dtype != np.float16:
-        return tensor
+        return replace(tensor, sparse=None) if tensor.sparse else tensor
     data, buffer = tensor.data, None
     if data is not None:
         buffer = quant.real_values(data, tensor).astype(np.float32).tobytes()
-    return replace(tensor, type_name="float32", quantization=None, buffer=buffer)
+    return replace(tensor, type_name="float32", quantization=None, buffer=buffer, sparse=None)
 
 
 def _float_operator(kernel: Kernel, tensors: list[Tensor], clamps: dict[int, str]) -> Operator:

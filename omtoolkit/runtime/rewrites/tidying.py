@@ -66,7 +66,16 @@ def drop_unread(draft: Draft) -> None:
     draft.operators.reverse()
 
 
-TIDYING = (fold_constants, merge_reshapes, drop_unread)
+def store_densely(draft: Draft) -> None:
+    for kernel in draft.program.kernels:
+        draft.operators.append(op := kernel.node.operator)
+        for tensor in kernel.node.inputs if op.outputs and op.opcode != "DENSIFY" else ():
+            if tensor and tensor.is_sparse:
+                draft.tensors[tensor.index] = replace(tensor, sparse=None)
+                draft.note(op, "its pruned weights stored whole", "no micro runtime unpacks them")
+
+
+TIDYING = (store_densely, fold_constants, merge_reshapes, drop_unread)
 
 
 def without_unused_tensors(model: Model, original: Model) -> Model:

@@ -121,6 +121,8 @@ def _kernel_faults(kernel: Kernel) -> Iterator[Fault]:
         yield Fault(Verdict.UNSAFE, f"has room for only {_MOST_AXES} axes in a shape")
     if any(tensor.size == 0 for tensor in node.outputs):
         yield Fault(Verdict.UNSUPPORTED, "cannot allocate an empty tensor")
+    for tensor in (tensor for tensor in tensors if tensor.is_sparse):
+        yield Fault(Verdict.UNSUPPORTED, f"misreads {tensor}, which is stored without its zeros")
     yield from operators.faults(kernel)
     for part, subprogram in kernel.subprograms.items():
         if any(tensor.is_constant for tensor in subprogram.outputs):

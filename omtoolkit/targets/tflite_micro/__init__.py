@@ -38,6 +38,9 @@ def _causes(kernel: Kernel) -> Iterator[str]:
         yield f"is not known to run this kernel: {kernel.reason}"
     else:
         yield from dict.fromkeys(refusals_of(kernel))
+        for tensor in kernel.node.inputs:
+            if tensor and tensor.is_sparse:
+                yield f"misreads {tensor}, which is stored without its zeros"
     for part, subprogram in kernel.subprograms.items():
         for inner in subprogram.kernels:
             for cause in _causes(inner):

@@ -7,18 +7,20 @@ import numpy as np
 
 from omtoolkit.runtime.model import Shape
 from omtoolkit.runtime.ops.base.settings import TakesSettings, resolve_axis, whole_numbers
-from omtoolkit.runtime.ops.indexing import Gather, GatherND, Slice, StridedSlice
+from omtoolkit.runtime.ops.indexing import EmbeddingLookup, Gather, GatherND, Slice, StridedSlice
 from omtoolkit.runtime.ops.joining import Concatenation, Joining, Pack, Splitting, Unpack
 from omtoolkit.runtime.ops.layout import (
+    MirrorPad,
     Pad,
     PadV2,
+    Reverse,
     SpaceBatch,
     SpaceToBatch,
     SpaceToDepth,
     Transpose,
 )
 from omtoolkit.runtime.ops.resizing import Resize, ResizeBilinear
-from omtoolkit.runtime.ops.shape import ExpandDims, Fill, ShapeOf, Squeeze
+from omtoolkit.runtime.ops.shape import BroadcastTo, ExpandDims, Fill, ShapeOf, Squeeze
 from omtoolkit.targets.tflite_micro import demands
 from omtoolkit.targets.tflite_micro.rules import refusals_of
 
@@ -123,6 +125,15 @@ def _gather_nd(kernel: GatherND) -> Iterator[str]:
         yield "has room for indices into only 5 axes"
 
 
+@refusals_of.register
+def _embedding_lookup(kernel: EmbeddingLookup) -> Iterator[str]:
+    yield from demands.of_type(kernel.indices, np.int32)
+    if len(kernel.indices.shape) != 1:
+        yield "takes only a flat list of indices"
+    if kernel.input.quantization and kernel.input.quantization.per_channel:
+        yield "takes only one scale for the whole table"
+
+
 def _declared_axis_refusals(kernel: Joining, shape: Shape) -> Iterator[str]:
     """TFLite Micro looks for the axis in the declared output, whose true shape is `shape`."""
     declared, own_axis = kernel.node.output.shape, kernel.params.axis
@@ -201,6 +212,27 @@ def _pad_v2(kernel: PadV2) -> Iterator[str]:
     yield from _pad(kernel)
     if kernel.filler and kernel.input.dtype == np.int8:
         yield from demands.quantized_alike(kernel.filler, kernel.node.output)
+
+
+@refusals_of.register
+def _mirror_pad(kernel: MirrorPad) -> Iterator[str]:
+    yield from demands.axes(kernel.settings[0], least=2, most=2)
+    yield from _output_shape_refusals(kernel)
+
+
+@refusals_of.register
+def _reverse(kernel: Reverse) -> Iterator[str]:
+    yield from demands.of_type(kernel.settings[0], np.int32)
+    yield from demands.axes(kernel.settings[0], least=1, most=1)
+    axes = kernel.params.axes
+    if axes and axes[-1] - axes[0] >= len(axes):
+        yield "reverses only neighbouring axes"
+
+
+@refusals_of.register
+def _broadcast_to(kernel: BroadcastTo) -> Iterator[str]:
+    yield from demands.constant(kernel.node.input(1))
+    yield from demands.axes(kernel.node.output, most=5)
 
 
 @refusals_of.register

@@ -17,10 +17,10 @@ from tests.support import RECORDINGS
 from tests.targets.c.arithmetic_tasks import COMPARISONS, FAMILIES, arithmetic_cases
 from tests.targets.c.random_graphs import random_task
 from tests.targets.c.recurrent_tasks import recurrent_tasks
-from tests.targets.c.typed_tasks import IN_EVERY_TYPE, typed_cases
+from tests.targets.c.typed_tasks import EMBEDDING_PLANS, IN_EVERY_TYPE, embedding_task, typed_cases
 
 # The recorded loops, the typed cases and the arithmetic cases run these.
-ELSEWHERE = f"WHILE GATHER EMBEDDING_LOOKUP {COMPARISONS} SELECT SELECT_V2 ARG_MAX ARG_MIN"
+ELSEWHERE = f"WHILE EMBEDDING_LOOKUP ONE_HOT {COMPARISONS} SELECT SELECT_V2 ARG_MAX ARG_MIN"
 SUPPORTED = [
     (opcode, name)
     for opcode, types in sorted(REGISTRY.items())
@@ -135,6 +135,8 @@ def covering_tasks():
         yield side_by_side(arithmetic_cases(family))[0], None, om.TrainConfig()
     yield from recurrent_tasks()
     for model, _, plan, config in (*map(gradient_task, TRAINED), *map(random_task, range(10))):
+        yield model, plan, config
+    for model, _, plan, config in map(embedding_task, EMBEDDING_PLANS):
         yield model, plan, config
     yield passing_through((np.int16, None)), None, om.TrainConfig()
     yield om.load(RECORDINGS / "converted" / "gru_f32.tflite"), None, om.TrainConfig()

@@ -5,7 +5,8 @@ from itertools import islice
 
 import numpy as np
 
-from omtoolkit.runtime.builder import GraphBuilder
+import omtoolkit as om
+from omtoolkit.runtime.builder import GraphBuilder, quantization
 from tests.runtime.ops.harness import Case
 from tests.runtime.ops.test_operators import RECIPES, seeded_cases
 
@@ -15,7 +16,8 @@ IN_EVERY_TYPE = {
     "cuts": "SLICE STRIDED_SLICE SPLIT SPLIT_V UNPACK",
     "joins": "CONCATENATION PACK",
     "layout": "TRANSPOSE TILE PAD PADV2",
-    "gathers": "GATHER GATHER_ND EMBEDDING_LOOKUP",
+    "repeats": "REVERSE_V2 MIRROR_PAD BROADCAST_TO",
+    "gathers": "GATHER GATHER_ND EMBEDDING_LOOKUP ONE_HOT",
     "casts": "CAST",
     "conversions": "QUANTIZE DEQUANTIZE",
 }
@@ -49,3 +51,32 @@ def typed_cases(family) -> list[Case]:
         for _, case in islice(seeded_cases(recipe), _SEEDS.get(family, 1))
         if all(tensor.size for tensor in case.model.tensors if not tensor.is_constant)
     ]
+
+
+# The table's quantization, its rank, and the size of a batch. With 1, SGD works in place.
+EMBEDDING_PLANS = {
+    "whole": (None, "all", 3),
+    "in_place": (None, "lower_half", 1),
+    "int8": (quantization(0.02, 7), "up_half", 3),
+}
+
+
+def embedding_model(scale=None):
+    """Kernel 1 picks five of nine rows, for a dense layer."""
+    graph, rng = GraphBuilder(), np.random.default_rng(0)
+    table = rng.integers(-99, 99, (9, 3), np.int8) if scale else rng.normal(size=(9, 3)).astype("f")
+    ids = graph.add("CAST", [graph.input((1, 5))], graph.tensor((1, 5), np.int32))
+    rows = graph.tensor((1, 5, 3), table.dtype, scale)
+    graph.add("GATHER", [graph.constant(table, scale), ids], rows)
+    rows = graph.add("DEQUANTIZE", [rows], graph.tensor((1, 5, 3))) if scale else rows
+    weights = graph.constant(rng.normal(size=(2, 15)).astype("f"))
+    return graph.build(graph.add("FULLY_CONNECTED", [rows, weights, None], graph.tensor((1, 2))))
+
+
+def embedding_task(name):
+    (scale, rank, batch_size), rng = EMBEDDING_PLANS[name], np.random.default_rng(1)
+    data = rng.integers(9, size=(6, 5)).astype("f"), rng.normal(size=(6, 2))
+    config = om.TrainConfig(
+        optimizer="sgd", loss="mse", learning_rate=0.02, batch_size=batch_size, epochs=1
+    )
+    return embedding_model(scale), data, om.TrainPlan({1: rank}), config

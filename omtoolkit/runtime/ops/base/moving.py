@@ -40,7 +40,7 @@ class Moving(Kernel):
         for slot, source, _, target in self.moves(dx, outputs):
             if slot in wanted:
                 repeated = tuple(np.flatnonzero(np.not_equal(source.shape, target.shape)))
-                source[...] = target.sum(axis=repeated, keepdims=True) if repeated else target
+                source[...] += target.sum(axis=repeated, keepdims=True) if repeated else target
         return ((slot, dx[slot]) for slot in wanted)
 
 

@@ -1,4 +1,4 @@
-"""GATHER, GATHER_ND and EMBEDDING_LOOKUP."""
+"""GATHER, GATHER_ND, EMBEDDING_LOOKUP and ONE_HOT."""
 
 import math
 from collections.abc import Sequence, Set
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.ops import indexing
+from omtoolkit.runtime.ops import indexing, shape
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.code import Block, Call, Code, Record
 from omtoolkit.targets.c.emitters.base import EVERY_TYPE, Emitter, Site, Statements, emits
@@ -84,3 +84,18 @@ class Gather(Emitter):
             return
         is_safe = call("is_safe_step", rate, site.dy(), self.node.output.size, None, 0)
         yield Block(Code("if ({})", is_safe), [adding])
+
+
+@emits(shape.OneHot)
+class OneHot(Emitter):
+    types = EVERY_TYPE
+
+    @property
+    def data_slots(self) -> Sequence[int]:
+        return (0, 2, 3)
+
+    def forward(self, site: Site) -> Statements:
+        indices = site.input(0), integer_type(self.node.input(0))
+        sizes = self.kernel.outer, self.kernel.depth, self.kernel.inner
+        values = site.input(2), site.input(3), self.node.output.dtype.itemsize
+        yield call("one_hot", *indices, *sizes, *values, site.output())

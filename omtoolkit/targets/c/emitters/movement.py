@@ -49,6 +49,8 @@ class Box(NamedTuple):
 
 @emits(layout.Transpose, indexing.Slice, indexing.StridedSlice, layout.Tile)
 @emits(joining.Split, joining.SplitV, joining.Unpack, joining.Pack)
+@emits(layout.Reverse, layout.MirrorPad, layout.SpaceToDepth, layout.DepthToSpace)
+@emits(layout.BatchToSpace, shape.BroadcastTo)
 class Copies(Emitter):
     """The toolkit's kernel gives NumPy views of what goes where, whose strides say what to copy."""
 
@@ -114,8 +116,9 @@ class Concatenation(Copies):
         return site.table("table", quant.quantize(real, self.node.output))
 
 
-@emits(layout.Pad, layout.PadV2)
+@emits(layout.Pad, layout.PadV2, layout.SpaceToBatch)
 class Pad(Copies):
     def forward(self, site: Site) -> Statements:
-        yield filled(self.node.output, site.output(), self.kernel.params.pad_value)
+        if self.node.output.size > self.node.input().size:
+            yield filled(self.node.output, site.output(), self.kernel.params.pad_value)
         yield from super().forward(site)

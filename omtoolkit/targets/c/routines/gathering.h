@@ -56,3 +56,17 @@ KERNEL void gather_gradient(const gather_params *p, const float *dy, const void 
         if (start >= 0) add_scaled(dx + start, dy + row * p->inner, p->inner, factor);
     }
 }
+
+/* From rows x size indices to rows x classes x size values. One out of range turns none on. */
+KERNEL void one_hot(const void *indices, integer_type type, int rows, int classes, int size,
+                    const void *on, const void *off, int value_bytes, void *y) {
+    for (int row = 0; row < rows; row++) {
+        for (int i = 0; i < size; i++) {
+            const int64_t index = load_integer(indices, type, row * size + i);
+            for (int place = 0; place < classes; place++) {
+                copy_bytes((char *)y + ((row * classes + place) * size + i) * value_bytes,
+                           place == index ? on : off, (size_t)value_bytes);
+            }
+        }
+    }
+}

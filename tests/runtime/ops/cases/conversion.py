@@ -5,6 +5,7 @@ import numpy as np
 from omtoolkit.runtime.builder import GraphBuilder, quantization
 from tests.runtime.ops.cases.elementwise import random_shape, unary
 from tests.runtime.ops.harness import Case, case, random_quantization
+from tests.runtime.sparse_files import stored_sparsely
 from tests.support import random_values
 
 REQUANTIZED_TO = {
@@ -66,3 +67,20 @@ def constant_weights(rng, opcode, dtype):
     widened = graph.add(opcode, [graph.constant(weights)], graph.tensor(shape))
     model = graph.build(graph.add("MUL", [graph.input(shape), widened], graph.tensor(shape)))
     return Case(model, reference=lambda x: x * weights)
+
+
+@case("DENSIFY", np.float32, np.float16, np.int8)
+def any_levels_and_blocks(rng, opcode, dtype):
+    graph, scale = GraphBuilder(), random_quantization(rng, dtype)
+    blocks = rng.integers(1, 3, rng.integers(1, 4))
+    values = random_values(rng, blocks * rng.integers(1, 4, len(blocks)), dtype)
+    values = np.where(rng.random(values.shape) < 0.4, values, 0).astype(dtype)
+    values.flat[0] = 1
+    pruned = graph.constant(values, scale)
+    graph.tensors[pruned] = stored_sparsely(rng, graph.tensors[pruned], blocks)
+    whole = graph.add(opcode, [pruned], graph.tensor(values.shape, dtype, scale))
+    x = graph.input(values.shape, dtype, scale)
+    both = graph.tensor((2 * len(values), *values.shape[1:]), dtype, scale)
+    model = graph.build(graph.add("CONCATENATION", [x, whole], both, axis=0))
+    assert model.tensors[pruned].is_sparse
+    return Case(model, reference=lambda x: np.concatenate([x, values]))

@@ -1,7 +1,7 @@
 import numpy as np
 
 from omtoolkit.runtime.builder import GraphBuilder
-from tests.runtime.ops.cases.configured import one_kernel, random_shape
+from tests.runtime.ops.cases.configured import either_sign, one_kernel, random_shape
 from tests.runtime.ops.harness import Case, case, random_quantization
 from tests.support import random_values
 
@@ -89,3 +89,32 @@ def padded_blocks(rng, opcode, dtype):
 def cropped_blocks(rng, opcode, dtype):
     space, batch, block, margins = space_and_batch(rng)
     return Case(one_kernel(rng, opcode, dtype, [batch, block, margins], [space]))
+
+
+@case("DEPTH_TO_SPACE", np.float32, np.int8)
+def any_block_of_channels(rng, opcode, dtype):
+    size, (batch, rows, columns, depth) = int(rng.integers(1, 4)), random_shape(rng, 4, 4, 3)
+    shape, result = [batch, rows, columns, depth * size**2], [batch, rows * size, columns * size]
+    return Case(one_kernel(rng, opcode, dtype, [shape], [[*result, depth]], block_size=size))
+
+
+@case("REVERSE_V2", np.float32, np.int8, np.uint8, np.int16, np.int32, np.int64, bool)
+def neighbouring_axes(rng, opcode, dtype):
+    shape = random_shape(rng)
+    axes = range(*sorted(rng.choice(len(shape) + 1, 2, replace=False)))
+    stored = np.int32([either_sign(rng, axis, len(shape)) for axis in axes])
+    return Case(one_kernel(rng, opcode, dtype, [shape, stored], [shape]))
+
+
+@case("REVERSE_V2", np.float32)
+def axes_apart(rng, opcode, dtype):
+    model = one_kernel(rng, opcode, dtype, [[2, 3, 4], np.int32([2, 0])], [[2, 3, 4]])
+    return Case(model, reference=lambda x: x[::-1, :, ::-1])
+
+
+@case("MIRROR_PAD", np.float32, np.int8)
+def with_or_without_the_edge(rng, opcode, dtype):
+    shape, mode = np.array(random_shape(rng, 1, 2)) + 1, int(rng.integers(2))
+    margins = rng.integers(0, shape[:, None] + mode, (len(shape), 2)).astype(np.int32)
+    result = shape + margins.sum(axis=1)
+    return Case(one_kernel(rng, opcode, dtype, [[*shape], margins], [result], mode=mode))

@@ -55,3 +55,41 @@ def value_from_an_input(rng, opcode, dtype):
 def any_shape(rng, opcode, dtype):
     shape = random_shape(rng)
     return Case(one_kernel(rng, opcode, dtype, [shape], [shape]))
+
+
+@case("BROADCAST_TO", *SIZED_TYPES[:-1])
+def new_and_stretched_axes(rng, opcode, dtype):
+    result = random_shape(rng, 1, 4, 3)
+    shape = [n if rng.random() < 0.5 else 1 for n in result[rng.integers(len(result)) :]]
+    return Case(one_kernel(rng, opcode, dtype, [shape, np.int32(result)], [result]))
+
+
+@case("BROADCAST_ARGS", np.int32, np.int64)
+def two_shapes(rng, opcode, dtype):
+    result = rng.integers(2, 6, (3, 4))
+    lengths = [4, *rng.integers(1, 5, 1)][:: rng.choice([1, -1])]
+    shapes = [np.where(rng.random((3, 4)) < 0.5, result, 1)[:, -n:].astype(dtype) for n in lengths]
+    return Case(one_kernel(rng, opcode, dtype, [[n] for n in lengths], [[4]]), shapes)
+
+
+@case("RANGE", np.float32, np.int32, np.int64)
+def up_or_down(rng, opcode, dtype):
+    count, starts, step = int(rng.integers(1, 6)), rng.integers(-9, 9, 3), rng.choice([-3, 2, 4])
+    inputs = [starts, starts + count * step - np.sign(step), np.full(3, step)]
+    model = one_kernel(rng, opcode, dtype, [[]] * 3, [[count]])
+    return Case(model, [x.astype(dtype) for x in inputs], np.arange)
+
+
+@case("ONE_HOT", np.float32, np.int8, np.int32)
+def with_indices_out_of_range(rng, opcode, dtype):
+    shape, depth = random_shape(rng, 1, 2), int(rng.integers(2, 5))
+    axis = int(rng.integers(-1, len(shape) + 1))
+
+    def reference(indices):
+        rows = np.vstack([np.eye(depth), np.zeros(depth)])[indices]
+        return np.moveaxis(7 * rows - 2, -1, axis)
+
+    indices = rng.integers(-1, depth + 1, (3, *shape), np.int32)
+    inputs = [tuple(shape), np.int32(depth), dtype.type(5), dtype.type(-2)]
+    model = one_kernel(rng, opcode, dtype, inputs, [reference(indices[0]).shape], axis=axis)
+    return Case(model, [indices], reference)
