@@ -156,8 +156,8 @@ def _agreement(
         np.where(np.isclose(a, b, 0, 0, equal_nan=True), 0, np.abs(a - b)).max(initial=0)
         for a, b in zip(before, after, strict=True)
     ]
-    head = signature(original).main_head
-    cells = (head.by_cell(side[0].reshape(len(side[0]), -1)) for side in (before, after))
+    head, main = signature(original).main_head, signature(original).main_position
+    cells = (head.by_cell(side[main].reshape(len(side[main]), -1)) for side in (before, after))
     tops = [cell.argmax(axis=2) if head.classes > 1 else cell > 0.5 for cell in cells]
     return float(np.max(gaps)), float(np.mean(tops[0] == tops[1]))
 

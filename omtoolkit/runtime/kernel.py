@@ -111,6 +111,7 @@ class Node:
     outputs: tuple[Tensor, ...]
     arithmetic: Arithmetic
     subprogram: Callable[[int], Subprogram]
+    compile: Callable[[Graph], Subprogram]  # For a graph that a kernel cuts out of a subgraph.
     enforce_limit: Callable[[str, int, str], None]
     variables: Mapping[int, Variable] = field(default_factory=dict)  # By their handles' tensors.
 
@@ -217,8 +218,8 @@ class Kernel:
     params: Any = NoParams()
     macs = 0
     bounds: tuple[Any, Any] = (-math.inf, math.inf)  # What it clamps its output to.
-    # The subgraphs that it calls, by their part, such as "body". `forward` then gets the keyword
-    # `infer`, a function that runs one on a list of inputs.
+    # The subgraphs that it calls, by their part, such as "body". `forward` then gets the keywords
+    # `infer`, a function that runs one on a list of inputs, and `cells`, a `CellRunner`.
     subprograms: Mapping[str, Subprogram] = MappingProxyType({})
     # Whether it, or a subgraph of it, uses resource variables. `forward` then gets one sample at a
     # time, with the keywords `variables`, which is that call's `VariableStore`, and `infer`.

@@ -140,7 +140,9 @@ class _Grouping:
     def _telling_tensors(self, kernel: Kernel) -> Iterator[Tensor]:
         """Equal constants are merged under one name, so those that others read say least."""
         node = kernel.node
-        constants = [tensor for tensor in node.inputs if tensor and self._is_stored(tensor)]
+        # A loop's further inputs are weights that were lifted out of its body for training.
+        inputs = node.inputs[: len(node.outputs)] if kernel.subprograms else node.inputs
+        constants = [tensor for tensor in inputs if tensor and self._is_stored(tensor)]
         own = [t for t in constants if {*self._graph.readers[t.index]} == {node.operator.index}]
         if is_recurrent(kernel):
             yield from node.outputs

@@ -1,6 +1,7 @@
 """A model, compiled: a kernel for each operator, and the weights that can be trained."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -15,7 +16,7 @@ from omtoolkit.runtime.kernel import (
     registered_type,
     registry_version,
 )
-from omtoolkit.runtime.model import ABSENT, Model, Operator, Tensor
+from omtoolkit.runtime.model import ABSENT, Graph, Model, Operator, Tensor
 from omtoolkit.runtime.model.integrity import missing_constants
 from omtoolkit.runtime.model.variables import Variable, variables_by_handle
 from omtoolkit.runtime.quant import Arithmetic
@@ -23,6 +24,8 @@ from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError, con
 from omtoolkit.runtime.support.messages import action
 
 Derived = TypeVar("Derived")
+
+_VARYING_LENGTHS = "the lengths of its inputs change from one round of the loop to the next"
 
 
 class Parameter(NamedTuple):
@@ -98,6 +101,7 @@ class Program:
             tuple(tensors[index] for index in operator.outputs),
             self.arithmetic,
             self._subprogram,
+            self._alone,
             self.model.limits.enforce,
             self._handles[self.index],
         )
@@ -105,6 +109,8 @@ class Program:
             try:
                 return _construct(node)
             except ToolkitError as error:
+                if self._joins_slices_of_varying_length(operator):
+                    return Unrunnable(node, _VARYING_LENGTHS)
                 if operator.opcode in REGISTRY and placeholders.fits_other_lengths(
                     node, _construct
                 ):
@@ -115,6 +121,15 @@ class Program:
                     hint = f"unless the file is damaged, {placeholders.ADVICE}"
                     raise ToolkitError(f"{error}; {hint}") from error
                 raise
+
+    def _joins_slices_of_varying_length(self, operator: Operator) -> bool:
+        """This is how a loop's body puts a row into the sequence that it returns."""
+        graph = self.graph
+        if not self.index or operator.opcode != "CONCATENATION":
+            return False
+        computed = graph.producers.keys() & operator.inputs
+        sources = (graph.operators[graph.producers[index]] for index in computed)
+        return any(op.opcode == "SLICE" and graph.varying & {*op.inputs[1:]} for op in sources)
 
     def _subprogram(self, index: int) -> "Program":
         if not 0 <= index < len(self.model.graphs) or index in self._path:
@@ -128,6 +143,11 @@ class Program:
                 )
             self._subprograms[index] = program
         return self._subprograms[index]
+
+    def _alone(self, graph: Graph) -> "Program":
+        """The graph as a model's main one. It may call the same subgraphs, but has no variables."""
+        model = replace(self.model, graphs=(graph, *self.model.graphs[1:]))
+        return Program(model, self.arithmetic, (0,), {}, [{}] * len(model.graphs))
 
     def with_subprograms(self) -> list["Program"]:
         """A main graph's own program, and that of every subgraph that it calls, however deeply."""

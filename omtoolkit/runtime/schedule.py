@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import Literal, NamedTuple
 
 from omtoolkit.runtime.kernel import Reads
-from omtoolkit.runtime.program import Parameter, Program, Selection
+from omtoolkit.runtime.program import Parameter, Program, Selection, row_count
 
 Phase = Literal["forward", "loss", "backward", "update"]
 Kind = Literal["activations", "gradients", "optimizer", "scratch", "weights"]
@@ -157,16 +157,17 @@ class Scheduler:
             for op, sources in zip(graph.operators, program.activation_inputs, strict=True)
         )
         self._outputs = self._activations(i for i in graph.outputs if self._is_activation(i))
-        # (slot, tensor) for each computed input through which a gradient can flow.
-        self._computed_floats = [
+        # (slot, tensor) for each input that is no constant, and through which a gradient can flow.
+        self._float_inputs = [
             [
                 (slot, tensor)
                 for slot, tensor in enumerate(op.inputs)
-                if tensor in graph.producers and graph.tensors[tensor].dtype.kind == "f"
+                if self._is_activation(tensor) and graph.tensors[tensor].dtype.kind == "f"
             ]
             for op in graph.operators
         ]
         self._backward_step = cache(self._new_backward_step)
+        self.round_steps = cache(self._new_round_steps)
 
     def _is_activation(self, tensor: int) -> bool:
         return tensor in self._program.graph.producers or tensor in self._program.graph.inputs
@@ -179,12 +180,14 @@ class Scheduler:
         outputs_stay = dict.fromkeys(self._outputs, len(self.forward_steps))
         return Schedule(self.inputs, self.forward_steps, outputs_stay)
 
-    def learning(self, selection: Selection, known: Container[int] = ()) -> set[int]:
-        """The tensors that depend on trained weights, so that their gradients are of use.
+    def learning(
+        self, selection: Selection, known: Container[int] = (), inputs: Iterable[int] = ()
+    ) -> set[int]:
+        """The tensors that depend on trained weights, or on `inputs`, and so need gradients.
 
         Those that are `known` beforehand, such as zeros in another's shape, do not.
         """
-        found: set[int] = set()
+        found = set(inputs)
         for op in self._program.graph.operators[selection.first :]:
             is_trained = any(item.rows for item in selection.parameters.get(op.index, ()))
             if is_trained or found.intersection(op.inputs):
@@ -195,6 +198,25 @@ class Scheduler:
         sample = self.sample_steps(selection, self.learning(selection).__contains__)
         trained = self.weight_gradients(selection).values()
         return Schedule(self.inputs, (*sample, self.update_step(tuple(trained), batching)))
+
+    def _new_round_steps(self, wanted: frozenset[int], known: frozenset[int]) -> list[Step]:
+        """For a loop's cell: its forward pass, and back to the `wanted` inputs and constants.
+
+        The loss step stands for the gradients that its outputs get from the loop.
+        """
+        graph = self._program.graph
+        weights = {index: graph.tensors[index] for index in wanted.difference(graph.inputs)}
+        parameters = {
+            op.index: tuple(
+                Parameter(op.index, slot, weights[index], range(row_count(weights[index])))
+                for slot, index in enumerate(op.inputs)
+                if index in weights
+            )
+            for op in graph.operators
+        }
+        selection = Selection(0, False, {}, parameters)
+        learning = self.learning(selection, known, wanted.intersection(graph.inputs))
+        return self.sample_steps(selection, learning.__contains__)
 
     def weight_gradients(self, selection: Selection) -> dict[int, Buffer]:
         """By tensor index. Where two kernels train one tensor, it has the rows of both."""
@@ -231,7 +253,7 @@ class Scheduler:
         for op in reversed(graph.operators[selection.first :]):
             arriving = tuple(filter(has_gradient.__contains__, op.outputs))
             flows = []  # (slot, its gradient, whether that is computed, whether it holds a sum yet)
-            for slot, tensor in self._computed_floats[op.index] if arriving else ():
+            for slot, tensor in self._float_inputs[op.index] if arriving else ():
                 if needs_gradient(tensor):
                     flows.append((slot, self.gradient[tensor], True, tensor in has_gradient))
                     has_gradient.add(tensor)

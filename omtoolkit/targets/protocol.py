@@ -12,6 +12,7 @@ from omtoolkit.runtime.formats.checkpoint import Checkpoint
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.rewrites.loop_weights import with_lifted_weights, with_weights_put_back
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.signature import Signature, signature
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -172,7 +173,7 @@ class Target(ABC):
 
     def training_program(self, source: Program) -> Program:
         """The form in which it runs the kernels from the first trained one on."""
-        return source
+        return source.derived(with_lifted_weights)
 
     def job(
         self,
@@ -188,7 +189,7 @@ class Target(ABC):
 
     def trained_model(self, training: Retraining, weights: Mapping[int, Array]) -> Model:
         """A model that computes what the device does once it has these weights."""
-        return training.program.model.with_constants(weights)
+        return with_weights_put_back(training.program.model.with_constants(weights))
 
     def firmware(self, job: Job, order: Order, examples: Examples) -> dict[str, str]:
         """The text of each file that `om.export` writes, by its name."""

@@ -110,6 +110,9 @@ class _Packer:
             record.sparsity = None if tensor.has_numpy_type else record.sparsity
             record.buffer = self._buffer(tensor.buffer)
         record.isVariable = tensor.is_variable
+        if tensor.open_axes:
+            lengths = enumerate(tensor.shape)
+            record.shapeSignature = [-1 if n in tensor.open_axes else size for n, size in lengths]
         if tensor.quantization:
             record.quantization = _fresh(record.quantization, "QuantizationParameters")
             record.quantization.scale = np.array(tensor.quantization.scales, np.float32)

@@ -11,6 +11,7 @@ from omtoolkit.runtime.host.chunks import chunks
 from omtoolkit.runtime.kernel import Kernel, Saved
 from omtoolkit.runtime.model import ABSENT, Array
 from omtoolkit.runtime.model.variables import VariableStore
+from omtoolkit.runtime.ops.base.rounds import CellRunner
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.schedule import Step, scheduler
@@ -119,16 +120,14 @@ def release(step: Step, frame: Frame) -> None:
 def forward(kernel: Kernel, frame: Frame) -> None:
     values, node = frame.values, kernel.node
     operator = node.operator
-    inputs = map(values.get, operator.inputs)
+    inputs, host = map(values.get, operator.inputs), _FOR_SUBGRAPHS if kernel.subprograms else {}
     try:
         if kernel.uses_variables:
             results: Array | Sequence[Array] = _call_by_call(kernel, [*inputs], frame.variables)
-        elif kernel.subprograms:
-            results = kernel.forward(*inputs, infer=infer)
         elif frame.first_trained is not None and operator.index >= frame.first_trained:
-            results, frame.memos[operator.index] = kernel.record(*inputs)
+            results, frame.memos[operator.index] = kernel.record(*inputs, **host)
         else:
-            results = kernel.forward(*inputs)
+            results = kernel.forward(*inputs, **host)
     except ToolkitError as error:
         raise type(error)(Message(f"{operator}: ", error)) from error
     if isinstance(results, np.ndarray):
@@ -137,6 +136,25 @@ def forward(kernel: Kernel, frame: Frame) -> None:
     written = (*node.outputs, *map(node.input, kernel.state_slots))
     for tensor, result in zip(written, results, strict=True):
         values[tensor.index] = result.reshape(len(result), *tensor.shape)
+
+
+def _evaluate(cell: Program, values: Mapping[int, Array]) -> dict[int, Array]:
+    frame = new_frame(cell, values)
+    execute(cell, scheduler(cell).forward_steps, frame, free=False)
+    return frame.values
+
+
+def _differentiate(
+    cell: Program, values: Mapping[int, Array], seeds: Mapping[int, Array], wanted: frozenset[int]
+) -> dict[int, Array]:
+    frame = new_frame(cell, values)
+    frame.first_trained, frame.gradients = 0, dict(seeds)
+    steps = scheduler(cell).round_steps(wanted, frozenset())
+    execute(cell, (step for step in steps if step.phase != "loss"), frame, free=False)
+    return {index: frame.gradients[index] for index in wanted & frame.gradients.keys()}
+
+
+_FOR_SUBGRAPHS = {"infer": infer, "cells": CellRunner(_evaluate, _differentiate)}
 
 
 def _call_by_call(

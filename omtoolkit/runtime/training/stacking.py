@@ -39,6 +39,7 @@ def most_runs(program: Program, first: int, batch_size: int) -> int:
         for tensor in kernel.node.inputs
         if tensor in constants and tensor and tensor.dtype == np.float32
     )
+    is_plain &= not any(kernel.subprograms for kernel in tail if kernel.trainable)
     is_small = batch_size * sum(kernel.macs for kernel in tail) <= _MOST_MACS
     if not (is_plain and is_small and batch_size <= program.derived(chunk_samples)):
         return 1

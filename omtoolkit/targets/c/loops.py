@@ -1,4 +1,7 @@
-"""WHILE. Its two subgraphs are lowered like any other, and work inside its scratch."""
+"""WHILE. Its two subgraphs are lowered like any other, and work inside its scratch.
+
+A recurrent layer's loop has a better form, in `recurrences.py`.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +10,7 @@ from omtoolkit.runtime.ops import control
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.code import Address, Block, Code, Comment, Statement
 from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits
-from omtoolkit.targets.c.lowering import Lowering
+from omtoolkit.targets.c.recurrences import Recurrent, commented_steps, lowered_part
 from omtoolkit.targets.c.routines import call
 from omtoolkit.targets.c.sites import Context, KernelSite
 from omtoolkit.targets.c.steps import Argument
@@ -20,16 +23,13 @@ class While(Emitter):
 
     types = ("float32", "int8", "int32", "bool")
 
+    @classmethod
+    def of(cls, kernel: Any) -> Emitter:
+        return Recurrent(kernel) if kernel.recurrence else cls(kernel)
+
     def __init__(self, kernel: Any) -> None:
         super().__init__(kernel)
-        self.parts = {name: Lowering(program) for name, program in kernel.subprograms.items()}
-        for name, part in self.parts.items():
-            for index, problem in reversed(part.problems.items()):
-                raise UnsupportedError(
-                    f"{problem} ({part.source.graph.operators[index]} of its {name})"
-                )
-            if part.variables:
-                raise UnsupportedError(f"cannot keep variables in a loop's {name}")
+        self.parts = {name: lowered_part(part, name) for name, part in kernel.subprograms.items()}
         results = self.parts["body"].outputs
         handed_on = {
             n: item.position for n, item in enumerate(results) if isinstance(item, Argument)
@@ -55,9 +55,9 @@ class While(Emitter):
         condition, body = (self._context(site, name, carried) for name in ("condition", "body"))
         goes_on = condition.pointer(condition.lowering.outputs[0], "bool")
         statements: list[Statement] = [
-            *_steps(condition, "condition"),
+            *commented_steps(condition, "condition"),
             Code("if (!*({})) break", goes_on),
-            *_steps(body, "body"),
+            *commented_steps(body, "body"),
             Comment("The values for the next round."),
         ]
         for n, tensor in changing.items():
@@ -69,10 +69,3 @@ class While(Emitter):
         scratch = site.step.scratch
         start_bytes = site.context.start_bytes(scratch) if scratch else 0
         return Context(self.parts[name], carried, start_bytes, f"{site.label}_{name}_")
-
-
-def _steps(context: Context, name: str) -> Statements:
-    for position in range(len(context.lowering.steps)):
-        if statements := context.statements(position):
-            yield Comment(f"In its {name}: {context.heading(position)}")
-            yield from statements

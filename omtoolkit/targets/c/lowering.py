@@ -26,6 +26,8 @@ class Lowering:
 
     `writes_output` lets the last kernel write straight into the caller's memory. `taps` are
     tensors that are wanted in place of the outputs, and those `given` replace the inputs.
+    For a loop's cell, a backward pass gives the `gradients_of` some inputs and constants. Those of
+    the inputs are added to the caller's memory, whose arguments follow those for the inputs.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Lowering:
         writes_output: bool = False,
         taps: Sequence[Tensor] = (),
         given: Sequence[Tensor] = (),
+        gradients_of: frozenset[int] = frozenset(),
     ) -> None:
         self.source, self.training = source, training
         self.signature = training.signature if training else signature(source)
@@ -43,7 +46,8 @@ class Lowering:
         self.at_logits = (
             taken_at_logits(training.program, training.config.loss) if training else frozenset()
         )
-        subject = Subject(source, training)
+        subject = Subject(source, training, gradients_of)
+        self._has_loss = bool(training or gradients_of)
         self.first, self.resting_bytes = subject.first, subject.resting_bytes
         self.inputs = given or signature(source).inputs
         steps, inputs = first_steps(subject), [tensor.index for tensor in self.inputs]
@@ -51,8 +55,10 @@ class Lowering:
         self.needed = {step.kernel_index: step.emitter for step in steps if step.emitter}
         if not any(step.problem for step in steps):
             steps = widening.widen(steps, subject)
-            steps = sharing.separate_seeds(sharing.share_reshapes(steps))
+            steps = sharing.share_reshapes(steps)
+            steps = sharing.separate_seeds(steps) if training else steps
             callers = [*map(subject.buffer, inputs)]
+            callers += map(subject.gradient, inputs if gradients_of else ())
             steps = sharing.leave_to_caller(steps, callers, writes_outputs=writes_output)
             steps = streaming.write_in_place(streaming.read_in_place(steps))
             steps = noting.add_scratch(steps)
@@ -73,7 +79,7 @@ class Lowering:
         if self.problems:
             raise UnsupportedError(next(self.findings()).reason)
         steps = sharing.overwrite_in_place(self._before_overwrites)
-        return steps if self.training else steps[:-1]
+        return steps if self._has_loss else steps[:-1]
 
     @cached_property
     def variables(self) -> Buffers:
@@ -103,7 +109,7 @@ class Lowering:
     @cached_property
     def schedule(self) -> ArenaSchedule:
         work = scheduled(self.steps)
-        if not self.training:
+        if not self._has_loss:
             return ArenaSchedule((), tuple(work), dict.fromkeys(buffers(*self.outputs), len(work)))
         update = schedule.Step("update", self.loss.kernel_index, (), (), self.carried.buffers())
         return ArenaSchedule((), (*work, update))

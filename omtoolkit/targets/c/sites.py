@@ -47,6 +47,14 @@ class Context(NamedTuple):
     arguments: Sequence[Address]  # One for each `Argument`.
     arena_start_bytes: int = 0  # A loop's subgraphs work inside the loop's scratch.
     prefix: str = ""  # Sets their names apart from those of the main graph.
+    # For a loop's cell, whose weights belong to the loop: those that are trained, by tensor index,
+    # and its tensors as the file has them.
+    spans: Mapping[int, Span] | None = None
+    stored: Sequence[Tensor] = ()
+
+    @property
+    def trained(self) -> Mapping[int, Span]:
+        return self.spans or (self.lowering.saved.spans if self.lowering.saved else {})
 
     def pointer(self, place: Place, type_name: str, name: str = "constant") -> Address:
         if isinstance(place, Argument):
@@ -110,7 +118,7 @@ class KernelSite:
         assert step.emitter
         self._emitter, self._node = step.emitter, step.emitter.node
         self._new_buffers = self._lowering.schedule.work[position].sets
-        self._spans = self._lowering.saved.spans if self._lowering.saved else {}
+        self._spans = context.trained
         self._sums = WEIGHTS if self._lowering.updates_in_place else SUMS
         self.label = f"{context.prefix}{step.kernel_index}"
         self.rate: Any = RATE if self._lowering.updates_in_place else None
@@ -140,7 +148,7 @@ class KernelSite:
         if mask := self._note(MASK):
             yield call("keep_marked", self.dy(), self._node.output.size, mask)
         for buffer in self._new_buffers:
-            if all(buffer != new for _, new in self.step.overwrites):
+            if buffer.kind == "gradients" and all(buffer != new for _, new in self.step.overwrites):
                 gradient = self.context.in_state(buffer, "float32")
                 yield call("fill_f32", gradient, buffer.size_bytes // 4, 0.0)
         yield from self._emitter.backward(self, self.step.wanted)
@@ -157,6 +165,11 @@ class KernelSite:
     def output(self, position: int = 0) -> Address:
         type_name = self._node.outputs[position].type_name
         return self.context.pointer(self.step.outputs[position], type_name)
+
+    def is_read(self, position: int) -> bool:
+        """Whether anything uses this output."""
+        graph, index = self._lowering.source.graph, self._node.outputs[position].index
+        return index in graph.readers or index in graph.outputs
 
     def values(self, slot: int) -> Array:
         place = self.step.inputs[slot]
@@ -195,7 +208,8 @@ class KernelSite:
         return call("int8_weights", weights, self.table("scales", scales[rows]))
 
     def _stored(self, tensor: Tensor) -> Tensor | None:
-        original = self._lowering.source.graph.tensors[tensor.index]
+        tensors = self.context.stored or self._lowering.source.graph.tensors
+        original = tensors[tensor.index] if tensor.index < len(tensors) else tensor
         pairs = original.quantization
         return (
             original if original.dtype == np.int8 and pairs and not any(pairs.zero_points) else None
@@ -214,7 +228,9 @@ class KernelSite:
 
     def dx(self, slot: int = 0) -> Pointer:
         if slot in self.step.dx:
-            return self.context.in_state(self.step.dx[slot], "float32")
+            gradient = self.context.pointer(self.step.dx[slot], "float32")
+            assert isinstance(gradient, Pointer)
+            return gradient
         return self._sums + self._spans[self._node.input(slot).index].start
 
     def is_in_place(self, slot: int) -> bool:

@@ -101,5 +101,6 @@ def scheduled(steps: Iterable[Step]) -> list[schedule.Step]:
             sets = tuple(buffer for buffer in gradients if buffer not in has_gradient)
             adds = tuple(buffer for buffer in gradients if buffer in has_gradient)
             has_gradient.update(sets)
+            sets += buffers(step.scratch)
         found.append(schedule.Step(*step[:2], reads, sets, adds, step.wanted, step.overwrites))
     return found

@@ -38,7 +38,8 @@ class OnertMicro(Target):
         return estimate(job)
 
     def schedule(self, job: Job) -> Schedule:
-        heap, training = job.source.derived(Heap), job.training
+        training = job.training
+        heap = (training.program if training else job.source).derived(Heap)
         return heap.training(training.selection, training.config) if training else heap.inference
 
     def findings(self, job: Job) -> Iterable[Finding]:

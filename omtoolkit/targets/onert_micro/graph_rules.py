@@ -187,7 +187,8 @@ def _backward_faults(program: Program, index: int, role: Role) -> Iterator[Fault
     else:
         yield from operators.training_faults(kernel, role)
         yield from _computed_input_faults(program, index, role)
-    trained = program.parameters(index, role.rank) if role.rank else ()
+    has_weights = index in program.trainable  # A loop's weights are in its body.
+    trained = program.parameters(index, role.rank) if role.rank and has_weights else ()
     for tensor in (*program.activation_inputs[index], *(item.tensor.index for item in trained)):
         if len(program.graph.readers[tensor]) > 1:
             cause = f"has not been recorded training where tensor {tensor} has two readers"

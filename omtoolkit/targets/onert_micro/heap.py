@@ -117,7 +117,7 @@ class Heap:
             gradients |= self._weight_gradients(index, rank)
         # It computes every gradient in range, even one that reaches no trained weight.
         steps = self._plain.sample_steps(
-            selection, lambda tensor: producers[tensor] >= selection.first, gradients
+            selection, lambda tensor: producers.get(tensor, -1) >= selection.first, gradients
         )
         steps[:count] = self._forward_steps
         steps.append(self._plain.update_step(tuple(gradients.values()), batching(config)))

@@ -133,8 +133,12 @@ def build_together(firmwares):
             firmware.command = command
 
 
+def all_tensors(model):
+    return [tensor for graph in model.graphs for tensor in graph.tensors]
+
+
 def assert_same_weights(model, expected):
-    for ours, theirs in zip(model.tensors, expected.tensors, strict=True):
+    for ours, theirs in zip(all_tensors(model), all_tensors(expected), strict=True):
         if ours.is_constant:
             assert_agrees(ours.data, theirs.data)
 
@@ -146,5 +150,5 @@ def assert_trains_as_the_toolkit(firmware, data):
     assert_agrees(loss, expected.history["loss"].iloc[-1])
     assert_same_weights(trained, expected.model)
     untrained = GENERATED_C.trained_model(GENERATED_C.job(model, plan, config).training, {})
-    assert [t.buffer for t in trained.tensors] != [t.buffer for t in untrained.tensors]
+    assert [t.buffer for t in all_tensors(trained)] != [t.buffer for t in all_tensors(untrained)]
     return expected

@@ -36,4 +36,4 @@ def emitter_for(kernel: Kernel) -> Emitter:
     if not (found := emitter_class(type(kernel))):
         typed = kernel.node.optional_input(kernel.typed_by)
         raise UnsupportedError(f"lacks this operator{f' for {typed.type_name}' if typed else ''}")
-    return found(kernel)
+    return found.of(kernel)

@@ -79,6 +79,11 @@ class Emitter:
     # For each output that is only another name for an input: that input's slot.
     aliases: Mapping[int, int] = {}
 
+    @classmethod
+    def of(cls, kernel: Any) -> "Emitter":
+        """An emitter may hand some kernels on to another class."""
+        return cls(kernel)
+
     def __init__(self, kernel: Any) -> None:
         self.kernel, self.node = kernel, kernel.node
         for tensor in (*map(self.node.input, self.data_slots), *self.node.outputs):
@@ -110,6 +115,9 @@ class Emitter:
         if type(self).backward is Emitter.backward:
             raise UnsupportedError("runs it only forwards; train later kernels")
         return self.kernel.backward_reads(wanted)
+
+    def backward_scratch_bytes(self, wanted: Set[int]) -> int:
+        return 0
 
     def forward(self, site: Site) -> Statements:
         raise NotImplementedError

@@ -42,7 +42,10 @@ def _trimmed(step: Step) -> Step:
     sizes_bytes[MASK] = node.outputs[0].size / 8 * reads.output_clamp
     sizes_bytes[WINNERS] = step.emitter.winners_bytes
     sizes_bytes[MEMO] = reads.memo_bytes
+    scratch_bytes = aligned(step.emitter.backward_scratch_bytes(step.wanted))
+    scratch = Buffer("scratch", step.kernel_index, scratch_bytes, "for its gradients")
     return step._replace(
+        scratch=scratch if scratch_bytes else None,
         inputs={
             slot: place
             for slot, place in step.inputs.items()

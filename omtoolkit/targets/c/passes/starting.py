@@ -16,9 +16,16 @@ class Subject:
 
     Then the kernels before the `first` trained one are `source`'s own, and the others its float
     twin's. Both have the same kernel and tensor indexes.
+    For a loop's cell, `gradients_of` has the inputs and constants whose gradients are wanted.
     """
 
-    def __init__(self, source: Program, training: Retraining | None = None) -> None:
+    def __init__(
+        self,
+        source: Program,
+        training: Retraining | None = None,
+        gradients_of: frozenset[int] = frozenset(),
+    ) -> None:
+        self.gradients_of = gradients_of
         self.source, self.training, self.count = source, training, len(source.kernels)
         self.first = min(training.selection.ranks, default=self.count) if training else self.count
         self._front, self.tail = (
@@ -61,9 +68,18 @@ class Subject:
     def gradient(self, index: int) -> Buffer:
         return scheduler(self.tail.program).gradient[index]
 
+    def seeds(self, output: int) -> bool:
+        """Whether the backward pass starts from this output. A cell's counters have no gradient."""
+        if self.gradients_of:
+            return self.source.graph.tensors[output].dtype.kind == "f"
+        return self.training is not None
+
     @cached_property
     def backward_pass(self) -> list[schedule.Step]:
         """It is the same for every target."""
+        if self.gradients_of:
+            known = frozenset(self.tail.known)
+            return scheduler(self.source).round_steps(self.gradients_of, known)[self.count + 1 :]
         if not self.training:
             return []
         plain, selection = (
@@ -83,7 +99,7 @@ def first_steps(subject: Subject) -> Steps:
         "loss",
         subject.count,
         inputs={n: subject.place(index, subject.count) for n, index in enumerate(outputs)},
-        dx=dict(enumerate(map(subject.gradient, outputs))) if subject.training else {},
+        dx={n: subject.gradient(index) for n, index in enumerate(outputs) if subject.seeds(index)},
     )
     backward = (
         _backward(subject, step, forward[step.kernel_index]) for step in subject.backward_pass
