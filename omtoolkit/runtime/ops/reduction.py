@@ -111,7 +111,7 @@ class Reduction(TakesSettings, Formula):
 
 @implements("REDUCE_MAX", np.float32, np.int8, np.int32, np.int64)
 class ReduceMax(Reduction):
-    combine = np.fmax  # Both runtimes pass over a NaN.
+    combine: ClassVar[np.ufunc] = np.fmax  # Both runtimes pass over a NaN.
 
     def backward_reads(self, wanted: Set[int]) -> Reads:
         return Reads(inputs=(0,))

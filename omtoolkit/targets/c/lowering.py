@@ -12,7 +12,16 @@ from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.training.losses import taken_at_logits
 from omtoolkit.targets.c.arena_schedule import ArenaSchedule
-from omtoolkit.targets.c.passes import noting, pruning, sharing, streaming, tapping, widening
+from omtoolkit.targets.c.passes import (
+    fusing,
+    multiplying,
+    noting,
+    pruning,
+    sharing,
+    streaming,
+    tapping,
+    widening,
+)
 from omtoolkit.targets.c.passes.starting import Subject, first_steps
 from omtoolkit.targets.c.saved_state import RATE_FIELD, SavedState
 from omtoolkit.targets.c.state import Field, StateLayout
@@ -75,10 +84,11 @@ class Lowering:
 
     @cached_property
     def steps(self) -> Steps:
-        """A verdict needs none of this, so the last pass waits until something does."""
+        """A verdict needs none of this, so the last passes wait until something does."""
         if self.problems:
             raise UnsupportedError(next(self.findings()).reason)
-        steps = sharing.overwrite_in_place(self._before_overwrites)
+        steps = multiplying.fuse_attention(multiplying.fold_transposes(self._before_overwrites))
+        steps = sharing.overwrite_in_place(fusing.fuse_formulas(steps))
         return steps if self._has_loss else steps[:-1]
 
     @cached_property

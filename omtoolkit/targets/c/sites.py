@@ -100,6 +100,11 @@ class Context(NamedTuple):
         rank = training.selection.ranks.get(step.kernel_index) if training else None
         role = "" if rank is None else ", trained" if rank == "all" else f", trained ({rank})"
         title = "Kernel" if step.phase == "forward" else "The gradients of kernel"
+        if step.absorbed:
+            indexes = sorted((*step.absorbed, step.kernel_index))
+            operators = self.lowering.source.graph.operators
+            named = ", ".join(f"{index} ({operators[index].name})" for index in indexes)
+            return f"{title}s {named} as one: {shapes}."
         return f"{title} {step.kernel_index}, {node.operator.name} {shapes}{role}."
 
 

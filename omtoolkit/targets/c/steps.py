@@ -47,6 +47,7 @@ class Step(NamedTuple):
     overwrites: tuple[tuple[Buffer, Buffer], ...] = ()
     widens: Tensor | None = None  # An int8 tensor that it turns into floats.
     taps: Tensor | None = None  # A tensor that it hands to code outside the graph.
+    absorbed: tuple[int, ...] = ()  # The other kernels whose work it does. Their steps are empty.
     problem: str = ""  # Why it has no C. It completes "generated C ...".
 
     def renamed(self, places: Mapping[Buffer, Place]) -> "Step":

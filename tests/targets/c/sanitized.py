@@ -15,6 +15,7 @@ SANITIZED = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-
 DRIVER = Path(__file__).with_name("driver.c")
 
 _ROUTINE = re.compile(r"^KERNEL (?P<signature>[^{;]*\)) \{(?P<body>\n.*?)^\}$", re.M | re.S)
+_TRACED = re.compile(r"_\d+_(y|d\w+)\(")  # Named by a kernel's index, so each library has its own.
 
 
 def run(*words, **options):
@@ -30,6 +31,8 @@ def sharing_routines(source, compiled):
     """
 
     def shared(routine):
+        if _TRACED.search(routine["signature"]):
+            return routine[0]
         if routine[0] in compiled:
             return f"{routine['signature']};" + "\n" * routine["body"].count("\n")
         compiled.add(routine[0])

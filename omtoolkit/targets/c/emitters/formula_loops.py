@@ -102,7 +102,7 @@ class FormulaLoops:
         lines = [line for part in self._combined for line in self._combining(part)]
         lines += self._for_the_row(self._term)
         is_steady = id(self._term) not in self._varying
-        has_loop = self._varies(self._result) or not (is_steady and self._combined)
+        has_loop = self._adds or self._varies(self._result) or not (is_steady and self._combined)
         if is_steady and has_loop and self._rows < self._values and self._operands:
             lines += self._shared(self._term, self._rows)
             lines += self._declared(self._term, self._rows, "share")

@@ -40,21 +40,27 @@ class Product(Emitter):
         self.strides = [self._spread(n, broadcast_strides(s)) for n, s in enumerate(self.shapes)]
         merged_axes(self.lengths, *self.strides)  # Refuses too many axes.
 
-    def own_axes(self, tensor: int) -> list[int]:
+    def _own_axes(self, tensor: int) -> list[int]:
         """For each axis of a tensor, which of the product's it is, counted from the end."""
         matrix = _MATRIX_AXES[tensor][:: -1 if self._adjoints[tensor] else 1]
         return [*range(-len(self.lengths), ROWS), *matrix]
 
     def _spread(self, tensor: int, strides: Sequence[int]) -> list[int]:
-        by_axis = dict(zip(self.own_axes(tensor), strides, strict=True))
+        by_axis = dict(zip(self._own_axes(tensor), strides, strict=True))
         return [by_axis.get(axis, 0) for axis in range(-len(self.lengths), 0)]
 
     def with_strides(self, tensor: int, strides: Sequence[int]) -> "Product":
-        """The same product, where one tensor lies in memory with these strides."""
-        other = copy.copy(self)
-        other.strides = [*self.strides]
+        """The same product, where one tensor's own axes have these strides in memory."""
         ones = [0] * (len(self.shapes[tensor]) - len(strides))
-        other.strides[tensor] = self._spread(tensor, [*ones, *strides])
+        return self._changed(tensor, self._spread(tensor, [*ones, *strides]))
+
+    def with_dense_rows(self, tensor: int, along: int) -> "Product":
+        """The same product, where only one row of a tensor exists at a time."""
+        return self._changed(tensor, [int(n == along) for n in range(-len(self.lengths), 0)])
+
+    def _changed(self, tensor: int, strides: list[int]) -> "Product":
+        other = copy.copy(self)
+        other.strides = [strides if n == tensor else own for n, own in enumerate(self.strides)]
         return other
 
     @property
@@ -68,6 +74,7 @@ class Product(Emitter):
     def backward(self, site: Site, wanted: Set[int]) -> Statements:
         dy = site.dy()
         assert dy
+        places: Sequence[Address]
         if LEFT in wanted:
             places = (site.dx(LEFT), site.input(RIGHT), dy)
             yield from self._whole(site, Sweep(RESULT, RIGHT, LEFT, DEPTH, COLUMNS), places)
