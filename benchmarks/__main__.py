@@ -18,6 +18,7 @@ BENCHMARKS = {
     "inference": inference.run,
     "loading": loading.run,
     "firmware": firmware.run,
+    "fusing": firmware.run_fusing,
     "learning": learning.run,
     "footprint-errors": footprint.run_errors,
     "footprint-growth": footprint.run_growth,

@@ -1,7 +1,9 @@
 """Generated C on an emulated Cortex-M4F. These are counts, so they repeat exactly."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -12,8 +14,10 @@ from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c import lowered
 from omtoolkit.targets.c.emulated import EmulatedLibrary
 from omtoolkit.targets.c.packages import Library
+from omtoolkit.targets.c.passes import fusing, multiplying
 from omtoolkit.targets.protocol import Order
 from scripts.networks import Network
+from scripts.price_measuring import CORPUS
 
 _ADAM = om.TrainConfig(batch_size=8, epochs=1)
 _OTHER_FLAGS = ("-Os", "-O2 -ffreestanding", "-O2 -fno-builtin", "-Os -DNET_SMALL_CODE")
@@ -57,7 +61,8 @@ def _figures(work: Workload, flags: Sequence[str]) -> Figures:
     for index, sample in enumerate(work.x):
         if work.y is None:
             expected = om.predict(work.model, sample, runtime="tflite-micro")
-            require((firmware.predict(sample) == expected).all(), "the outputs")
+            found = firmware.predict(sample)
+            require(np.allclose(found, expected, rtol=0, atol=1e-5), "the outputs")
         else:
             firmware.train(sample, work.y[index])
     return Figures(
@@ -85,3 +90,27 @@ def run() -> None:
             slowdown = figures.instructions / usual[name].instructions
             cells.append(f"{slowdown:.2f}x, {figures.code_bytes / usual[name].code_bytes:.2f}x")
         report(f"`{flags}`", *cells)
+
+
+def _transformer(form: str, plan: om.TrainPlan | None) -> Workload:
+    """Loaded anew each time, since a model keeps what was lowered from it."""
+    model = om.load(CORPUS / "modern" / f"transformer_{form}.tflite")
+    config = om.TrainConfig(optimizer="sgd", batch_size=1)
+    return Workload(model, noise(model, 2), np.eye(7) if plan else None, plan, config)
+
+
+def run_fusing() -> None:
+    warnings.filterwarnings("ignore", ".*TFLite Micro lacks this operator")  # It has no GELU.
+    heading("A transformer, unfused and fused", "Instructions", "RAM", "Flash")
+    for name, form, plan in (
+        ("float32", "f32", None),
+        ("int8", "int8", None),
+        ("Training its first layer", "f32", om.TrainPlan({"stem": "all"})),
+    ):
+        with (
+            patch.object(fusing, "fuse_formulas", list),
+            patch.multiple(multiplying, fold_transposes=list, fuse_attention=list),
+        ):
+            apart = _figures(_transformer(form, plan), ["-O2"])
+        fused = _figures(_transformer(form, plan), ["-O2"])
+        report(name, *(f"{a:,}, {b:,}" for a, b in zip(apart[:3], fused[:3], strict=True)))

@@ -37,7 +37,15 @@ from omtoolkit.targets.costs import (
 )
 from omtoolkit.targets.hardware.cores import CORES, PRICED_CORES
 from scripts.cost_tasks import Task
-from scripts.price_measuring import ROOT, Row, learner_rows, real_tasks, recorded_rows, task_rows
+from scripts.price_measuring import (
+    ROOT,
+    Row,
+    attention_tasks,
+    learner_rows,
+    real_tasks,
+    recorded_rows,
+    task_rows,
+)
 from tests.targets.c.operator_tasks import covering_learners, covering_tasks
 
 SEEDED_TASKS = 240
@@ -235,7 +243,7 @@ def main() -> None:
         measured: Tasks = []
         if args.part is None:
             measure = partial(task_rows, cores=cores)
-            measured = [*pool.map(measure, [*range(args.tasks), *real_tasks()])]
+            measured = [*pool.map(measure, [*range(args.tasks), *real_tasks(), *attention_tasks()])]
             fit_anew(_C, measured[: args.tasks], measured[args.tasks :])
         add_missing_prices(pool, cores, measured)
 

@@ -73,6 +73,17 @@ def real_tasks() -> Iterator[Task]:
                 yield Task(model, plan, om.TrainConfig(loss=loss, batch_size=2))
 
 
+def attention_tasks() -> Iterator[Task]:
+    """The seeded networks have no attention or normalization, and the corpus has only one."""
+    folder = ROOT / "tests" / "recordings" / "attention"
+    for name in ("causal_tokens", "dot_attention", "layer_norm", "activations"):
+        real, stored = (om.load(folder / f"{name}_{form}.tflite") for form in ("f32", "int8"))
+        plan = om.TrainPlan(dict.fromkeys(GENERATED_C.program(real).trainable, "all"))
+        yield Task(real, None, om.TrainConfig())
+        yield Task(stored, None, om.TrainConfig())
+        yield Task(real, plan, om.TrainConfig(loss="mse", batch_size=2))
+
+
 def invented_targets(job: Retraining, count: int, position: int = 0) -> Array:
     head, rng = signature(job.program).heads[position], np.random.default_rng(0)
     if LOSSES[job.config.loss].metric != "cross_entropy":

@@ -1,8 +1,12 @@
 """Write docs/operators.md from the registry: `python -m scripts.write_operator_page`."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import omtoolkit as om
+from omtoolkit.runtime.kernel import REGISTRY
+from omtoolkit.targets.c.emitters import has_emitter
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 
@@ -16,9 +20,19 @@ The types are those of the main input. For what onert-micro lacks, TFLite Micro 
 toolkit alone. FULLY_CONNECTED also takes float input with int8 weights. GRU takes a batch of 1 and
 gives its last state.
 
-| Operator | On the device | Only in the toolkit | Gradient | In place | Not in TFLite Micro |
-|---|---|---|---|---|---|
+| Operator | On the device | Only in the toolkit | Gradient | In place | Not in TFLite Micro | \
+Generated C |
+|---|---|---|---|---|---|---|
 {support}
+
+## What generated C leaves out
+
+Generated C trains through every operator that has a *Gradient*. A kernel of any type that reads
+only constants and shapes is worked out at export, and needs no C. ARG_MAX and ARG_MIN give int32.
+
+| Operators | Why |
+|---|---|
+{left_out}
 
 ## What TFLite Micro refuses
 
@@ -53,17 +67,55 @@ shift -9 gives 12. Desktop runtimes and vendor kernels do otherwise.
 {differences}
 """
 
+# Why generated C lacks an operator, or else one of its types.
+_NOT_IN_C = {
+    **dict.fromkeys(
+        ("BROADCAST_ARGS", "RANGE", "SHAPE"),
+        "They give or decide shapes, which are all fixed, so they are worked out at export.",
+    ),
+    **dict.fromkeys(
+        ("CALL_ONCE", "DENSIFY", "VAR_HANDLE"),
+        "They only prepare weights and variables, which is done at export.",
+    ),
+    "DYNAMIC_UPDATE_SLICE": "Converters use it to collect a recurrent layer's steps, and there the "
+    "loop writes them itself.",
+    "REDUCE_PROD": "Converters use it on shapes. TFLite Micro has no int8 form to agree with.",
+    "int16": "Arithmetic on 16-bit activations would need a second set of integer routines. Use "
+    "`om.dequantize`, or convert to int8.",
+    "uint8": "Only older converters compute in uint8. Use `om.dequantize`, or convert to int8. "
+    "Inputs and outputs may be uint8.",
+    "int64": "The cores have 32 bits, so int64 values are only moved and converted. Cast them to "
+    "int32.",
+    "float16": "Converters store only weights in it, and those become float32 at export.",
+}
+
+
+def _left_out() -> Iterator[str]:
+    lacking = defaultdict[str, dict[str, None]](dict)
+    for opcode, classes in sorted(REGISTRY.items()):
+        for name in (name for name, kernel in classes.items() if not has_emitter(kernel, name)):
+            if not (reason := _NOT_IN_C.get(opcode) or _NOT_IN_C.get(name)):
+                raise ValueError(f"generated C lacks {opcode} for {name}; say why in _NOT_IN_C")
+            lacking[reason][opcode] = None
+    for key, reason in _NOT_IN_C.items():
+        if opcodes := ", ".join(lacking.pop(reason, ())):
+            yield f"| {f'For {key}: ' * key.islower()}{opcodes} | {reason} |"
+
 
 def page() -> str:
     table = om.tables.operators()
     support = (
         f"| {row.operator} | {row.device_types} | {row.toolkit_only_types} | {row.backward} | "
-        f"{'yes' * row.in_place} | {row.tflite_micro_lacks} |"
+        f"{'yes' * row.in_place} | {row.tflite_micro_lacks} | {row.c_types} |"
         for row in table.itertuples()
     )
     groups = table[table["runtime_difference"] != ""].groupby("runtime_difference", sort=False)
     differences = (f"| {', '.join(group['operator'])} | {text} |" for text, group in groups)
-    return _TEMPLATE.format(support="\n".join(support), differences="\n".join(differences))
+    return _TEMPLATE.format(
+        support="\n".join(support),
+        differences="\n".join(differences),
+        left_out="\n".join(_left_out()),
+    )
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.support.markup import shape_text
 from omtoolkit.targets import DEFAULT_TARGET, tflite_micro
+from omtoolkit.targets.c.emitters import has_emitter
 from omtoolkit.targets.onert_micro import operators as onert_micro
 
 _COUNTS = ("weights", "macs")
@@ -168,10 +169,11 @@ def operators() -> pd.DataFrame:
                 any(onert_micro.may_run_in_place(opcode, kernel) for kernel in classes.values()),
                 " ".join(filter(None, differences)),
                 ", ".join(name for name in classes if name not in tflite_micro.TYPES[opcode]),
+                ", ".join(name for name, kernel in classes.items() if has_emitter(kernel, name)),
             )
         )
     columns = (
         "operator device_types toolkit_only_types backward in_place runtime_difference "
-        "tflite_micro_lacks"
+        "tflite_micro_lacks c_types"
     )
     return pd.DataFrame(rows, columns=columns.split())

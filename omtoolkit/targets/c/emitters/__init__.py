@@ -29,6 +29,11 @@ def emitter_class(kernel: type[Kernel]) -> type[Emitter] | None:
     return EMITTERS.get(kernel, WholeFormula if is_formula else None)
 
 
+def has_emitter(kernel: type[Kernel], type_name: str) -> bool:
+    found = emitter_class(kernel)
+    return found is not None and type_name in found.types
+
+
 def emitter_for(kernel: Kernel) -> Emitter:
     """The message of an `UnsupportedError` completes a sentence that starts with "generated C"."""
     if isinstance(kernel, Unrunnable):
