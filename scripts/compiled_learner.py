@@ -9,6 +9,7 @@ import numpy as np
 
 import omtoolkit as om
 from omtoolkit.runtime.model import Array
+from omtoolkit.targets.c_text import numbered
 
 
 def _address(array: Array) -> ctypes.c_void_p:
@@ -26,7 +27,7 @@ class CompiledLearner:
         self.library.net_novelty.restype = ctypes.c_float
         self.library.net_saved.restype = ctypes.c_void_p
         self.classes, self._saved_bytes = learner.classes, len(learner.saved())
-        self._input = learner.model.tensors[learner.model.inputs[0]]
+        self._inputs = [learner.model.tensors[index] for index in learner.model.inputs]
         self.state = ctypes.create_string_buffer(om.memory(learner).peak_bytes)
         self.restart()
 
@@ -34,17 +35,23 @@ class CompiledLearner:
         self.library.net_init(self.state)
         return self
 
-    def quantized(self, x: Array) -> Array:
-        real = np.ascontiguousarray(x, np.float32).reshape(-1, self._input.size)
-        stored = np.empty(real.shape, self._input.dtype)
-        for row, result in zip(real, stored, strict=True):
-            self.library.net_quantize(_address(row), _address(result))
-        return stored
+    def quantized(self, x: Any) -> list[tuple[Array, ...]]:
+        """For each sample, an array for each input. Several inputs come as a tuple."""
+        found, names = [], numbered("net_quantize", len(self._inputs))
+        given = x if isinstance(x, tuple) else [x]
+        for name, tensor, values in zip(names, self._inputs, given, strict=True):
+            real = np.ascontiguousarray(values, np.float32).reshape(-1, tensor.size)
+            found.append(np.empty(real.shape, tensor.dtype))
+            for row, result in zip(real, found[-1], strict=True):
+                self.library[name](_address(row), _address(result))
+        return [*zip(*found, strict=True)]
 
-    def learn(self, x: Array, y: Any) -> list[int]:
+    def learn(self, x: Any, y: Any) -> list[int]:
         """The result of each call."""
         pairs = zip(self.quantized(x), np.ravel(y).tolist(), strict=True)
-        return [self.library.net_learn(self.state, _address(row), label) for row, label in pairs]
+        return [
+            self.library.net_learn(self.state, *map(_address, row), label) for row, label in pairs
+        ]
 
     def practice(self, steps: int | None = None) -> int:
         return self.library.net_practice(self.state, 2**31 - 1 if steps is None else steps)
@@ -52,21 +59,21 @@ class CompiledLearner:
     def forget(self, label: int | None = None) -> None:
         self.library.net_forget(self.state, -1 if label is None else label)
 
-    def _answers(self, x: Array) -> tuple[Array, Array, Array]:
+    def _answers(self, x: Any) -> tuple[Array, Array, Array]:
         inputs = self.quantized(x)
         scores, classes, novelties = np.empty((len(inputs), self.classes), np.float32), [], []
         for row, result in zip(inputs, scores, strict=True):
-            classes.append(self.library.net_classify(self.state, _address(row), _address(result)))
+            classes.append(self.library.net_classify(self.state, *map(_address, (*row, result))))
             novelties.append(self.library.net_novelty(self.state))
         return np.array(classes), scores, np.array(novelties, np.float32)
 
-    def predict(self, x: Array) -> Array:
+    def predict(self, x: Any) -> Array:
         return self._answers(x)[0]
 
-    def scores(self, x: Array) -> Array:
+    def scores(self, x: Any) -> Array:
         return self._answers(x)[1]
 
-    def novelty(self, x: Array) -> Array:
+    def novelty(self, x: Any) -> Array:
         return self._answers(x)[2]
 
     def saved(self) -> bytes:

@@ -14,7 +14,7 @@ import numpy as np
 
 import omtoolkit as om
 from omtoolkit.jobs.learners import LearnerJob
-from omtoolkit.runtime.host.samples import random_inputs, random_samples
+from omtoolkit.runtime.host.samples import random_inputs
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.quant import quantize
 from omtoolkit.runtime.signature import signature
@@ -166,12 +166,12 @@ def task_rows(source: int | Task, cores: Sequence[str]) -> list[Row]:
     return rows
 
 
-def _teach(library: LearnerLibrary, core: str, x: Array) -> Figures:
-    firmware = EmulatedLearner(library, core)
-    for sample in x:
+def _teach(library: LearnerLibrary, core: str, x: Sequence[Array]) -> Figures:
+    firmware, samples = EmulatedLearner(library, core), [*zip(*x, strict=True)]
+    for sample in samples:
         firmware.learn(sample, 0)
     firmware.practice(1)
-    firmware.classify(x[0])
+    firmware.classify(samples[0])
     return {name: firmware.calls[name][-1].instructions for name in _LEARNER_CALLS} | _sizes(
         firmware.machine
     )
@@ -180,10 +180,10 @@ def _teach(library: LearnerLibrary, core: str, x: Array) -> Figures:
 def learner_rows(learner: om.Learner, cores: Sequence[str]) -> list[Row]:
     """The learner's own work, which is all but the kernels' steps."""
     job, rows = LearnerJob(learner), []
-    work, x = learner_costs.workload(job.lowering), random_samples(job.lowering.input, 3)
+    work, x = learner_costs.workload(job.lowering), random_inputs(learner.design.source, 3)
     library = job.library()
     for core in cores:
-        seen = _cached(partial(_teach, library, core, x), core, library.source, [x])
+        seen = _cached(partial(_teach, library, core, x), core, library.source, x)
         for name, activity in zip(_LEARNER_CALLS, work, strict=False):
             counts = seen[name]
             measured = sum(counts.values()) - sum(counts.get(step.name, 0) for step in work.steps)

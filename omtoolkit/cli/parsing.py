@@ -162,12 +162,14 @@ def add_table_options(parser: Parser) -> None:
     parser.add_argument(
         "--header", action=argparse.BooleanOptionalAction, help="whether a table has a header"
     )
-    parser.add_argument("--dtype", help="the type of raw inputs, if not float32")
+    parser.add_argument(
+        "--dtype", help="the type of raw inputs, if not float32; several with commas"
+    )
     parser.add_argument("--label-dtype", help="the type of raw targets, if not float32")
 
 
 def read_data(args: Args, model: Model, paths: list[str], **options: Any) -> Dataset:
-    """`paths` has a file for each input, and then perhaps one for each output."""
+    """`paths` has a file for each input, and then perhaps one for each output; or one for all."""
     inputs, targets = paths[: len(model.inputs)], paths[len(model.inputs) :]
     if len(targets) not in (0, len(model.outputs)):
         raise ToolkitError(
@@ -177,7 +179,10 @@ def read_data(args: Args, model: Model, paths: list[str], **options: Any) -> Dat
     for name in ("classes", "columns", "ignore"):
         text = getattr(args, name)
         options[name] = text and [item.strip() for item in text.split(",")]
-    for name in ("label", "decimal", "header", "dtype", "label_dtype"):
+    for name in ("dtype", "label_dtype"):
+        text = getattr(args, name)
+        options[name] = text.split(",") if text and "," in text else text
+    for name in ("label", "decimal", "header"):
         options[name] = getattr(args, name)
     return load_data(model, x, y, **options)
 

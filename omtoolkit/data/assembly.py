@@ -7,13 +7,13 @@ import numpy as np
 
 from omtoolkit.data import arrays, sources
 from omtoolkit.data.block import Block, Options, folded, plain_text, some
-from omtoolkit.data.labels import class_names, head_for_learner, read_targets
+from omtoolkit.data.labels import class_names, head_for_learner, read_all_targets
 from omtoolkit.data.users import users_of
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host import input_doubts, samples as sample_arrays
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.program import Program, compile_model
-from omtoolkit.runtime.signature import signature
+from omtoolkit.runtime.signature import Signature, signature
 from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_choice, require_int
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.support.messages import Message, argument
@@ -42,7 +42,8 @@ def load_data(
     """Samples `x` and their targets `y`, checked against the model.
 
     Each is an array, a DataFrame, or a .bin, .npy, .npz, .csv, .tsv or .txt file; for a model with
-    several inputs or outputs, a tuple of them. Without `y`, the targets come from the same file.
+    several inputs or outputs, a tuple of them, or one table or .npz file that has them all.
+    Without `y`, the targets come from the same file.
 
     label: the column or columns with the targets; by default "label".
     classes: the class names in the order of the model's outputs; by default they are sorted.
@@ -52,7 +53,8 @@ def load_data(
         are taken to be quantized already; with "floats", only arrays of integers are.
     like: another data set, whose order of classes and of columns to follow.
     columns, ignore: the input columns to read, in order, or those to leave out.
-    dtype, label_dtype: the types in raw files of inputs and of targets, if not float32.
+    dtype, label_dtype: the types in raw files of inputs and of targets, if not float32. Each may be
+        a list, with a type for each file.
     user: the column or the array that says whose each sample is, or those users themselves.
         Such data is for `om.personalize`, so it may have other classes than the model.
     """
@@ -66,49 +68,56 @@ def load_data(
         _names(label), _names(columns), _names(ignore), order, decimal, header, dtype, label_dtype
     )._replace(user=plain_text(user) if isinstance(user, str) else None)
     ends = signature(program)
-    given = _one_each(x, len(ends.inputs), "inputs")
-    found = [sources.read(source, options, is_targets=False) for source in given]
-    for block, labels in found:
-        if y is None and options.labels and block.columns and not labels:
-            raise ToolkitError(
-                f"{block.origin}: it has no column {some(options.labels)}; "
-                f"its columns are {some(block.columns)}"
-            )
-    blocks = [block.in_order_of(like.columns if like else None) for block, _ in found]
-    inputs = [_inputs(block, program, i, quantize, dtype) for i, block in enumerate(blocks)]
+    blocks, target_blocks = _read(x, y, options, ends)
+    blocks = [
+        block.in_order_of(like.columns if like and n == 0 else None)
+        for n, block in enumerate(blocks)
+    ]
+    input_columns = blocks[0].columns
+    if len(blocks) < len(ends.inputs):
+        blocks = blocks[0].cut([tensor.size for tensor in ends.inputs])
+    dtypes = _type_each(dtype, len(blocks), "dtype")
+    inputs = [_inputs(block, program, i, quantize, dtypes[i]) for i, block in enumerate(blocks)]
     count = len(inputs[0])
     if any(len(array) != count for array in inputs):
         raise ToolkitError(f"the inputs have unequal counts: {[len(array) for array in inputs]}")
-    if y is None:
-        target_blocks = [block for _, block in found if block]
-    else:
-        given = _one_each(y, len(ends.outputs), "outputs")
-        target_blocks = [sources.read(item, options, is_targets=True)[0] for item in given]
-    if target_blocks and len(target_blocks) != len(ends.outputs):
+    if y is not None:
+        is_for_learner = user is not None and not isinstance(y, tuple)
+        given = [y] if is_for_learner else _one_each(y, len(ends.outputs), "outputs")
+        types = _type_each(label_dtype, len(given), "label_dtype")
+        target_blocks = [
+            sources.read(item, options._replace(label_dtype=own), is_targets=True)[0]
+            for item, own in zip(given, types, strict=True)
+        ]
+    if len(target_blocks) not in (0, 1, len(ends.outputs)):
         raise ToolkitError(f"the model has {len(ends.outputs)} outputs; give y for each")
     for block in (*blocks[1:], *target_blocks):
         blocks[0].require_rows_of(block)
     has_several_columns = len(target_blocks) == 1 and len(target_blocks[0].columns or ()) > 1
     if like and has_several_columns:
         target_blocks = [target_blocks[0].in_order_of(like.target_columns)]
-    users, heads = users_of(user, [*blocks, *target_blocks], count), ends.heads
-    if len(target_blocks) == 1 and (users is not None or (like and like.users is not None)):
-        heads = (head_for_learner(target_blocks[0], count, heads[0], order),)
-    targets = []
+    users = users_of(user, [*blocks, *target_blocks], count)
+    heads, main = [*ends.heads], ends.main_position
+    if len(target_blocks) == 1:  # A learner needs no more than the main output's.
+        heads, main = [ends.main_head], 0
+    if target_blocks and (users is not None or (like and like.users is not None)):
+        heads[main] = head_for_learner(target_blocks[main], count, heads[main], order)
     other_labels = (like.target_columns or ()) if like and like.targets else None
-    for block, head in zip(target_blocks, heads, strict=False):
-        with concerning(block.origin):
-            encoded, order = read_targets(block, count, head, order, other_labels)
-        targets.append(encoded)
+    targets, order = read_all_targets(target_blocks, count, heads, main, order, other_labels)
     target_columns = target_blocks[0].columns if has_several_columns else None
     if samples is not None and (samples := require_int("samples", samples, 1)) > count:
         raise ToolkitError(f"{blocks[0].origin}: {samples:,} samples were asked for, of {count:,}")
-    data = Dataset(tuple(inputs), Targets(targets), order, blocks[0].columns, target_columns, users)
+    data = Dataset(tuple(inputs), Targets(targets), order, input_columns, target_columns, users)
     return data if samples is None else data.take(np.arange(samples))
 
 
-def load_labelled(model: Model, data: Any, like: Dataset | None = None) -> Dataset:
-    """What `train` and `sweep` accept: a `Dataset`, a pair (x, y), or one source with both."""
+def load_labelled(
+    model: Model, data: Any, like: Dataset | None = None, *, for_learner: bool = False
+) -> Dataset:
+    """What `train` and `sweep` accept: a `Dataset`, a pair (x, y), or one source with both.
+
+    They need targets for every output, and a learner only for the main one.
+    """
     if isinstance(data, Dataset):
         data = _refitted(model, data, like)
     elif isinstance(data, tuple | list) and len(data) == 2:
@@ -122,26 +131,38 @@ def load_labelled(model: Model, data: Any, like: Dataset | None = None) -> Datas
             )
     if not isinstance(data, Dataset) or not data.targets:
         raise ToolkitError("expected data with targets: a pair (x, y), or a file that holds both")
+    if len(data.targets) != len(model.outputs) and not for_learner:
+        raise ToolkitError(
+            f"the model has {len(model.outputs)} outputs; give y for each, or name a table's "
+            "column for each with " + argument("label", "=")
+        )
     return data
+
+
+def is_labelled_tuple(model: Model, data: Any) -> bool:
+    """Whether it is `(x, y)` or `(x, y, users)`, and not the arrays of several inputs."""
+    if not (isinstance(data, tuple | list) and len(data) in (2, 3)):
+        return False
+    is_whole = isinstance(data[0], tuple | list | Dataset)
+    return is_whole or len(data) != len(model.inputs)
 
 
 def load_or_invent(model: Model, data: Any, like: Dataset | None = None) -> Dataset:
     """For the widgets: targets are optional, float input is quantized, and None gives noise."""
     if data is None:
-        return Dataset(tuple(map(sample_arrays.random_sample, compile_model(model).inputs)))
+        return Dataset(sample_arrays.random_inputs(compile_model(model), 1))
     if isinstance(data, Dataset):
         return _refitted(model, data, like)
-    is_pair = isinstance(data, tuple | list) and len(data) == 2
-    if is_pair and len(model.inputs) > 1:
-        is_pair = isinstance(data[0], tuple | list)
+    is_pair = is_labelled_tuple(model, data) and len(data) == 2
     return load_data(model, *(data if is_pair else [data]), like=like, quantize="floats")
 
 
 def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
     ends = signature(compile_model(model))
+    outputs = ends.outputs if len(data.targets) != 1 else [ends.main_output]
     forms = [(array.shape[1:], array.dtype) for array in data.inputs]
     if forms != [(tensor.shape, tensor.dtype) for tensor in ends.inputs] or any(
-        t.shape[1] != out.size for t, out in zip(data.target_rows, ends.outputs, strict=False)
+        t.shape[1] != out.size for t, out in zip(data.target_rows, outputs, strict=False)
     ):
         raise ToolkitError(f"these {data!r} were loaded for another model")
     if like and like.classes and data.classes and like.classes != data.classes:
@@ -159,6 +180,34 @@ def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
 def _names(given: Any) -> list[str]:
     is_several = isinstance(given, Iterable) and not isinstance(given, str)
     return [] if given is None else list(map(plain_text, given if is_several else [given]))
+
+
+def _read(x: Any, y: Any, options: Options, ends: Signature) -> tuple[list[Block], list[Block]]:
+    """The blocks of inputs, and those of any targets beside them."""
+    if not ends.is_one_to_one and sources.holds_several(x):
+        sizes = [tensor.size for tensor in ends.outputs]
+        found = [sources.read_all(x, options, len(ends.inputs), sizes)]
+    else:
+        given = _one_each(x, len(ends.inputs), "inputs")
+        each = zip(given, _type_each(options.dtype, len(given), "dtype"), strict=True)
+        pairs = (sources.read(s, options._replace(dtype=own), is_targets=False) for s, own in each)
+        found = [([block], [labels] if labels else []) for block, labels in pairs]
+    blocks, targets = ([block for pair in found for block in pair[side]] for side in (0, 1))
+    for block in blocks if y is None and options.labels and not targets else ():
+        if block.columns:
+            raise ToolkitError(
+                f"{block.origin}: it has no column {some(options.labels)}; "
+                f"its columns are {some(block.columns)}"
+            )
+    return blocks, targets
+
+
+def _type_each(given: Any, count: int, option: str) -> Sequence[Any]:
+    if not isinstance(given, tuple | list):
+        return [given] * count
+    if len(given) != count:
+        raise ToolkitError(argument(option) + f" must be one type, or a list of {count}")
+    return given
 
 
 def _one_each(given: Any, count: int, what: str) -> Sequence[Any]:
@@ -194,7 +243,15 @@ def _inputs(block: Block, program: Program, position: int, quantize: Any, dtype:
         if quantize and is_real and quant.is_quantized(tensor):
             input_doubts.warn_of_units(values, tensor, block.origin)
             return quant.quantize(values, tensor)
-        if block.columns and tensor.dtype.kind != "f" and (values == np.round(values)).all():
+        if ids := signature(program).id_ranges[position]:
+            rule = f"these are ids, and the model's table has the rows 0 to {ids.stop - 1:,}"
+            block.require_all((values >= ids.start) & (values < ids.stop), values, rule)
+        is_plain = tensor.dtype.kind != "f" and not quant.is_quantized(tensor)
+        if is_plain and values.dtype.kind == "f":
+            whole = f"the model takes whole numbers of type {tensor.type_name}, without any scaling"
+            block.require_all(values == np.round(values), values, whole)
+            values = values.clip(-(2**62), 2**62).astype(np.int64)
+        elif block.columns and tensor.dtype.kind != "f" and (values == np.round(values)).all():
             values = values.clip(-(2**62), 2**62).astype(np.int64)  # A table's 6.0 is its 6.
         stored = sample_arrays.typed(values, tensor)
     input_doubts.warn_of_float_input(stored, program, position, block.origin)

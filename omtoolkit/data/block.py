@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +56,13 @@ class Block:
         place = self.place(row, column if len(self.columns or ()) == rows.shape[1] else None)
         raise ToolkitError(f"{place}: expected a finite float32, not {rows[row, column]}")
 
+    def require_all(self, is_right: Array, values: Array, rule: str) -> None:
+        """The error names the first value that breaks the rule. Samples are on the first axis."""
+        if not is_right.all():
+            row, column = np.argwhere(~is_right.reshape(len(values), -1))[0]
+            value = values[row].flat[column]
+            raise ToolkitError(f"{self.place(row, column)} has the value {value:.10g}, but {rule}")
+
     def require_rows_of(self, other: "Block") -> None:
         """Refuse two files with empty rows in different places, which would mismatch the labels."""
         if self.offsets is None or other.offsets is None:
@@ -75,6 +83,17 @@ class Block:
         if odd := sorted(places.keys() ^ wanted):
             raise ToolkitError(f"{self.origin}: the two tables differ in the columns {some(odd)}")
         return replace(self, values=self.values[:, [places[n] for n in wanted]], columns=columns)
+
+    def cut(self, sizes: Sequence[int]) -> list["Block"]:
+        """A table's columns, from left to right, as a block for each of a model's inputs."""
+        columns = self.columns or ()
+        if len(columns) != sum(sizes):
+            raise ToolkitError(
+                f"{self.origin}: the model's inputs take {' + '.join(map(str, sizes))} values, but "
+                f"besides any label and index the table has these {len(columns)}: {some(columns)}"
+            )
+        spans = [slice(*edges) for edges in pairwise(accumulate(sizes, initial=0))]
+        return [replace(self, values=self.values[:, s], columns=columns[s]) for s in spans]
 
 
 def plain_text(name: object) -> str:

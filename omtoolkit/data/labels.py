@@ -13,7 +13,7 @@ from omtoolkit.data.block import Block, folded, plain_text, some
 from omtoolkit.runtime.heads import Head
 from omtoolkit.runtime.host.samples import as_numbers
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.support.errors import ToolkitError, warn_caller
+from omtoolkit.runtime.support.errors import ToolkitError, concerning, warn_caller
 from omtoolkit.runtime.support.messages import argument
 from omtoolkit.runtime.training.dataset import class_order, encode_targets, more_classes, read_as
 from omtoolkit.runtime.training.one_hot import TargetRows
@@ -58,6 +58,27 @@ def class_columns(columns: Sequence[str], classes: Classes) -> list[int | None]:
     places = {_key(_PREFIX.sub("", name, count=1)): place for place, name in enumerate(names)}
     places |= {_key(name): place for place, name in enumerate(names)}
     return [places.get(_key(name)) for name in folded(classes)]
+
+
+def read_all_targets(
+    blocks: Sequence[Block],
+    count: int,
+    heads: Sequence[Head],
+    main: int,
+    order: Classes | None,
+    other_labels: Classes | None,
+) -> tuple[list[TargetRows], Classes | None]:
+    """The class order is that of the `main` output. Others of the same kind share it."""
+    found = {}
+    for position in sorted(range(len(blocks)), key=lambda position: position != main):
+        block, head = blocks[position], heads[position]
+        is_alike = (head.classes, head.ending) == (heads[main].classes, heads[main].ending)
+        with concerning(block.origin):
+            if is_alike:
+                found[position], order = read_targets(block, count, head, order, other_labels)
+            else:
+                found[position], _ = read_targets(block, count, head, None, None)
+    return [found[position] for position in range(len(blocks))], order
 
 
 def read_targets(

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,8 @@ def read(source: Any, options: Options, *, is_targets: bool) -> tuple[Block, Blo
 
         return read_table(source, origin, options, is_targets=is_targets)
     if suffix is not None and (archive := _ARCHIVE.fullmatch(origin)):
-        return _from_archive(archive[1], archive[2], options, is_targets)
+        blocks = _from_archive(archive[1], archive[2], options, (0 if is_targets else 1, 1))
+        return (blocks[-1], None) if is_targets or len(blocks) == 1 else (blocks[0], blocks[1])
     if options.columns and not is_targets:
         raise ToolkitError(
             f"{origin}: it has no named columns for " + argument("columns", "=") + " to choose from"
@@ -65,11 +67,38 @@ def read(source: Any, options: Options, *, is_targets: bool) -> tuple[Block, Blo
         raise ToolkitError(f"{origin}: the samples are not all of one shape") from error
 
 
+def read_all(
+    source: Any, options: Options, input_count: int, output_sizes: Sequence[int]
+) -> tuple[list[Block], list[Block]]:
+    """The inputs and any targets of one source, for a model with several of either.
+
+    A table gives its inputs as one block.
+    """
+    if is_path(source) and (archive := _ARCHIVE.fullmatch(origin_of(source, "x"))):
+        blocks = _from_archive(archive[1], archive[2], options, (input_count, len(output_sizes)))
+        return blocks[:input_count], blocks[input_count:]
+    names, count = options.labels, len(output_sizes)
+    if count == 1 or len(names) <= 1:
+        inputs, labels = read(source, options, is_targets=False)
+        return [inputs], [labels] if labels else []
+    if len(names) not in (count, sum(output_sizes)):
+        raise ToolkitError(
+            argument("label", "=")
+            + f" must name a column for each of the model's {count} outputs, or for each of their "
+            f"{sum(output_sizes):,} values"
+        )
+    edges = accumulate([1] * count if len(names) == count else output_sizes, initial=0)
+    groups = (options._replace(labels=names[start:stop]) for start, stop in pairwise(edges))
+    targets = [read(source, group, is_targets=True)[0] for group in groups]
+    unlabelled = options._replace(labels=(), ignore=[*options.ignore, *names])
+    return [read(source, unlabelled, is_targets=False)[0]], targets
+
+
 def _from_archive(
-    path: str, choice: str | None, options: Options, is_targets: bool
-) -> tuple[Block, Block | None]:
-    """`choice` is "x_train,y_train", or "train" for the same."""
-    present = arrays.npz_keys(path)
+    path: str, choice: str | None, options: Options, counts: tuple[int, int]
+) -> list[Block]:
+    """So many inputs and then any targets. `choice` is "x_train,y_train", or "train" for that."""
+    present, (input_count, output_count) = arrays.npz_keys(path), counts
 
     def find(stems: Sequence[str]) -> list[str]:
         forms = ("{0}_{1}", "{1}_{0}") if choice else ("{0}",)
@@ -77,17 +106,26 @@ def _from_archive(
         found = [key for key in present if key.casefold() in names]
         return found if len(found) == 1 else []
 
+    def find_each(stems: Sequence[str], count: int) -> list[str]:
+        """Such as x0 and x1, or input_0 and input_1. Or else the one without a number."""
+        each = [
+            find([f"{s}{gap}{n}" for s in stems for gap in ("", "_")]) for n in range(count + 1)
+        ]
+        numbered = [keys[0] for keys in each[:-1]] if all(each[:-1]) and not each[-1] else []
+        return (numbered or find(stems)) if count > 1 else (find(stems) or numbered)
+
     if choice and ("," in choice or choice in present):
         keys = [key.strip() for key in choice.split(",")]
     elif len(present) == 1 and not choice:
         keys = present
     else:
         named_targets = [name for name in options.labels if name in present]
-        targets = named_targets or find(_TARGET_KEYS)
-        inputs = [] if is_targets else [*options.columns] or find(_INPUT_KEYS)
-        keys = [*inputs, *targets] if inputs or is_targets else []
-    if len(keys) not in (1, 2):
-        example = ",".join(present[:2])
+        targets = named_targets or find_each(_TARGET_KEYS, output_count)
+        inputs = [*options.columns] or find_each(_INPUT_KEYS, input_count) if input_count else []
+        keys = [*inputs, *targets] if len(inputs) >= input_count else []
+    first_target = max(input_count, 1)
+    if len(keys) - first_target not in (0, 1, output_count):
+        example = ",".join(present[: first_target + output_count])
         raise ToolkitError(
             f"{path}: it has the arrays {some(present)}; choose the inputs and the targets behind "
             f"its name, as in '{Path(path).name}:{example}'"
@@ -95,6 +133,18 @@ def _from_archive(
     name = options.user
     user_keys = find((name, f"{name}s")) or [key for key in present if key == name] if name else []
     users = arrays.read_npz(path, user_keys)[user_keys[0]] if user_keys else None
-    read = arrays.read_npz(path, keys).values()
-    blocks = [Block(values, path, is_own=True, users=users) for values in read]
-    return (blocks[-1], None) if is_targets or len(blocks) == 1 else (blocks[0], blocks[1])
+    values, is_pair = arrays.read_npz(path, keys), max(counts) == 1
+    return [
+        Block(values[key], path if is_pair else f"{path}:{key}", is_own=True, users=users)
+        for key in keys
+    ]
+
+
+def holds_several(source: Any) -> bool:
+    """Whether it is of a kind that can hold several inputs: a table or an .npz file."""
+    name = origin_of(source, "")
+    return (
+        is_frame(source)
+        or Path(name).suffix.lower() in _TABLE_SUFFIXES
+        or bool(_ARCHIVE.fullmatch(name))
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.learning.learner import Learner
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support.errors import require_count
-from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.targets.c.learners.emulated import EmulatedLearner
 from omtoolkit.targets.c.learners.estimates import steps_per_sample
 from omtoolkit.targets.hardware import emulator
@@ -52,10 +52,11 @@ class LearnerEmulating:
 
     def __init__(self, job: LearnerJob, data: Any, max_instructions: int) -> None:
         self._job, self._limit = job, require_count("max_instructions", max_instructions)
-        self._inputs, self._labels = job.samples(data)
+        samples, self._labels = job.samples(data)
+        self._inputs = [*zip(*samples.inputs, strict=True)]
         costs, lessons = job.costs(), 0 if self._labels is None else len(self._labels)
         self._twin = job.learner.copy()
-        self._seen = self._twin.observe(Dataset((self._inputs,)))
+        self._seen = self._twin.observe(samples)
         if self._labels is not None:
             self._twin.learn(self._seen, self._labels)
         self._owed = self._twin.practice(0)
@@ -105,7 +106,7 @@ class LearnerEmulating:
     def _count(self, firmware: EmulatedLearner) -> None:
         """A short enrolment in one class takes the dearest path through each function."""
         network = self._job.learner.design.network
-        for sample in np.resize(self._inputs, (_COUNTED_SAMPLES, *self._inputs.shape[1:])):
+        for sample in islice(cycle(self._inputs), _COUNTED_SAMPLES):
             firmware.learn(sample, 0)
         for _ in range(network.training.config.batch_size if network else 0):
             firmware.practice(1)

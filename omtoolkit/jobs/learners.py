@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.data import load_or_invent
+from omtoolkit.data import is_labelled_tuple, load_or_invent
 from omtoolkit.jobs.check import check_job, learners_inference
 from omtoolkit.learning import labels
 from omtoolkit.learning.learner import Learner
-from omtoolkit.runtime.host.samples import random_samples
+from omtoolkit.runtime.host.samples import random_inputs
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
@@ -64,33 +65,31 @@ class LearnerJob:
         threshold = learner.novelty_threshold
         return LearnerLibrary(self.lowering, Order(name, names), self.learned, threshold)
 
-    def samples(self, data: Any) -> tuple[Array, Array | None]:
+    def samples(self, data: Any) -> tuple[Dataset, Array | None]:
         """The inputs and any labels of `x`, `(x, y)`, `(x, y, users)`, a file or a data set."""
         learner = self.learner
         if data is None:
-            return random_samples(self.lowering.input, 4), None
-        if not isinstance(data, tuple | list):
+            return Dataset(random_inputs(learner.design.source, 4)), None
+        if not is_labelled_tuple(learner.model, data):
             data = load_or_invent(learner.model, data)
             if not data.targets:
-                return data.inputs[0], None
-        (inputs,), numbers = labels.labelled(
-            learner.model, data, learner.classes, learner.class_names
-        )
-        return inputs, numbers
+                return data, None
+        inputs, numbers = labels.labelled(learner.model, data, learner.classes, learner.class_names)
+        return Dataset(tuple(inputs)), numbers
 
     def files(self, name: str, data: Any, class_names: Sequence[str] | None) -> dict[str, str]:
-        inputs, _ = self.samples(data)
+        source = self.learner.design.source
         # Two samples of a class are the fewest that reach the scatter.
-        count = max(selftests.sample_count(self.lowering.input.size_bytes), 2)
-        noise = random_samples(self.lowering.input, count)
-        enrolment = _enrolment(self.learner, np.concatenate([inputs[:count], noise])[:count])
-        return learner_folder(self.library(name, class_names), enrolment)
+        count = max(selftests.sample_count(signature(source).input_bytes), 2)
+        given = zip(self.samples(data)[0].inputs, random_inputs(source, count), strict=True)
+        inputs = tuple(np.concatenate([x[:count], noise])[:count] for x, noise in given)
+        return learner_folder(self.library(name, class_names), _enrolment(self.learner, inputs))
 
 
-def _enrolment(learner: Learner, inputs: Array) -> Enrolment:
+def _enrolment(learner: Learner, inputs: tuple[Array, ...]) -> Enrolment:
     """The labels are made up, so that they reach a new class too, and differ from the model's."""
-    seen, taught = learner.observe(Dataset((inputs,))), learner.fresh()
-    numbers = np.where(np.arange(len(inputs)) < 2, learner.classes - 1, 0)
+    seen, taught = learner.observe(Dataset(inputs)), learner.fresh()
+    numbers = np.where(np.arange(len(seen.z)) < 2, learner.classes - 1, 0)
     taught.learn(seen, numbers)
     steps, probes = 0, []
     if network := taught.network:

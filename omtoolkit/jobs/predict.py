@@ -47,7 +47,7 @@ def params(model: Model, kernel_index: int, *, runtime: str | Arithmetic = "oner
 def quantize_input(model: Model, values: Any, position: int = 0) -> Array:
     """Real values as the integers that the model's input takes. Heavy clipping gives a warning."""
     inputs = compile_model(model).inputs
-    tensor = inputs[require_int("position", position, 0, len(inputs) - 1)]
+    tensor = quant.with_scale(inputs[require_int("position", position, 0, len(inputs) - 1)])
     real = samples.as_numbers(values)
     stored = quant.quantize(real, tensor)
     input_doubts.warn_of_units(real, tensor, f"input {position}")

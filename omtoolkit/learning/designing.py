@@ -10,7 +10,7 @@ from omtoolkit.learning import prototypes, stores
 from omtoolkit.learning.features import Tapped, described, feature_map, main_path, probabilities
 from omtoolkit.learning.methods import Method, Replay
 from omtoolkit.runtime import quant
-from omtoolkit.runtime.model import Array, Model, Tensor
+from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.rewrites.new_head import with_classes
 from omtoolkit.runtime.signature import signature
@@ -23,6 +23,7 @@ from omtoolkit.targets.learner_design import (
     FeatureMap,
     Network,
     Store,
+    Stored,
     class_count,
     is_sigmoid,
     row_bytes,
@@ -38,34 +39,36 @@ class Observed(NamedTuple):
 
     z: Array  # Their described features.
     probabilities: Array  # The model's own, for the classes that are kept.
-    stored: Array  # The tensor that `Replay` keeps. It has no columns under `Prototypes`.
+    stored: tuple[Array, ...]  # The tensors that `Replay` keeps. `Prototypes` keeps none.
 
     def take(self, rows: slice | Array) -> "Observed":
-        return Observed(*(array[rows] for array in self))
+        return Observed(self.z[rows], self.probabilities[rows], tuple(x[rows] for x in self.stored))
 
 
 class Observer:
     def __init__(
-        self, source: Program, found: FeatureMap, kept: int, stored: Tensor | None
+        self, source: Program, found: FeatureMap, kept: int, stored: Sequence[Stored]
     ) -> None:
         self._found, self._signature, self._kept = found, signature(source), kept
         self._output = self._signature.main_output if kept else found.tensor
-        self._stored = stored
-        self._tapped = Tapped(source, [found.tensor, self._output, stored or found.tensor])
+        self._tapped = Tapped(
+            source, [found.tensor, self._output, *(part.tensor for part in stored)]
+        )
 
     def __call__(self, inputs: Sequence[Array]) -> Observed:
-        values, outputs, stored = self._tapped(inputs)
+        values, outputs, *stored = self._tapped(inputs)
         z, nothing = described(self._found, values), np.empty((len(values), 0), np.float32)
         real = quant.real_values(outputs, self._output)
         scores = probabilities(real, self._signature.main_head) if self._kept else nothing
-        seen = Observed(z, scores, stored if self._stored else nothing)
-        finite = [np.isfinite(array).reshape(len(z), -1).all(axis=1) for array in seen]
+        finite = [
+            np.isfinite(array).reshape(len(z), -1).all(axis=1) for array in (z, scores, *stored)
+        ]
         if not np.all(finite):
             row = np.argmin(np.all(finite, axis=0))
             raise ToolkitError(
                 f"sample {row} is so large that the model overflows; check its units"
             )
-        return seen
+        return Observed(z, scores, tuple(stored))
 
 
 def model_classes(source: Program, keep_classes: bool) -> int:
@@ -75,7 +78,15 @@ def model_classes(source: Program, keep_classes: bool) -> int:
             "it; convert the model's non-streaming form"
         )
     ends = signature(source)
-    ends.require_one_to_one("a learner")
+    if not (ends.inputs and ends.outputs):
+        raise ToolkitError("a learner needs a model with an input and an output")
+    if keep_classes and not (
+        ends.main_output.dtype.kind == "f" or quant.is_quantized(ends.main_output)
+    ):
+        raise ToolkitError(
+            f"a learner needs the model's score for each class, but {ends.main_output} is "
+            f"{ends.main_output.type_name}; pass keep_classes=False to use only its features"
+        )
     if keep_classes and ends.main_head.cells > 1:
         raise ToolkitError(
             "a learner gives each sample one class, but the model answers for several "
@@ -96,7 +107,7 @@ def designed(
     training = (
         _training(source.model, method, classes, kept) if isinstance(method, Replay) else None
     )
-    stored = stores.stored_tensor(training) if training else None
+    stored = stores.stored_parts(training) if training else ()
     observe = Observer(source, found, kept, stored)
     seen, labels = (observe(old[0]), old[1]) if old else (None, None)
     prior = prototypes.prior(found.size, classes, kept, seen.z if seen else None, labels)
@@ -116,7 +127,18 @@ def _last_layer(program: Program) -> int | None:
     return next((index for index in main_path(program)[::-1] if index in program.trainable), None)
 
 
+def _with_main_output_alone(model: Model) -> Model:
+    """Labels say nothing of the other outputs. Every kernel stays, so that a plan fits as it is."""
+    if len(model.outputs) == 1:
+        return model
+    graph = replace(
+        model.graphs[0], outputs=(signature(GENERATED_C.program(model)).main_output.index,)
+    )
+    return replace(model, graphs=(graph, *model.graphs[1:]), signatures=())
+
+
 def _training(model: Model, method: Replay, classes: int, kept: int) -> Retraining:
+    model = _with_main_output_alone(model)
     head = signature(GENERATED_C.program(model)).main_head
     if head.cells > 1:
         raise ToolkitError("Replay needs a model that gives each sample one class; use Prototypes")
@@ -143,7 +165,7 @@ def _cleared_last_layer(training: Retraining) -> dict[int, Array]:
 
 
 def _old_stores(
-    stored: Tensor, seen: Observed | None, labels: Array | None
+    stored: Sequence[Stored], seen: Observed | None, labels: Array | None
 ) -> tuple[Store, Store, int]:
     """Samples from all over each class: some to train on, and a few to hold back."""
     if seen is None or labels is None:
@@ -158,7 +180,7 @@ def _old_stores(
         count = min(_OLD_HELD, len(rows) // 3)
         held += rows[:count].tolist()
         trained += rows[count:].tolist()
-    rows = stores.packed(seen.stored[trained + held])
+    rows = stores.packed([x[trained + held] for x in seen.stored], stored)
     hits = int((seen.probabilities[held].argmax(axis=1) == labels[held]).sum())
     return (
         Store(rows[: len(trained)], labels[trained]),

@@ -45,7 +45,7 @@ def features(model: Model, x: Any, at: int | str | None = None) -> Array:
 
 
 def inputs_of(model: Model, x: Any) -> Sequence[Array]:
-    if isinstance(x, pd.Series) and len(x) == model.tensors[model.inputs[0]].size:
+    if isinstance(x, pd.Series) and len(x) == sum(model.tensors[i].size for i in model.inputs):
         x = x.to_frame().T  # One row of a table. The loader would take it for a column.
     data = x if isinstance(x, Dataset) else load_data(model, x, quantize="floats")
     return load_or_invent(model, data).inputs
@@ -96,7 +96,10 @@ def main_path(program: Program) -> list[int]:
 
 
 def default_kernel(program: Program) -> int:
-    """The last summary over space or time or, behind a Flatten, the first dense layer."""
+    """The last summary over space or time or, behind a Flatten, the first dense layer.
+
+    It is never one from before the place where the model joins its inputs.
+    """
     path = main_path(program)
     layers = [n for n, index in enumerate(path) if program.kernels[index].trainable]
     before_head = path[: layers[-1]] if layers else []
@@ -104,8 +107,10 @@ def default_kernel(program: Program) -> int:
         if not path:
             raise ToolkitError("the model computes nothing from its input, so it has no features")
         return path[layers[-1] if layers else -1]
-    chosen = before_head[-1]
+    chosen, origins = before_head[-1], _origins(program)
     for position, index in reversed([*enumerate(before_head)]):
+        if origins[index] != origins[before_head[-1]]:
+            break
         node = program.kernels[index].node
         opcode, output = node.operator.opcode, node.outputs[0]
         is_flat = output.size == max(output.shape, default=1)
@@ -116,6 +121,25 @@ def default_kernel(program: Program) -> int:
         if position in layers:  # With any activation that follows it as a kernel of its own.
             chosen = path[next(n for n in layers if n > position) - 1]
     return chosen
+
+
+def _origins(program: Program) -> list[set[int]]:
+    """For each kernel, the inputs of the model that its results depend on."""
+    found, graph = list[set[int]](), program.graph
+    for operator in graph.operators:
+        earlier = (found[graph.producers[i]] for i in operator.inputs if i in graph.producers)
+        found.append({*graph.inputs}.intersection(operator.inputs).union(*earlier))
+    return found
+
+
+def main_kernels(program: Program) -> set[int]:
+    """Those that the main output depends on."""
+    found, read = set(), {signature(program).main_output.index}
+    for operator in reversed(program.graph.operators):
+        if read.intersection(operator.outputs):
+            found.add(operator.index)
+            read.update(operator.inputs)
+    return found
 
 
 class Tapped:

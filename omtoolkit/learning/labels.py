@@ -10,6 +10,8 @@ from omtoolkit.data import load_labelled
 from omtoolkit.data.labels import MOST_CLASSES
 from omtoolkit.learning.features import inputs_of
 from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, require_int
 from omtoolkit.runtime.support.markup import counted
 
@@ -66,12 +68,19 @@ def class_numbers(y: Any, samples: int, classes: int, names: Names = None) -> Ar
     return labels.astype(np.intp)
 
 
+def main_labels(model: Model, y: Any) -> Any:
+    """A learner needs only the main output's targets, but may be given a tuple for all outputs."""
+    if not (isinstance(y, tuple) and len(y) in (1, len(model.outputs)) and np.ndim(y[0])):
+        return y
+    return y[signature(compile_model(model)).main_position if y[1:] else 0]
+
+
 def labelled(model: Model, data: Any, classes: int, names: Names) -> tuple[Sequence[Array], Array]:
     """Inputs and class numbers, from `(x, y)`, `(x, y, users)`, a file or a loaded data set."""
     if isinstance(data, tuple | list) and len(data) in (2, 3):
         inputs = inputs_of(model, data[0])
-        return inputs, class_numbers(data[1], len(inputs[0]), classes, names)
-    data = load_labelled(model, data)
-    numbers = class_numbers(data.targets[0], len(data), MOST_CLASSES)
+        return inputs, class_numbers(main_labels(model, data[1]), len(inputs[0]), classes, names)
+    data = load_labelled(model, data, for_learner=True)
+    numbers = class_numbers(main_labels(model, data.targets), len(data), MOST_CLASSES)
     given = np.array(data.classes)[numbers] if names and data.classes else numbers
     return data.inputs, class_numbers(given, len(data), classes, names)

@@ -38,6 +38,8 @@ class Learner:
     method: `om.Prototypes()`, the default, or `om.Replay(plan)`.
     classes: a number or a list of names. Those beyond the model's own start empty.
     keep_classes: if False all classes start empty, and the model only gives features.
+
+    For a model with several inputs, `x` is a tuple. Of several outputs it takes the classifier.
     """
 
     def __init__(
@@ -117,15 +119,16 @@ class Learner:
     def learn(self, x: Any, y: Any) -> None:
         """One sample or many, with their classes. If any is refused, nothing changes."""
         seen = self.observe(x)
+        y = labels.main_labels(self.model, y)
         numbers = labels.class_numbers(y, len(seen.z), self.classes, self.class_names).tolist()
         for z, label in zip(seen.z, numbers, strict=True):
             self._head.learn(z, label)
-        if self.network:
+        if self.network and (network := self.design.network):
             answers = (
                 seen.probabilities.argmax(axis=1) if self.keep_classes else [-1] * len(numbers)
             )
             for row, label, answer in zip(
-                stores.packed(seen.stored), numbers, answers, strict=True
+                stores.packed(seen.stored, network.stored), numbers, answers, strict=True
             ):
                 self.network.learn(row, label, answer == label)
 

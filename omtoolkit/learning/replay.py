@@ -37,7 +37,7 @@ class ReplayNetwork:
 
     def __init__(self, network: Network, classes: int) -> None:
         self._network, self._classes, training = network, classes, network.training
-        nothing = Dataset((np.empty(0),))
+        nothing = Dataset(tuple(np.empty(0) for _ in training.source.inputs))
         self.loop = selftests.training_loop(
             training, nothing, training.config, network.first_weights
         )
@@ -194,10 +194,12 @@ class ReplayNetwork:
         execute(program, scheduler(program).inference.steps[self.loop.first :], frame)
         return frame.values[program.graph.outputs[0]]
 
-    def scores(self, stored: Array) -> Array:
-        """For samples as their stored tensor, before it is packed."""
+    def scores(self, stored: Sequence[Array]) -> Array:
+        """For samples as their stored tensors, before those are packed."""
         network = self._network
-        parts = (stored[chunk] for chunk in chunks(network.training.program, len(stored)))
+        parts = (
+            [x[chunk] for x in stored] for chunk in chunks(network.training.program, len(stored[0]))
+        )
         outputs = [
             self._outputs(stores.tail_inputs(network.training, network.stored, x)) for x in parts
         ]

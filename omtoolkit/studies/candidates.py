@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.jobs.footprint import LearnerFootprint, footprint
-from omtoolkit.learning.features import default_kernel, feature_map, main_path
+from omtoolkit.learning.features import default_kernel, feature_map, main_kernels, main_path
 from omtoolkit.learning.learner import Learner
 from omtoolkit.learning.methods import Method, Prototypes, Replay
 from omtoolkit.runtime.kernel import Rank
@@ -96,7 +96,7 @@ def _feature_kernels(source: Program) -> list[int]:
 
 def _replays(task: Task, source: Program, board: Board, shots: int) -> Iterator[Candidate]:
     """The last 1, 2, 3, 4, 8, 16 ... layers and all. A store that does not fit is halved."""
-    layers = sorted(source.trainable)
+    layers = sorted(main_kernels(source).intersection(source.trainable))
     for count in range(1, len(layers) + 1):
         if count > 4 and count.bit_count() > 1 and count < len(layers):
             continue

@@ -13,7 +13,7 @@ from omtoolkit.data.labels import MOST_CLASSES
 from omtoolkit.data.users import USER_COLUMN, checked_users
 from omtoolkit.learning.designing import model_classes
 from omtoolkit.learning.features import inputs_of
-from omtoolkit.learning.labels import Names, class_numbers, classes_of
+from omtoolkit.learning.labels import Names, class_numbers, classes_of, main_labels
 from omtoolkit.learning.learner import Learner
 from omtoolkit.learning.methods import Method
 from omtoolkit.runtime.model import Array, Model
@@ -124,13 +124,13 @@ def like_for_old(train: Dataset, keep_classes: bool) -> Dataset:
 def _from_arrays(model: Model, x: Any, y: Any, like: Dataset | None) -> _Given:
     is_loaded = isinstance(x, Dataset)
     data = x if is_loaded else load_data(model, x, like=like, quantize="floats")
-    return _Given(replace(data, targets=(), classes=None), y)
+    return _Given(replace(data, targets=(), classes=None), main_labels(model, y))
 
 
-def _from_loaded(data: Dataset, has_names: bool) -> _Given:
+def _from_loaded(model: Model, data: Dataset, has_names: bool) -> _Given:
     if not data.targets:
         raise ToolkitError("it has no labels; give them in a column 'label' or an array 'y'")
-    numbers = class_numbers(data.targets[0], len(data), MOST_CLASSES)
+    numbers = class_numbers(main_labels(model, data.targets), len(data), MOST_CLASSES)
     return _Given(data, np.array(data.classes)[numbers] if has_names and data.classes else numbers)
 
 
@@ -147,7 +147,7 @@ def _with_users(model: Model, given: Any, names: Names, like: Dataset | None) ->
             "a study needs to know whose each sample is; give (x, y, users), a file with a column "
             f"'{USER_COLUMN}', or what om.load_data(..., user=) returned"
         )
-    return _from_loaded(given, bool(names or not like or like.classes))
+    return _from_loaded(model, given, bool(names or not like or like.classes))
 
 
 def _old(model: Model, given: Any, like: Dataset, names: Names) -> _Given:
@@ -159,7 +159,7 @@ def _old(model: Model, given: Any, like: Dataset, names: Names) -> _Given:
         )
     if not isinstance(given, Dataset):
         raise ToolkitError("expected a pair (x, y), or a file that holds both")
-    return _from_loaded(given, bool(names))
+    return _from_loaded(model, given, bool(names))
 
 
 def _common_users(train: Array, test: Array) -> tuple[tuple[int | str, ...], tuple[str, ...]]:

@@ -3,11 +3,9 @@
 docs/learning.md explains the methods, and how much each constant matters.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
 
 from omtoolkit.runtime.heads import LOGISTIC, Head
 from omtoolkit.runtime.model import Array, Tensor
@@ -68,6 +66,17 @@ class Prior(NamedTuple):
     has_mean: Array  # (classes,)
 
 
+class Stored(NamedTuple):
+    """One tensor of a sample that `Replay` keeps."""
+
+    tensor: Tensor
+    is_packed: bool  # As int8 behind one float32 scale. Otherwise its bytes are kept as they are.
+
+    @property
+    def size_bytes(self) -> int:
+        return self.tensor.size + 4 if self.is_packed else self.tensor.size_bytes
+
+
 class Store(NamedTuple):
     """Samples in the form that `Replay` keeps: a row of int8 for each."""
 
@@ -79,9 +88,9 @@ class Store(NamedTuple):
 class Network:
     """The part of a `Replay` learner that gradients train."""
 
-    training: Retraining  # Of the model with an output for each class.
+    training: Retraining  # Of the model with its main output alone, and a value for each class.
     first_weights: dict[int, Array]  # In place of that model's own.
-    stored: Tensor  # What a sample is kept as: the input, or what the first trained kernel reads.
+    stored: tuple[Stored, ...]  # The inputs, or what the kernels from the first trained on read.
     per_class: int
     old: Store  # In the order of the classes.
     held: Store  # More of `old`, for the checks.
@@ -92,9 +101,8 @@ class Network:
         return row_bytes(self.stored)
 
 
-def row_bytes(tensor: Tensor) -> int:
-    """Floats are kept as int8 behind one float32 scale."""
-    return tensor.size + 4 * (tensor.dtype != np.int8)
+def row_bytes(parts: Sequence[Stored]) -> int:
+    return sum(part.size_bytes for part in parts)
 
 
 @dataclass(frozen=True, eq=False)

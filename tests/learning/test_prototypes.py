@@ -61,7 +61,7 @@ def test_it_stays_sound_after_a_million_samples_with_dead_and_equal_features(com
     board = compiled(learner)
     stored, learn = board.quantized(x), board.library.net_learn
     addresses = [
-        *zip((row.ctypes.data_as(ctypes.c_void_p) for row in stored), y.tolist(), strict=True)
+        *zip((row.ctypes.data_as(ctypes.c_void_p) for (row,) in stored), y.tolist(), strict=True)
     ]
     assert not any(learn(board.state, row, label) for _ in range(100) for row, label in addresses)
     learner.load(board.saved())

@@ -32,10 +32,10 @@ def test_the_store_is_in_every_figure(int8, plan, row_bytes):
 
 
 def test_the_input_is_stored_where_it_is_smaller(wearers):
-    stored = om.Learner(
+    (stored,) = om.Learner(
         wearers.model, method=om.Replay(om.TrainPlan({3: "all"}))
     ).design.network.stored
-    assert stored.index == wearers.model.inputs[0]
+    assert stored.tensor.index == wearers.model.inputs[0]
 
 
 def test_each_class_keeps_its_last_samples_however_many_another_has(wearers, users, compiled):

@@ -27,6 +27,7 @@ from omtoolkit.runtime.quant.stored import (
     to_real,
     to_stored,
     to_stored_truncating,
+    with_scale,
 )
 
 __all__ = [
@@ -53,5 +54,6 @@ __all__ = [
     "to_real",
     "to_stored",
     "to_stored_truncating",
+    "with_scale",
     "wrap_int32",
 ]

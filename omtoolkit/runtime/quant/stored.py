@@ -1,12 +1,13 @@
 """Between real values and the integers that a tensor stores."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from omtoolkit.runtime.model import Array, Tensor
+from omtoolkit.runtime.model import Array, Quantization, Tensor
 from omtoolkit.runtime.quant.rescaling import round_half_away
 from omtoolkit.runtime.support.errors import ToolkitError
 
@@ -64,6 +65,12 @@ def dequantize(values: ArrayLike, tensor: Tensor) -> Array:
 
 def is_quantized(tensor: Tensor) -> bool:
     return tensor.quantization is not None and tensor.dtype.kind in "iu"
+
+
+def with_scale(tensor: Tensor) -> Tensor:
+    """Integers without a scale, such as ids or raw pixels, stand for themselves."""
+    is_plain = tensor.dtype.kind in "biu" and not tensor.quantization
+    return replace(tensor, quantization=Quantization((1.0,), (0,), 0)) if is_plain else tensor
 
 
 def real_values(values: Array, tensor: Tensor) -> Array:

@@ -54,17 +54,15 @@ def with_classes(model: Model, classes: int) -> Model:
 
 
 def _head_kernels(program: Program) -> list[Kernel]:
-    """The last layer, and all that follows it."""
+    """The main output's last layer, and all that follows it."""
     program.require_data()
     graph, found = program.graph, list[Kernel]()
-    if len(graph.outputs) != 1:
-        raise ToolkitError(f"with_classes needs a model with one output, not {len(graph.outputs)}")
-    tensor, obstacle = graph.outputs[0], "the model's input"
+    tensor, obstacle = signature(program).main_output.index, "the model's input"
     while tensor in graph.producers:
         found.insert(0, kernel := program.kernels[graph.producers[tensor]])
         operator, obstacle = kernel.node.operator, str(kernel.node.operator)
         readers = [i for i in graph.readers.get(tensor, ()) if graph.operators[i].opcode != "SHAPE"]
-        if isinstance(kernel, Unrunnable) or len(readers) > 1:
+        if isinstance(kernel, Unrunnable) or len(readers) + graph.outputs.count(tensor) > 1:
             break
         if operator.opcode == "FULLY_CONNECTED" or _is_pointwise(kernel):
             return found

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from omtoolkit.runtime.model import Tensor
-from omtoolkit.runtime.quant import integer_range, is_quantized
+from omtoolkit.runtime.quant import integer_range, with_scale
 from omtoolkit.runtime.signature import Signature
 from omtoolkit.targets.c.code import Block, Code, Function, Pointer, Statement
+from omtoolkit.targets.c.emitters.conversions import quantized
 from omtoolkit.targets.c.routines import call
 from omtoolkit.targets.c_text import numbered
-
-_INT32_MAX = 2**31 - 1
 
 
 class End(NamedTuple):
@@ -40,10 +39,6 @@ def ends(role: str, tensors: Sequence[Tensor]) -> list[End]:
     return [End(*pair) for pair in zip(numbered(role, len(tensors)), tensors, strict=True)]
 
 
-def each_value(count: int, statement: Statement, rounds: float = 1) -> Block:
-    return Block(Code("for (int i = 0; i < {}; i++)", count), [statement], rounds)
-
-
 def input_checks(signature: Signature, refuse: Code) -> Iterator[Statement]:
     """They refuse NaN, infinity, and an id that its table has no row for."""
     for end, ids in zip(ends("input", signature.inputs), signature.id_ranges, strict=True):
@@ -60,22 +55,16 @@ def input_checks(signature: Signature, refuse: Code) -> Iterator[Statement]:
         faults += [Code("{}[i] >= {}", place, number(ids.stop))] * (high >= ids.stop)
         if faults:
             is_outside = Code(" || ".join(["{}"] * len(faults)), *faults)
-            yield each_value(tensor.size, Code("if ({}) {}", is_outside, refuse))
+            each_value = Code("for (int i = 0; i < {}; i++)", tensor.size)
+            yield Block(each_value, [Code("if ({}) {}", is_outside, refuse)])
 
 
 def quantizer(library: str, end: End) -> Function:
     """The function that turns real values into one input."""
     real, stored, tensor = Pointer("real"), Pointer("stored"), end.tensor
-    scaling = (tensor.scale, tensor.zero_point) if is_quantized(tensor) else (1.0, 0)
-    convert: Statement = call("copy_bytes", stored, real, tensor.size_bytes)
-    if tensor.type_name == "int8":
-        convert = call("quantize", real, tensor.size, *scaling, stored)
-    elif tensor.type_name != "float32":
-        low, high = (0, 1) if tensor.type_name == "bool" else integer_range(tensor.dtype)
-        bounds = (max(low, -_INT32_MAX - 1), min(high, _INT32_MAX))
-        nearest = call("nearest_stored", Code("{}[i]", real), *scaling, *bounds)
-        store = Code(f"{{}}[i] = ({end.type_in(library)}){{}}", stored, nearest)
-        convert = each_value(tensor.size, store)
+    convert = call("copy_bytes", stored, real, tensor.size_bytes)
+    if tensor.type_name != "float32":
+        convert = quantized(with_scale(tensor), real, stored)
     parameters = {"real": "const float *", "stored": f"{end.type_in(library)} *"}
     name = f"{library}_quantize{end.suffix}"
     return Function("void", name, parameters, [convert], runs=0, is_extra=True)

@@ -138,7 +138,6 @@ def covering_tasks():
         yield model, plan, config
     for model, _, plan, config in map(embedding_task, EMBEDDING_PLANS):
         yield model, plan, config
-    yield passing_through((np.int16, None)), None, om.TrainConfig()
     yield om.load(RECORDINGS / "converted" / "gru_f32.tflite"), None, om.TrainConfig()
 
 

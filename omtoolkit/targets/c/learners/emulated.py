@@ -31,16 +31,17 @@ class EmulatedLearner:
         self.library, name = library, library.name
         entries = [f"{name}_{function}" for function in _FUNCTIONS]
         sources = {f"{name}.h": library.header, f"{name}.c": library.source}
+        input_bytes = (tensor.size_bytes for tensor in library.lowering.inputs)
         sizes = (
             library.state.size_bytes,
-            library.lowering.input.size_bytes,
+            *input_bytes,
             4 * library.design.classes,
         )
         self._keys = {f.name: f.key for f in library.functions if f.key[0] != "input"}
         watched = [*(function.name for function in library.functions), *_OWN, *entries]
         elf = emulator.build(sources, entries, core, flags, compiler)
-        self.machine = emulator.Machine(elf, core, sum(sizes), watched)
-        self._state, self._input, self._scores = map(self.machine.allocate, sizes)
+        self.machine = emulator.Machine(elf, core, sum(sizes) + 8 * len(sizes), watched)
+        self._state, *self._inputs, self._scores = map(self.machine.allocate, sizes)
         # For each function, each of its calls.
         self.calls: dict[str, list[Profile]] = {function: [] for function in _FUNCTIONS}
         self.restart()
@@ -54,17 +55,22 @@ class EmulatedLearner:
             self.calls[function].append(self.machine.last_call)
         return result
 
-    def learn(self, sample: Array, label: int) -> int:
-        self.machine.write(self._input, sample.tobytes())
-        return self._call("learn", self._input, label % 2**32)
+    def _write(self, sample: Sequence[Array]) -> None:
+        """A sample has an array for each input."""
+        for address, values in zip(self._inputs, sample, strict=True):
+            self.machine.write(address, values.tobytes())
+
+    def learn(self, sample: Sequence[Array], label: int) -> int:
+        self._write(sample)
+        return self._call("learn", *self._inputs, label % 2**32)
 
     def practice(self, steps: int) -> int:
         return self._call("practice", steps)
 
-    def classify(self, sample: Array) -> Array:
+    def classify(self, sample: Sequence[Array]) -> Array:
         """The scores."""
-        self.machine.write(self._input, sample.tobytes())
-        self._call("classify", self._input, self._scores)
+        self._write(sample)
+        self._call("classify", *self._inputs, self._scores)
         return np.frombuffer(
             self.machine.read(self._scores, 4 * self.library.design.classes), "<f4"
         )

@@ -55,7 +55,7 @@ def steps_per_sample(lowering: LearnerLowering) -> float:
 def exact_ram(lowering: LearnerLowering) -> tuple[Part, ...]:
     return (
         Part("the state", lowering.state.size_bytes, EXACT),
-        Part("your sample", lowering.input.size_bytes, EXACT),
+        Part("your sample", sum(tensor.size_bytes for tensor in lowering.inputs), EXACT),
         Part("your scores", 4 * lowering.design.classes, EXACT),
     )
 
@@ -84,7 +84,7 @@ def workload(lowering: LearnerLowering) -> LearnerWorkload:
     if network := generated.network:
         trained = [*network.steps.values(), network.loss, *filter(None, [named.get("apply_batch")])]
         learn = activity(whole, [], "prototypes learn", "is_sound", "keep_sample")
-        practice = activity((), trained, "replay step", "run_network", "kept_sample")
+        practice = activity((), trained, "replay step", "run_network", "run_on_kept")
     forward = [step for step in trained if step.key[0] == "forward"]
     classify = activity(whole, forward, "prototypes classify", "is_sound", "run_network")
     steps = [*activity(whole, trained, "").steps]

@@ -7,6 +7,7 @@ import numpy as np
 
 from omtoolkit.runtime.model import Array
 from omtoolkit.targets import c_text as text
+from omtoolkit.targets.c.ends import ends
 from omtoolkit.targets.c.learners.estimates import workload
 from omtoolkit.targets.c.learners.library import LearnerLibrary
 from omtoolkit.targets.c.packages import companions
@@ -23,7 +24,7 @@ _CHECKS = (
 class Enrolment(NamedTuple):
     """A few samples, and the toolkit's answers before and after a fresh learner has met them."""
 
-    inputs: Array
+    inputs: Sequence[Array]  # An array for each of the model's.
     labels: Array
     answers: dict[str, Array]  # By their names in the self-test.
     steps: int  # Of practice,
@@ -46,21 +47,42 @@ def learner_folder(library: LearnerLibrary, enrolment: Enrolment) -> dict[str, s
         f"{name}.c": library.source,
         **store_files(name),
         f"{name}_selftest.c": _selftest(library, enrolment),
-        f"{name}_main.c": library.own("main.c", storing=library.filled("main_store.c")),
+        f"{name}_main.c": _example(library),
         f"README_{name}.md": companions.readme_with(library, in_bytes, _CHECKS),
     }
 
 
+def _example(library: LearnerLibrary) -> str:
+    name, inputs = library.name, library.inputs
+    readings = ends("readings", library.lowering.inputs)
+    real = "".join(f"static float readings{end.suffix}[{end.size_in(name)}];\n" for end in inputs)
+    return library.own(
+        "main.c",
+        arrays=real + library.example_arrays(inputs),
+        storing=library.filled("main_store.c"),
+        readings=companions.listed(readings),
+        quantizing=text.block(
+            f"{name}_quantize{e.suffix}(readings{e.suffix}, {e.name});" for e in inputs
+        ),
+    )
+
+
 def _selftest(library: LearnerLibrary, enrolment: Enrolment) -> str:
-    tables = {"inputs": enrolment.inputs, "labels": enrolment.labels.astype(np.int16)}
-    tables |= enrolment.answers
+    tables = text.by_number("inputs", enrolment.inputs)
+    tables |= {"labels": enrolment.labels.astype(np.int16), **enrolment.answers}
+    sample = library.sample_of("inputs", library.inputs)
+    learning = text.call(f"{library.name}_learn", "state", *sample, "labels[sample]")
+    classifying = text.call(f"{library.name}_classify", "state", *sample, "scores")
     network = library.lowering.network
     if enrolment.probes and network and (saved := network.saved):
         offsets = [saved.offset_bytes(probe, library.state.saved) for probe in enrolment.probes]
         tables |= probe_tables(enrolment.probes, offsets)
     return library.own(
         "selftest.c",
-        samples=len(enrolment.inputs),
+        samples=len(enrolment.labels),
+        first=", ".join(text.numbered("inputs", len(sample))),
+        learning=text.block([f"if ({learning} != 0) return 2;"], depth=2),
+        classifying=text.block([f"{classifying};"], depth=2),
         steps=enrolment.steps,
         steps_left=enrolment.steps_left,
         tables="\n".join(text.table(name, values) for name, values in tables.items()),

@@ -1,11 +1,16 @@
 """The generated functions of a learner. Its hand-written templates call them by these names."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from omtoolkit.runtime.heads import Head
 from omtoolkit.runtime.model import Tensor
+from omtoolkit.runtime.quant import with_scale
 from omtoolkit.runtime.signature import signature
 from omtoolkit.targets.c.code import Address, Code, Function, Pointer, Record, Statement, Table
+from omtoolkit.targets.c.emitters.conversions import dequantized
+from omtoolkit.targets.c.ends import input_checks
 from omtoolkit.targets.c.functions import (
     SAMPLES,
     STATE,
@@ -14,15 +19,41 @@ from omtoolkit.targets.c.functions import (
     cleared,
     invocation,
 )
-from omtoolkit.targets.c.learners.lowering import LearnerLowering
+from omtoolkit.targets.c.learners.lowering import LearnerLowering, is_read_in_row
 from omtoolkit.targets.c.routines import call
 from omtoolkit.targets.c.saved_state import BATCH
 from omtoolkit.targets.c.sites import WEIGHTS
-from omtoolkit.targets.c_text import C_TYPES
-from omtoolkit.targets.learner_design import Network
+from omtoolkit.targets.c_text import numbered
+from omtoolkit.targets.learner_design import Network, Stored
 
-INPUT, TARGET = Pointer("input"), Pointer("target")
-_SAMPLE, _ROW = Pointer("state", "sample"), Pointer("row")
+_ROW = Pointer("row")
+
+
+class _Part(NamedTuple):
+    """Where one tensor of a stored sample lies."""
+
+    stored: Stored
+    in_row: Pointer
+    in_state: Pointer
+    latest: Pointer  # Of the sample that the model has just run on.
+
+    @property
+    def recalled(self) -> Pointer:
+        """Of a sample from the store."""
+        if not is_read_in_row(self.stored):
+            return self.in_state
+        is_signed = self.stored.tensor.type_name == "int8"
+        return self.in_row if is_signed else replace(self.in_row, cast="const uint8_t")
+
+
+def _parts(network: Network, inputs: Mapping[int, Pointer]) -> Iterator[_Part]:
+    start_bytes = 0
+    for name, part in zip(numbered("sample", len(network.stored)), network.stored, strict=True):
+        in_state = Pointer(
+            "state", name, cast="int64_t" if part.tensor.type_name == "int64" else ""
+        )
+        yield _Part(part, _ROW + start_bytes, in_state, inputs.get(part.tensor.index, in_state))
+        start_bytes += part.size_bytes
 
 
 class LearnerFunctions:
@@ -33,7 +64,10 @@ class LearnerFunctions:
         self.model, self.network = StepFunctions(lowering.model, name, on_tap=self._read), None
         taps = [step.taps and step.taps.index for step in lowering.model.steps]
         self.front = range(1 + taps.index(self._design.features.tensor.index))
-        if lowering.network:
+        self._parts: list[_Part] = []
+        if lowering.network and (network := self._design.network):
+            inputs = dict(zip(self._design.source.graph.inputs, self.model.inputs, strict=True))
+            self._parts = [*_parts(network, inputs)]
             self.network = StepFunctions(
                 lowering.network,
                 name,
@@ -42,20 +76,23 @@ class LearnerFunctions:
             )
 
     def __iter__(self) -> Iterator[Function]:
-        model, source = self.model, self._lowering.input
-        both, rest = model.typed(STATE, INPUT), range(self.front.stop, len(model.lowering.steps))
+        model = self.model
+        both, rest = (
+            model.typed(STATE, *model.inputs),
+            range(self.front.stop, len(model.lowering.steps)),
+        )
         yield from model.steps.values()
-        is_finite = call("all_finite", INPUT, source.size) if source.type_name == "float32" else 1
-        yield Function("static int", "is_sound", model.typed(INPUT), [Code("return {}", is_finite)])
+        checks = [*input_checks(signature(self._design.source), Code("return 0")), Code("return 1")]
+        yield Function("static int", "is_sound", model.typed(*model.inputs), checks)
         front = [*model.reset(), *model.calls("forward", self.front)]
         yield Function("static void", "run_to_features", both, front)
         yield Function("static void", "run_rest", both, model.calls("forward", rest))
         if self.network and self._design.network:
             yield from self._training(self.network, self._design.network)
-            yield from self._keeping(self._design.network)
+            yield from self._keeping(self.network)
 
     def _read(self, tensor: Tensor, place: Address) -> Sequence[Statement]:
-        found, network, statements = self._design.features, self._design.network, list[Statement]()
+        found, statements = self._design.features, list[Statement]()
         if tensor.index == found.tensor.index:
             fields = {
                 name: getattr(found, name) for name in ("height", "width", "channels", "cells")
@@ -67,8 +104,9 @@ class LearnerFunctions:
         if self._design.kept and tensor.index == self._lowering.output.index:
             head = signature(self._design.source).main_head
             statements += _probabilities(tensor, place, head, Pointer("state", "scores"))
-        if network and tensor.index == network.stored.index:
-            statements.append(call("copy_bytes", _SAMPLE, place, tensor.size_bytes))
+        for part in self._parts:
+            if tensor.index == part.stored.tensor.index:
+                statements.append(call("copy_bytes", part.in_state, place, tensor.size_bytes))
         return statements
 
     def _training(self, steps: StepFunctions, network: Network) -> Iterator[Function]:
@@ -80,9 +118,10 @@ class LearnerFunctions:
             ends.main_output, place, ends.main_head, Pointer("state", "trained_scores")
         )
         body = [*steps.reset(), *steps.calls("forward"), *scores]
-        yield Function("STEP void", "run_network", steps.typed(STATE, INPUT), body)
+        yield Function("STEP void", "run_network", steps.typed(STATE, *steps.inputs), body)
         body = steps.learning(Code("return"))
-        yield Function("static void", "add_gradients", steps.typed(STATE, INPUT, TARGET), body)
+        parameters = steps.typed(STATE, *steps.inputs, *steps.targets)
+        yield Function("static void", "add_gradients", parameters, body)
 
         body = [Code("{}++", STEP_COUNT)]
         if not lowering.updates_in_place:
@@ -103,24 +142,36 @@ class LearnerFunctions:
         body.append(call("copy_bytes", WEIGHTS, initial, initial.values.nbytes))
         yield Function("static void", "reset_network", steps.typed(STATE), body, runs=0)
 
-    def _keeping(self, network: Network) -> Iterator[Function]:
-        stored, typed = network.stored, self.model.typed
-        returns = f"static const {C_TYPES[stored.type_name]}"
-        latest = INPUT if self._lowering.stores_input else _SAMPLE
-        about = "What the network reads of the input that the model has just run on."
+    def _keeping(self, network: StepFunctions) -> Iterator[Function]:
+        keep, recall = list[Statement](), list[Statement]()
+        for (tensor, is_packed), in_row, in_state, latest in self._parts:
+            if is_packed:
+                keep.append(call("pack_sample", latest, tensor.size, in_row))
+                recall.append(call("unpack_sample", in_row, tensor.size, in_state))
+            else:
+                keep.append(call("copy_bytes", in_row, latest, tensor.size_bytes))
+                recall += [call("copy_bytes", in_state, in_row, tensor.size_bytes)] * (
+                    tensor.dtype.itemsize > 1
+                )
+        on_inputs = self.model.typed(STATE, *self.model.inputs)
+        on_row = network.typed(STATE) | {"row": "const int8_t *"}
+        recalled = [part.recalled for part in self._parts]
+        about = "On the sample that the model has just run on."
+        body = [_passing("run_network", *(part.latest for part in self._parts))]
+        yield Function("static void", "run_on_latest", on_inputs, body, about)
+        yield Function("STEP void", "keep_sample", on_inputs | {"row": "int8_t *"}, keep)
         yield Function(
-            returns, "*latest_sample", typed(STATE, INPUT), [Code("return {}", latest)], about
+            "STEP void", "run_on_kept", on_row, [*recall, _passing("run_network", *recalled)]
         )
-        keep = call("copy_bytes", _ROW, latest, stored.size)
-        recall: list[Statement] = [Code("return {}", _ROW)]
-        if stored.type_name == "float32":
-            keep = call("pack_sample", latest, stored.size, _ROW)
-            recall = [call("unpack_sample", _ROW, stored.size, _SAMPLE), Code("return {}", _SAMPLE)]
+        body = [_passing("add_gradients", *recalled, *network.targets)]
+        about = "Call it after run_on_kept, with the same row."
         yield Function(
-            "STEP void", "keep_sample", typed(STATE, INPUT) | {"row": "int8_t *"}, [keep]
+            "static void", "learn_from_kept", on_row | network.typed(*network.targets), body, about
         )
-        parameters = typed(STATE) | {"row": "const int8_t *"}
-        yield Function(returns.replace("static", "STEP"), "*kept_sample", parameters, recall)
+
+
+def _passing(function: str, *arguments: Pointer) -> Code:
+    return Code(f"{function}({{}}{', {}' * len(arguments)})", STATE, *arguments)
 
 
 def _scaling(tensor: Tensor) -> tuple[float, int]:
@@ -133,8 +184,8 @@ def _scaling(tensor: Tensor) -> tuple[float, int]:
 def _probabilities(tensor: Tensor, place: Address, head: Head, scores: Pointer) -> list[Statement]:
     """A score for each class, from a model's output."""
     statements: list[Statement] = [call("copy_bytes", scores, place, tensor.size_bytes)]
-    if tensor.type_name == "int8":
-        statements = [call("dequantize", place, tensor.size, *_scaling(tensor), scores)]
+    if tensor.type_name != "float32":
+        statements = [dequantized(with_scale(tensor), place, scores)]
     if head.size == 1:
         statements.append(call("two_classes", scores, not head.ending))
     elif not head.ending:

@@ -84,11 +84,19 @@ class LearnerLibrary(LibraryFiles):
     ) -> None:
         self.lowering, self.design = lowering, lowering.design
         self.learned, self._threshold = learned, novelty_threshold
-        super().__init__(order, _summary(self.design), [lowering.input], lowering.state)
+        super().__init__(order, _summary(self.design), lowering.inputs, lowering.state)
         self.functions = list(LearnerFunctions(lowering, order.name))
 
     def own(self, template: str, **fields: object) -> str:
-        return self.filled(template, __package__, **fields)
+        """A template may declare the inputs with `$parameters`, and pass on `$arguments`."""
+        parameters = ", ".join(f"const {end.type_in(self.name)} *{end.name}" for end in self.inputs)
+        return self.filled(
+            template, __package__, parameters=parameters, arguments=self._arguments, **fields
+        )
+
+    @property
+    def _arguments(self) -> str:
+        return ", ".join(end.name for end in self.inputs)
 
     def defines(self) -> dict[str, object]:
         defines: dict[str, object] = {"CLASSES": self.design.classes, "ALL": "(-1)"}
@@ -109,13 +117,13 @@ class LearnerLibrary(LibraryFiles):
         voting = "add_votes(state, measure_distances(state))"
         if network:
             parts.append(self._replay(network, replay_tables))
-            voting = f"add_network(state, input, {voting})"
+            voting = f"add_network(state, {self._arguments}, {voting})"
         else:
             parts.append(self.own("prototypes_alone.c"))
         parts.append(self.own("answering.c", voting=text.block([f"{voting};"], depth=2)))
         last = (
             self._init(),
-            *extras(self.name, [self.lowering.input], _FIRST_RATE if network else None),
+            *extras(self.name, self.lowering.inputs, _FIRST_RATE if network else None),
         )
         return [part.strip() for part in (*parts, *map(printer.function, last))]
 
@@ -143,9 +151,7 @@ class LearnerLibrary(LibraryFiles):
             "FIRST_OUTPUT": (self.design.classes - outputs, "One output stands for class 1."),
         }
         definitions = _definitions(constants, _REPLAY_CONSTANTS, tables)
-        return self.own(
-            "replay.c", stored_type=text.C_TYPES[network.stored.type_name], **definitions
-        )
+        return self.own("replay.c", **definitions)
 
     def _init(self) -> Function:
         body: list[Statement] = [cleared(STATE, self.state.size_bytes)]

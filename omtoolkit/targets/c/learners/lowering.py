@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from omtoolkit.runtime import schedule
 from omtoolkit.runtime.schedule import Buffer, Buffers, Schedule
 from omtoolkit.runtime.signature import signature
@@ -15,8 +17,9 @@ from omtoolkit.targets.c import rules
 from omtoolkit.targets.c.learners.saved import PROGRESS, PROTOTYPES, saved_format, triangle
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.c.state import Field, StateLayout, Use
-from omtoolkit.targets.c.steps import VARIABLE
-from omtoolkit.targets.learner_design import Design
+from omtoolkit.targets.c.steps import VARIABLE, aligned
+from omtoolkit.targets.c_text import numbered
+from omtoolkit.targets.learner_design import Design, Stored
 from omtoolkit.targets.verdicts import Finding
 
 _ANSWER = Use("scratch", "one sample's features and scores")
@@ -42,15 +45,13 @@ class LearnerLowering:
     def __init__(self, design: Design) -> None:
         self.design, network = design, design.network
         ends = signature(design.source)
-        (self.input,), self.output = ends.inputs, ends.main_output
-        self.stores_input = bool(network and network.stored.index == self.input.index)
+        self.inputs, self.output = ends.inputs, ends.main_output
+        stored = [part.tensor for part in network.stored] if network else []
         taps = [design.features.tensor, *[self.output] * bool(design.kept)]
-        taps += [network.stored] if network and not self.stores_input else []
+        taps += [tensor for tensor in stored if tensor.index not in design.source.graph.inputs]
         self.model, self.network = Lowering(design.source, taps=taps), None
         if network:
-            self.network = Lowering(
-                network.training.source, network.training, given=[network.stored]
-            )
+            self.network = Lowering(network.training.source, network.training, given=stored)
         self.has_old = bool(design.prior.has_mean.any())
         # With `old` each class has two points. Their number is even, since they move in pairs.
         self.points = 2 * design.classes if self.has_old else design.classes + design.classes % 2
@@ -88,11 +89,14 @@ class LearnerLowering:
         yield Field("first_rate", "float32", None, PROGRESS, "Where each round starts.")
         yield from self.network.carried.working
         yield Field("trained_scores", "float32", self.design.classes, _ANSWER)
-        stored = network.stored
-        if stored.type_name == "float32":
-            yield Field("sample", "float32", stored.size, _ANSWER)
-        elif not self.stores_input:
-            yield Field("sample", "int8", stored.size + -stored.size % 4, _ANSWER)
+        for name, part in zip(numbered("sample", len(network.stored)), network.stored, strict=True):
+            tensor = part.tensor
+            if not (is_read_in_row(part) and tensor.index in self.design.source.graph.inputs):
+                # The state is aligned for floats, and no wider.
+                element = np.dtype("int32") if tensor.dtype.itemsize > 4 else tensor.dtype
+                yield Field(
+                    name, element.name, aligned(tensor.size_bytes) // element.itemsize, _ANSWER
+                )
 
     @cached_property
     def schedule(self) -> LearnerSchedule:
@@ -104,6 +108,11 @@ class LearnerLowering:
         count = len(self.design.source.kernels)
         work.append(schedule.Step("update", count, (), (), self.state.buffers()))
         return LearnerSchedule((), tuple(work), {}, placed, self.state.size_bytes)
+
+
+def is_read_in_row(part: Stored) -> bool:
+    """Wider values are copied out of the store first, since a row is not aligned."""
+    return part.tensor.dtype.itemsize == 1
 
 
 def _renamed(buffers: Buffers) -> Buffers:

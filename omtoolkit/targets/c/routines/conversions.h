@@ -38,9 +38,11 @@ KERNEL void store_integer(void *values, integer_type type, int index, int64_t va
 /* The nearest value that a quantized type can hold. */
 KERNEL int32_t saturated(int32_t value, integer_type type) {
     switch (type) {
+    case AS_BOOL: return clamp_i32(value, 0, 1);
     case AS_INT8: return clamp_i32(value, INT8_MIN, INT8_MAX);
     case AS_UINT8: return clamp_i32(value, 0, UINT8_MAX);
     case AS_INT16: return clamp_i32(value, INT16_MIN, INT16_MAX);
+    case AS_UINT32: return clamp_i32(value, 0, INT32_MAX);
     default: return value;
     }
 }

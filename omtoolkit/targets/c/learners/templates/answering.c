@@ -1,5 +1,5 @@
-int ${name}_classify(${name}_state *state, const ${name}_input_t *input, float *scores) {
-    if (observe(state, input)) {
+int ${name}_classify(${name}_state *state, $parameters, float *scores) {
+    if (observe(state, $arguments)) {
         solve(state->factor, state->features);
 $voting
     } else {

@@ -10,12 +10,11 @@ $example_start
 #include <stdio.h>
 
 static ${name}_state state; /* Too large for most stacks. */
-static float readings[${NAME}_INPUT_SIZE];
-static ${name}_input_t input[${NAME}_INPUT_SIZE];
+$arrays
 ${storing}
 static void read_sensor(void) {
-    /* Fill `readings` here, in the units that the model was trained on. */
-    ${name}_quantize(readings, input);
+    /* Fill $readings here, in the units that the model was trained on. */
+$quantizing
 }
 
 $yields_to_yours
@@ -33,7 +32,7 @@ int main(void) {
     const int shown = 0;
     for (int sample = 0; sample < 3; sample++) {
         read_sensor();
-        if (${name}_learn(&state, input, shown) != 0) puts("that sample was refused");
+        if (${name}_learn(&state, $arguments, shown) != 0) puts("that sample was refused");
     }
     while (${name}_practice(&state, 8)) {
         /* Other work goes here. */
@@ -41,7 +40,7 @@ int main(void) {
     keep_learning();
 
     read_sensor();
-    const int label = ${name}_classify(&state, input, NULL);
+    const int label = ${name}_classify(&state, $arguments, NULL);
     printf("it is class %d, with a novelty of %g\n", label, (double)${name}_novelty(&state));
     return 0;
 }

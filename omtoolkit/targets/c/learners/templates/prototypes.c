@@ -54,9 +54,9 @@ STEP void rebuild(${name}_state *state) {
 
 /* Runs the model up to its features, and turns them into a direction and the log of their length.
  * Returns 0 if they are not finite. */
-STEP int describe(${name}_state *state, const ${name}_input_t *input) {
-    if (!is_sound(input)) return 0;
-    run_to_features(state, input);
+STEP int describe(${name}_state *state, $parameters) {
+    if (!is_sound($arguments)) return 0;
+    run_to_features(state, $arguments);
     const float squares = sum_of_squares(state->features, LENGTH - 1);
     if (!is_finite(squares)) return 0;
     const float length = squares < LEAST_SQUARES ? 1.0f : square_root(squares);
@@ -217,9 +217,9 @@ STEP float add_votes(${name}_state *state, float nearest_old) {
 }
 
 /* Runs all of the model. Returns 0 if its features or its scores are not finite. */
-static int observe(${name}_state *state, const ${name}_input_t *input) {
+static int observe(${name}_state *state, $parameters) {
     fill_f32(state->scores, ${NAME}_CLASSES, 0.0f);
-    if (!describe(state, input)) return 0;
-    run_rest(state, input);
+    if (!describe(state, $arguments)) return 0;
+    run_rest(state, $arguments);
     return all_finite(state->scores, ${NAME}_CLASSES);
 }

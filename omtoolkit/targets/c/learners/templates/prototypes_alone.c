@@ -1,6 +1,6 @@
-int ${name}_learn(${name}_state *state, const ${name}_input_t *input, int label) {
+int ${name}_learn(${name}_state *state, $parameters, int label) {
     if (label < 0 || label >= ${NAME}_CLASSES) return ${NAME}_ERROR_LABEL;
-    if (!describe(state, input)) return ${NAME}_ERROR_SAMPLE;
+    if (!describe(state, $arguments)) return ${NAME}_ERROR_SAMPLE;
     add_to_prototypes(state, label);
     return 0;
 }

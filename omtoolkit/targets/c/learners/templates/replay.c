@@ -41,8 +41,8 @@ static void start_check(${name}_state *state) {
     state->saved.unchecked = state->saved.hits = 0;
 }
 
-static int is_right(${name}_state *state, const $stored_type *sample, int label) {
-    run_network(state, sample);
+static int is_right(${name}_state *state, const int8_t *row, int label) {
+    run_on_kept(state, row);
     if (!all_finite(state->trained_scores, ${NAME}_CLASSES)) return 0;
     return highest(state->trained_scores) == label;
 }
@@ -80,8 +80,7 @@ STEP void train_once(${name}_state *state) {
         owe(state, 0);
         return;
     }
-    const $stored_type *const sample = kept_sample(state, row);
-    const float hit = (float)is_right(state, sample, label);
+    const float hit = (float)is_right(state, row, label);
     if (is_users) state->saved.fit += (hit - state->saved.fit) / FIT_STEPS;
 
     state->rate = state->first_rate * ((float)state->saved.owed / (float)state->saved.round_steps);
@@ -91,7 +90,7 @@ STEP void train_once(${name}_state *state) {
     float *const target = state->votes;
     fill_f32(target, ${NAME}_CLASSES, SMOOTHING / (float)${NAME}_CLASSES);
     target[label] += 1.0f - SMOOTHING;
-    add_gradients(state, sample, target + FIRST_OUTPUT);
+    learn_from_kept(state, row, target + FIRST_OUTPUT);
 
     state->saved.unchecked++;
     const int is_last = --state->saved.owed == 0;
@@ -107,7 +106,7 @@ STEP void check_once(${name}_state *state) {
         const int8_t *const row =
                 old >= 0 ? held_samples + old * ROW_BYTES : slot_of(state, next, HELD_SLOT);
         const int label = old >= 0 ? held_labels[old] : next;
-        state->saved.hits += (uint32_t)is_right(state, kept_sample(state, row), label);
+        state->saved.hits += (uint32_t)is_right(state, row, label);
     }
     if (next) return;
     for (int label = 0; label < ${NAME}_CLASSES; label++) {
@@ -121,11 +120,11 @@ STEP void check_once(${name}_state *state) {
 }
 
 /* The network counts for more, the better it fits the user's samples. */
-STEP void add_network(${name}_state *state, const ${name}_input_t *input, float trust) {
+STEP void add_network(${name}_state *state, $parameters, float trust) {
     const float weight = NETWORK_WEIGHT * square_f32(square_f32(state->saved.fit)) * trust;
     /* It does not know a new class as well as that one's prototype does. */
     if (!(state->saved.fit > 0.0f) || (KEPT && highest(state->scores) >= KEPT)) return;
-    run_network(state, latest_sample(state, input));
+    run_on_latest(state, $arguments);
     if (!all_finite(state->trained_scores, ${NAME}_CLASSES)) return;
     for (int label = 0; label < ${NAME}_CLASSES; label++) {
         if (label >= KEPT && !(*prototype_of(state, label) > 0.0f)) continue;
@@ -134,12 +133,12 @@ STEP void add_network(${name}_state *state, const ${name}_input_t *input, float 
     normalize(state->scores);
 }
 
-int ${name}_learn(${name}_state *state, const ${name}_input_t *input, int label) {
+int ${name}_learn(${name}_state *state, $parameters, int label) {
     if (label < 0 || label >= ${NAME}_CLASSES) return ${NAME}_ERROR_LABEL;
-    if (!is_sound(input) || !observe(state, input)) return ${NAME}_ERROR_SAMPLE;
+    if (!is_sound($arguments) || !observe(state, $arguments)) return ${NAME}_ERROR_SAMPLE;
     const uint32_t count = state->saved.seen[label], slot = count % PER_CLASS;
     add_to_prototypes(state, label);
-    keep_sample(state, input, slot_of(state, label, slot));
+    keep_sample(state, $arguments, slot_of(state, label, slot));
     state->saved.seen[label] = count + 1 < 2 * PER_CLASS ? count + 1 : PER_CLASS;
     if (slot == HELD_SLOT) state->saved.model_hits[label] = KEPT && highest(state->scores) == label;
     if (state->saved.failures >= MOST_FAILURES) { /* It had given up. This earns one more try. */

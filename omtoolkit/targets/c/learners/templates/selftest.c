@@ -20,7 +20,7 @@ $is_within
 static int answers(${name}_state *state, const float *right_scores, const float *novelties) {
     static float scores[${NAME}_CLASSES];
     for (int sample = 0; sample < SAMPLES; sample++) {
-        ${name}_classify(state, inputs + sample * ${NAME}_INPUT_SIZE, scores);
+$classifying
         if (!is_near(${name}_novelty(state), novelties[sample])) return 0;
         for (int i = 0; i < ${NAME}_CLASSES; i++) {
             if (!is_near(scores[i], right_scores[sample * ${NAME}_CLASSES + i])) return 0;
@@ -32,10 +32,10 @@ static int answers(${name}_state *state, const float *right_scores, const float 
 int ${name}_selftest(${name}_state *state) {
     ${name}_init(state);
     if (!answers(state, first_scores, first_novelties)) return 1;
-    if (${name}_learn(state, inputs, ${NAME}_CLASSES) != ${NAME}_ERROR_LABEL) return 2;
+    if (${name}_learn(state, $first, ${NAME}_CLASSES) != ${NAME}_ERROR_LABEL) return 2;
     ${name}_forget(state, ${NAME}_ALL);
     for (int sample = 0; sample < SAMPLES; sample++) {
-        if (${name}_learn(state, inputs + sample * ${NAME}_INPUT_SIZE, labels[sample]) != 0) return 2;
+$learning
     }
     if (${name}_practice(state, STEPS) != $steps_left) return 3;
     if (!answers(state, later_scores, later_novelties)) return 3;
