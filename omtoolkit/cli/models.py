@@ -25,6 +25,7 @@ from omtoolkit.targets.verdicts import Verdict
 def add_commands(commands: Any) -> None:
     parser = parsing.command(commands, "inspect", _inspect)
     parsing.add_model(parser)
+    parser.add_argument("--layers", action="store_true", help="list the layers that plans name")
     parser.add_argument("--tensors", action="store_true", help="list the tensors")
     parser.add_argument("--kernel", type=int, help="show one kernel's parameters")
     parser.add_argument(
@@ -57,7 +58,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _inspect(args: Args) -> None:
-    """list a model's kernels, tensors or parameters"""
+    """list a model's kernels, layers, tensors or parameters"""
     from omtoolkit import tables
     from omtoolkit.tables.models import with_unknowns_named
 
@@ -69,7 +70,7 @@ def _inspect(args: Args) -> None:
     elif args.kernel is not None:
         table = (tables.channels if args.channels else tables.params)(model, args.kernel)
     else:
-        table = tables.kernels(model)
+        table = (tables.layers if args.layers else tables.kernels)(model)
         if not (args.json or args.csv):
             table = with_unknowns_named(table)
     if not (args.json or args.csv):

@@ -8,7 +8,9 @@ from omtoolkit.jobs.check import verdict_of
 from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.jobs.memory import memory_of
 from omtoolkit.learning.learner import Learner
+from omtoolkit.runtime.layers import layer_of, layers
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.support.markup import captioned, counted, duration_text
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -98,7 +100,15 @@ class Footprint:
                 round(moved.get(("forward", op.index), 0) + moved.get(("backward", op.index), 0))
                 for op in operators
             ]
-        return table
+        names = [layer.name for layer in layer_of(compile_model(self._source)).values()]
+        return table.assign(layer=names)
+
+    @property
+    def layers(self) -> "pd.DataFrame":
+        """The same with a row per layer."""
+        counts = self.kernels.drop(columns=["kernel_index", "operator"]).groupby("layer").sum()
+        names = [layer.name for layer in layers(compile_model(self._source))]
+        return counts.reindex(names).reset_index()
 
     @property
     def table(self) -> "pd.DataFrame":

@@ -8,7 +8,9 @@ from omtoolkit.jobs import resolve
 from omtoolkit.jobs.check import verdict_of
 from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.learning.learner import Learner
+from omtoolkit.runtime.layers import layer_of
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.schedule import NO_OWNER, Buffer, Kind, Schedule
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import html_table
@@ -80,7 +82,9 @@ class MemoryReport:
             for step, split in zip(self._schedule.steps, self._split, strict=True)
         ]
         columns = ["phase", "kernel_index", "operator", *sizes]
-        return pd.DataFrame(rows, columns=columns).rename_axis("step")
+        layers = [*(layer.name for layer in layer_of(compile_model(self.model)).values()), "loss"]
+        table = pd.DataFrame(rows, columns=columns).rename_axis("step")
+        return table.assign(layer=[layers[step.kernel_index] for step in self._schedule.steps])
 
     def live_buffers(self, step: int) -> "pd.DataFrame":
         """What is in RAM during one step of `timeline`."""

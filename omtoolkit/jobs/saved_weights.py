@@ -3,10 +3,11 @@
 from omtoolkit.jobs.runs import Run
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.support import files
-from omtoolkit.runtime.support.errors import ToolkitError, concerning
+from omtoolkit.runtime.support.errors import ToolkitError, concerning, warn_caller
 from omtoolkit.runtime.support.messages import setting
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.runtime.training.selection import first_meaning
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c.saved_state import SavedState
 from omtoolkit.targets.c.slots import saved_bytes
@@ -19,7 +20,7 @@ Saved = files.PathLike | bytes
 def starting_weights(job: Job, start: Saved | Run | None) -> dict[int, Array]:
     if start is None:
         return {}
-    if job.target is not GENERATED_C or job.training is None:
+    if job.target is not GENERATED_C or job.training is None or job.plan is None:
         raise ToolkitError(
             "start_from needs "
             + setting("target", "c")
@@ -29,7 +30,17 @@ def starting_weights(job: Job, start: Saved | Run | None) -> dict[int, Array]:
     with concerning("start_from"):
         if isinstance(start, Run):
             return _run_weights(job.training, start)
-        return _saved_weights(job.training, start)
+        training, weights = _saved_weights(job, start)
+        if training is not job.training:
+            saved_for = f"the plan '{TrainPlan(training.selection.ranks)}'"
+            cause = f"it was saved when '{job.plan}' meant {saved_for}"
+            if not weights.keys() <= SavedState(job.training).spans.keys():
+                raise ToolkitError(f"{cause}; give that plan")
+            warn_caller(
+                f"start_from: {cause}. The new firmware trains more, so it does not load the old "
+                "firmware's saved states; with that plan it would"
+            )
+        return weights
 
 
 def _run_weights(training: Retraining, run: Run) -> dict[int, Array]:
@@ -43,11 +54,23 @@ def _run_weights(training: Retraining, run: Run) -> dict[int, Array]:
     return {index: run._checkpoint.weights[index] for index in ours.spans}
 
 
-def _saved_weights(training: Retraining, saved: Saved) -> dict[int, Array]:
+def _saved_weights(job: Job, saved: Saved) -> tuple[Retraining, dict[int, Array]]:
+    """The weights, and the training that they were saved from."""
     if isinstance(saved, bytes | bytearray | memoryview):
-        return SavedState(training).parse(saved_bytes(bytes(saved)))
-    with files.reading(saved, training.source.model.limits) as content:
-        return SavedState(training).parse(saved_bytes(content))
+        return _parsed(job, saved_bytes(bytes(saved)))
+    with files.reading(saved, job.model.limits) as content:
+        return _parsed(job, saved_bytes(content))
+
+
+def _parsed(job: Job, content: bytes) -> tuple[Retraining, dict[int, Array]]:
+    """Older firmware left loops and embeddings alone, even where its plan spanned them."""
+    training = job.require_training()
+    assert job.plan
+    if not SavedState(training).format.is_sealed(content):
+        plan = first_meaning(training.program, job.plan)
+        earlier = job.with_plan(plan, job.config).require_training() if plan else training
+        training = earlier if SavedState(earlier).format.is_sealed(content) else training
+    return training, SavedState(training).parse(content)
 
 
 def load_state(
@@ -60,5 +83,5 @@ def load_state(
     `om.predict` and the like: an int8 model gets a float tail, and other kernel indexes. For new
     firmware that starts from the saved weights, give them to `om.export` as `start_from`.
     """
-    training = GENERATED_C.job(model).with_plan(plan, config).require_training()
-    return GENERATED_C.trained_model(training, _saved_weights(training, saved))
+    job = GENERATED_C.job(model).with_plan(plan, config)
+    return GENERATED_C.trained_model(*_saved_weights(job, saved))

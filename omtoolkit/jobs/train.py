@@ -24,7 +24,7 @@ from omtoolkit.runtime.training.forgetting import checked_drop
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.sample_classes import order_warning
 from omtoolkit.runtime.training.scoring import Scorer
-from omtoolkit.runtime.training.selection import select
+from omtoolkit.runtime.training.selection import resolved, select
 from omtoolkit.runtime.training.stopping import Stopped, StopSignal
 from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.targets.onert_micro.checkpoints import checkpoint_of
@@ -76,7 +76,7 @@ class JobTraining:
         self._loop = EpochLoop(
             CachedData(program, self._data, self._stop, source=job.source), plan, config
         )
-        self.plan = plan.with_ranks(self._loop.selection.ranks)
+        self.plan = resolved(program, plan, self._loop.selection)
         if checkpoint:
             with concerning(resume):
                 self._loop.restore_optimizer(checkpoint)

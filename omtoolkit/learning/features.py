@@ -13,6 +13,7 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.heads import Head
 from omtoolkit.runtime.host.constants import known_values
 from omtoolkit.runtime.host.loop import infer
+from omtoolkit.runtime.layers import is_plain
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.ops.softmax import softmax
 from omtoolkit.runtime.program import Program, compile_model
@@ -101,7 +102,7 @@ def default_kernel(program: Program) -> int:
     It is never one from before the place where the model joins its inputs.
     """
     path = main_path(program)
-    layers = [n for n, index in enumerate(path) if program.kernels[index].trainable]
+    layers = [n for n, index in enumerate(path) if is_plain(program, index)]
     before_head = path[: layers[-1]] if layers else []
     if not before_head:
         if not path:

@@ -21,9 +21,23 @@ class Cost(NamedTuple):
 
 
 def cost(program: Program, kernel: Kernel) -> Cost:
-    weights = _weights(program, kernel, {})
-    count = None if weights is None else sum(tensor.size for tensor in weights)
-    return Cost(count, _macs(kernel))
+    return cost_together(program, [kernel.node.operator.index])
+
+
+def cost_together(program: Program, indexes: Iterable[int]) -> Cost:
+    """Of several kernels. Weights that they share count once."""
+    kernels = [program.kernels[index] for index in indexes]
+    found = [_weights(program, kernel, {}) for kernel in kernels]
+    tensors = {tensor for weights in found for tensor in weights or ()}
+    return Cost(None if None in found else sum(t.size for t in tensors), _total(kernels))
+
+
+def kernel_calls(program: Program) -> int:
+    """In one forward pass. A loop's kernels count once for each round."""
+    return sum(
+        1 + (kernel.iterations or 1) * len(kernel.body.kernels) if isinstance(kernel, While) else 1
+        for kernel in program.kernels
+    )
 
 
 def _macs(kernel: Kernel) -> int | None:
@@ -50,7 +64,7 @@ def _weights(program: Program, kernel: Kernel, passed: Passed) -> set[Tensor] | 
         return None
     constants = [_constant_behind(program, tensor, passed) for tensor in kernel.node.inputs]
     if not isinstance(kernel, While):
-        return {tensor for slot in _weight_slots(kernel) if (tensor := constants[slot])}
+        return {tensor for slot in _weight_slots(program, kernel) if (tensor := constants[slot])}
     body, found = kernel.body.graph, set()
     for part in parts_of(kernel).values():
         unchanged = {
@@ -66,11 +80,12 @@ def _weights(program: Program, kernel: Kernel, passed: Passed) -> set[Tensor] | 
     return found
 
 
-def _weight_slots(kernel: Kernel) -> set[int]:
+def _weight_slots(program: Program, kernel: Kernel) -> set[int]:
     """Where a constant would be a weight or a bias, and not a shape or a first state."""
     slots = set(range(len(kernel.node.inputs)))
-    if kernel.trainable:
-        return slots & {*kernel.trainable.weights, *kernel.trainable.bias}
+    scaling = program.scalings.get(kernel.node.operator.index) if program.index == 0 else None
+    if learned := kernel.trainable or scaling:
+        return slots & {*learned.weights, *learned.bias}
     if isinstance(kernel, Linear):
         return {slot for slot in slots if kernel.node.inputs[slot] in (kernel.weights, kernel.bias)}
     return slots.difference(kernel.state_slots) if kernel.macs else set()

@@ -5,17 +5,28 @@ weights and the light kernels that follow it. A model and its float twin have th
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from omtoolkit.runtime import scopes
 from omtoolkit.runtime.kernel import Kernel, Trainable, Unrunnable
 from omtoolkit.runtime.model import Tensor
-from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.program import NOT_PLAIN, Program
 from omtoolkit.runtime.scalings import holds_real_constants
 from omtoolkit.runtime.scopes import Scope
 
 _LOOKUPS = ("GATHER", "EMBEDDING_LOOKUP")
+# A layer is of the first kind whose operators it has.
+_KINDS = (
+    ("attention", "BATCH_MATMUL SOFTMAX"),
+    ("convolution", "CONV_2D"),
+    ("convolution", "DEPTHWISE_CONV_2D"),
+    ("convolution", "TRANSPOSE_CONV"),
+    ("dense", "FULLY_CONNECTED"),
+    *(("embedding", opcode) for opcode in _LOOKUPS),
+    ("normalization", "RSQRT"),
+    ("normalization", "L2_NORMALIZATION"),
+)
 _FIRST_STATE = "zeros"  # Keras's name for it. It may be all that is left of a recurrent layer's.
 
 
@@ -37,8 +48,45 @@ def layer_of(program: Program) -> dict[int, Layer]:
 
 def described(program: Program, index: int) -> str:
     """A kernel for a message, with its layer if that has a name."""
+    return f"{program.graph.operators[index]} {in_layer(program, index)}".rstrip()
+
+
+def in_layer(program: Program, index: int) -> str:
+    """As "in layer 'dense'". It is empty if the kernel's layer has lost its name."""
     layer = layer_of(program)[index]
-    return f"{program.graph.operators[index]}" + f" in layer {layer.name!r}" * bool(layer.scope)
+    return f"in layer {layer.name!r}" * bool(layer.scope)
+
+
+def result_of(program: Program, layer: Layer) -> Tensor | None:
+    """The last tensor that leaves the layer."""
+    graph = program.graph
+    made = (t for index in reversed(layer.kernels) for t in program.kernels[index].node.outputs)
+    leaving = (
+        tensor
+        for tensor in made
+        if tensor.index in graph.outputs
+        or {*graph.readers.get(tensor.index, ())} - {*layer.kernels}
+    )
+    return next(leaving, None)
+
+
+def kind_of(program: Program, layer: Layer) -> str:
+    """In a word. A kind without one goes by its main operator, as "max_pool_2d"."""
+    kernels = [program.kernels[index] for index in layer.kernels]
+    opcodes = {kernel.node.operator.opcode for kernel in kernels}
+    if any(map(is_recurrent, kernels)) or any(map(scopes.is_in_cell, _output_names(kernels))):
+        return "recurrent"
+    for kind, needed in _KINDS:
+        if opcodes >= {*needed.split()}:
+            return kind
+    if opcodes <= {"MUL", "ADD", "SUB"} and program.scalings.keys() & {*layer.kernels}:
+        return "scaling"
+    working = (k for k in kernels if not (k.only_reshapes or k.only_requantizes))
+    return next(working, kernels[0]).node.operator.name.lower()
+
+
+def _output_names(kernels: Iterable[Kernel]) -> Iterator[str]:
+    return (tensor.name for kernel in kernels for tensor in kernel.node.outputs)
 
 
 def unrelated_readers(program: Program, index: int, tensor: int) -> list[int]:
@@ -54,6 +102,12 @@ def unrelated_readers(program: Program, index: int, tensor: int) -> list[int]:
 def is_recurrent(kernel: Kernel) -> bool:
     opcode = kernel.node.operator.opcode
     return bool(kernel.state_slots) or opcode in ("WHILE", "GRU") or opcode.endswith("LSTM")
+
+
+def is_plain(program: Program, index: int) -> bool:
+    """Whether it is a convolution or a dense layer, even one whose weights are unpacked first."""
+    kernel = program.kernels[index]
+    return bool(kernel.trainable) and kernel.node.operator.opcode not in NOT_PLAIN
 
 
 def has_weights(kernel: Kernel) -> bool:

@@ -91,7 +91,7 @@ def _weight_tensors(model: Model) -> list[int]:
     program.require_data()
     weights = {
         model.operators[index].inputs[slot]
-        for index, slots in program.trainable.items()
+        for index, slots in program.plain_layers.items()
         for slot in (*slots.weights, *slots.bias)
     }
     return sorted(weights.union(model.weight_file_constants))

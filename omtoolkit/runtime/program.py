@@ -27,6 +27,17 @@ Derived = TypeVar("Derived")
 
 _VARYING_LENGTHS = "the lengths of its inputs change from one round of the loop to the next"
 
+# Stored files were written while the weights of these could not be trained, and do not list them.
+NOT_PLAIN = (
+    "BATCH_MATMUL",
+    "EMBEDDING_LOOKUP",
+    "GATHER",
+    "GATHER_ND",
+    "SVDF",
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+    "WHILE",
+)
+
 
 class Parameter(NamedTuple):
     """A constant that a plan trains, and the rows of its first axis that learn."""
@@ -247,6 +258,12 @@ class Program:
             if slots.weights:
                 found[index] = slots
         return found
+
+    @cached_property
+    def plain_layers(self) -> dict[int, Trainable]:
+        """`trainable` without lookups, loops and the like: what weight files hold."""
+        operators = self.graph.operators
+        return {i: x for i, x in self.trainable.items() if operators[i].opcode not in NOT_PLAIN}
 
     @cached_property
     def scalings(self) -> dict[int, Trainable]:

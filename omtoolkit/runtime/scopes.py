@@ -21,8 +21,9 @@ _WITH_WEIGHTS = re.compile(
 _TORCH_MODULE = re.compile(r"(?:[\w.]+\.)?[A-Z][A-Za-z\d]*_(\w+)")
 # What says nothing: a function's call, and the reading of a variable.
 _NOISE = re.compile(r"(?:Stateful)?PartitionedCall[\d_]*/|/read(?:/\w+)?$")
+_CELL = re.compile(r"\w+_cell[\d_]*")
 # Keras builds these as layers of their own, inside the one that the user wrote.
-_PART = re.compile(r"query|key|value|attention_output|(?:forward|backward)_\w+|\w+_cell[\d_]*")
+_PART = re.compile(rf"query|key|value|attention_output|(?:forward|backward)_\w+|{_CELL.pattern}")
 _WRAPPER = re.compile(r"(?:time_distributed|bidirectional)[\d_]*")
 _FUSED_ACTIVATION = re.compile(r"Relu[\d_]*")
 
@@ -61,6 +62,11 @@ def whole_layer(scope: Scope) -> Scope:
     while len(scope) > 2 and (_PART.fullmatch(scope[-1]) or _WRAPPER.fullmatch(scope[-2])):
         scope = scope[:-1]
     return scope
+
+
+def is_in_cell(name: str) -> bool:
+    """Whether a tensor belongs to one step of a recurrent layer that was unrolled."""
+    return any(_CELL.fullmatch(part) for path in paths(name) for part in path[:-1])
 
 
 def has_part(name: str, part: str) -> bool:

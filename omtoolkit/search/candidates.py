@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from omtoolkit.runtime.kernel import Rank
 from omtoolkit.runtime.program import Program, Selection
@@ -14,7 +15,13 @@ from omtoolkit.runtime.support.messages import setting
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.runtime.training.selection import backward_macs, trained_weights
+from omtoolkit.runtime.training.selection import (
+    backward_macs,
+    resolved,
+    trained_layers,
+    trained_weights,
+)
+from omtoolkit.search.choices import Choices
 from omtoolkit.search.trials import Trial
 from omtoolkit.targets import with_remedies
 from omtoolkit.targets.hardware.boards import Board
@@ -38,6 +45,10 @@ class Space:
     @property
     def program(self) -> Program:
         return self.job.trained_form
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices(self.job)
 
     @property
     def target(self) -> Target:
@@ -100,9 +111,8 @@ class Space:
         elif self.budget is not None and peak_bytes > self.budget:
             excess = counted(peak_bytes - self.budget, "byte")
             state, reason = "over_budget", f"{excess} over the budget"
-        learning = [item for item in selection.all_parameters() if item.rows]
         trial = Trial(
-            plan.with_ranks(selection.ranks) if selection.is_last_n else plan,
+            resolved(program, plan, selection),
             peak_bytes,
             found[0].verdict if found else Verdict.OK,
             state,
@@ -111,7 +121,7 @@ class Space:
             self._last_n(selection),
             self.metric,
             config=config,
-            trained_layers=len({item.kernel_index for item in learning}),
+            trained_layers=trained_layers(program, selection),
             trained_weights=trained_weights(selection),
         )
         return (
@@ -136,11 +146,8 @@ class Space:
         return preconditions.obstacle(self.program, selection)
 
     def _last_n(self, selection: Selection) -> int | None:
-        trains_all = all(
-            selection.ranks.get(index) is Rank.ALL
-            for index in self.program.trainable
-            if index >= selection.first
-        )
+        later = [index for index in self.program.trainable if index >= selection.first]
+        trains_all = selection.ranks == dict.fromkeys(later, Rank.ALL)
         return len(self.program.kernels) - selection.first if trains_all else None
 
     def last_plans(self) -> Iterator[TrainPlan]:
@@ -152,19 +159,17 @@ class Space:
         They are the last-n plans, in the form that needs the least RAM, and each layer alone, so
         that the table says why a layer cannot be trained.
         """
-        layers = list(self.program.trainable)
+        layers, weighted = list(self.choices.ranks), self.program.trainable
         earlier = layers[:-_LAST_LAYERS]
         picked = earlier[:: -(-len(earlier) // _EARLIER_LAYERS) or 1] + layers[-_LAST_LAYERS:]
         for first in reversed(picked):
-            yield TrainPlan(dict.fromkeys(layers[layers.index(first) :], Rank.ALL))
-        for index in picked:
-            yield from (TrainPlan({index: rank}) for rank in self.program.useful_ranks(index))
-
-    def ranks(self) -> Mapping[int, list[Rank]]:
-        return {index: self.program.useful_ranks(index) for index in self.program.trainable}
+            if later := [index for index in weighted if index >= first]:
+                yield TrainPlan(dict.fromkeys(later, Rank.ALL))
+        for layer in picked:
+            yield from (self.choices.plan({layer: rank}) for rank in self.choices.ranks[layer])
 
     def require_few_plans(self, max_plans: int, configs: int) -> None:
-        ranks = self.ranks()
+        ranks = self.choices.ranks
         count = (math.prod(len(choices) + 1 for choices in ranks.values()) - 1) * configs
         if count > max_plans:
             size = f"{count:,}" if count < 10**15 else f"about 10^{math.floor(math.log10(count))}"
@@ -177,11 +182,11 @@ class Space:
         """Every mix of ranks. `likely` leaves out the ranks that are rejected on their own."""
         ranks = {
             index: [r for r in choices if not likely or self._is_open(index, r)]
-            for index, choices in self.ranks().items()
+            for index, choices in self.choices.ranks.items()
         }
         mixes = itertools.product(*([None, *choices] for choices in ranks.values()))
         chosen = ({i: rank for i, rank in zip(ranks, mix, strict=True) if rank} for mix in mixes)
-        return map(TrainPlan, filter(None, chosen))
+        return map(self.choices.plan, filter(None, chosen))
 
     def _is_open(self, index: int, rank: Rank) -> bool:
-        return self.assess(TrainPlan({index: rank})).state != "rejected"
+        return self.assess(self.choices.plan({index: rank})).state != "rejected"

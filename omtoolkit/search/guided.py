@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from omtoolkit.runtime.kernel_sizes import kernel_calls
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.losses import LOSSES
+from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search.candidates import Space
 from omtoolkit.search.outlook import Outlook
 from omtoolkit.search.proposals import Proposal, interleave
@@ -56,6 +58,7 @@ _BOUNDED_ONE_IN, _AT_MOST_ONE_IN = 10, 4  # Of the plans that fit, those trained
 _USUAL_FINALISTS = 24  # Beside the last-n plans.
 # For a whole front it trains more, as far as these allow for all finalists together.
 _MOST_FINALISTS, _MOST_KERNELS, _MOST_UPDATES, _MOST_MACS = 160, 3_000, 240_000, 6e11
+_MOST_CHEAP_KERNELS = 40  # With more, a trial is slow however few its MACs and layers are.
 _OPTIMISM = 1.5  # In standard deviations of a forecast.
 _SHALLOW = 0.01  # An expected hole that is not worth filling.
 # After the last round, a plan is still trained if it may lead its number of layers by this much.
@@ -73,7 +76,7 @@ def _quota(
     usual = last_n + _USUAL_FINALISTS
     samples = space.samples * space.config.epochs
     updates = np.mean([samples / config.batch_size for config in configs])
-    kernels = len(space.program.kernels)
+    kernels = kernel_calls(space.program)
     affordable = int(
         min(_MOST_KERNELS / kernels, _MOST_UPDATES / updates, _MOST_MACS / space.run_macs)
     )
@@ -82,7 +85,8 @@ def _quota(
     else:
         quota = min(fitting // _AT_MOST_ONE_IN, max(min(affordable, _MOST_FINALISTS), usual))
     fewest = max(_FEWEST_FINALISTS, last_n * (len(configs) == 1) + counts + 2)
-    is_thorough = affordable > 2 * usual and (len(configs) == 1 or not space.is_bounded)
+    is_cheap = affordable > 2 * usual and kernels <= _MOST_CHEAP_KERNELS
+    is_thorough = is_cheap and (len(configs) == 1 or not space.is_bounded)
     return max(quota, fewest), _THOROUGH if is_thorough else _QUICK
 
 
@@ -99,7 +103,9 @@ class Halving:
             if trial.last_n and trial.config in proposals and trial.state in ("pending", "pruned")
         ]
         self._keys: list[Key] = list(dict.fromkeys((*last_n, *found)))
-        self._layers = np.array([len(plan.ranks) for plan, _ in self._keys])
+        # A layer counts once, however many kernels it has.
+        by_layer = [(TrainPlan(space.choices.of(plan)), config) for plan, config in self._keys]
+        self._layers = np.array([len(plan.ranks) for plan, _ in by_layer])
         self._counts = len(set(self._layers))
         self._quota, self._effort = _quota(
             space, len(found), len(last_n), self._counts, list(proposals)
@@ -120,7 +126,7 @@ class Halving:
         self._loss = LOSSES[space.config.loss].metric
         # Plots show accuracy whatever the sweep compares by.
         metrics = (self._loss, space.metric, *table.untrained.keys() & {"accuracy"})
-        self._outlook = Outlook(self._keys, gains, metrics, table.max_drop)
+        self._outlook = Outlook(by_layer, gains, metrics, table.max_drop)
 
     def __iter__(self) -> Iterator[Trial]:
         table = self._table

@@ -17,13 +17,13 @@ from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.epochs import EpochLoop
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search.candidates import Space
+from omtoolkit.search.choices import Choice, Choices
 
-Choice = tuple[int, Rank]
 Item = TypeVar("Item")
 
 _WIDEST_BEAM = 192
-_MOST_EXTENSIONS = 3072  # Plans that the beam assesses in all, in a model of up to so many kernels:
-_USUAL_KERNELS = 40
+_MOST_EXTENSIONS = 3072  # Plans that the beam assesses in all.
+_USUAL_KERNELS_PER_LAYER = 3  # With more, each plan takes longer to assess, so fewer are.
 _RATING_BATCHES, _RATING_SAMPLES = 16, 128  # Whichever is more.
 
 
@@ -31,11 +31,14 @@ class Proposal(NamedTuple):
     plan: TrainPlan
     live_bytes: int
     gain: float
+    ranks: Mapping[int, Rank]  # By layer.
 
 
-def rate(cached: CachedData, choices: list[Choice], config: TrainConfig) -> dict[Choice, float]:
+def rate(
+    cached: CachedData, offered: Choices, choices: list[Choice], config: TrainConfig
+) -> dict[Choice, float]:
     """How fast each choice lowers the loss at the start, to first order, under this optimizer."""
-    loop = EpochLoop(cached, TrainPlan({index: Rank.ALL for index, _ in choices}), config)
+    loop = EpochLoop(cached, offered.plan({layer: Rank.ALL for layer, _ in choices}), config)
     count, size = len(cached.data), max(config.batch_size, _RATING_SAMPLES // _RATING_BATCHES)
     order = np.random.default_rng(config.seed).permutation(count)
     starts = range(0, count, size)[:_RATING_BATCHES]
@@ -52,7 +55,8 @@ def rate(cached: CachedData, choices: list[Choice], config: TrainConfig) -> dict
     return {
         choice: sum(
             float(np.atleast_1d(per_tensor[item.tensor.index])[item.rows].sum())
-            for item in cached.program.parameters(*choice)
+            for index, rank in offered.kernel_ranks(choice).items()
+            for item in cached.program.parameters(index, rank)
             if item.rows
         )
         for choice in choices
@@ -64,29 +68,29 @@ def propose(
 ) -> list[Proposal]:
     """Plans whose live bytes fit, the most promising first. They grow from the output."""
     # Each plan in the beam is extended by every choice, so more choices get a narrower beam.
-    extensions = (
-        _MOST_EXTENSIONS * _USUAL_KERNELS // max(len(space.program.kernels), _USUAL_KERNELS)
-    )
+    share = _USUAL_KERNELS_PER_LAYER * len(space.choices.ranks) / len(space.program.kernels)
+    extensions = int(_MOST_EXTENSIONS * min(share, 1))
     beam_width = max(min(_WIDEST_BEAM, extensions // max(len(gains), 1)), 2)
     seen: list[Proposal] = []
     beam: list[Proposal] = []
     for layer in sorted({index for index, _ in gains}, reverse=True):
-        bases, grown = [({}, 0.0), *((item.plan.ranks, item.gain) for item in beam)], []
+        bases, grown = [({}, 0.0), *((item.ranks, item.gain) for item in beam)], []
         for (index, rank), extra in gains.items():
             for ranks, gain in bases if index == layer else ():
                 check()
-                plan = TrainPlan({layer: rank, **ranks})
+                plan = space.choices.plan(more := {layer: rank, **ranks})
                 if live_bytes := space.least_bytes(plan, config):
-                    grown.append(Proposal(plan, live_bytes, gain + extra**0.5))
+                    grown.append(Proposal(plan, live_bytes, gain + extra**0.5, more))
         seen += grown
         beam = _varied([*beam, *grown])[:beam_width]
     found = {item.plan: item for item in seen}
 
     def fits(ranks: dict[int, Rank]) -> bool:
         check()
-        plan = TrainPlan(ranks)
+        plan = space.choices.plan(ranks)
         if plan not in found and (live_bytes := space.least_bytes(plan, config)):
-            found[plan] = Proposal(plan, live_bytes, sum(gains[c] ** 0.5 for c in ranks.items()))
+            gain = sum(gains[choice] ** 0.5 for choice in ranks.items())
+            found[plan] = Proposal(plan, live_bytes, gain, dict(sorted(ranks.items())))
         return plan in found
 
     if seen:
@@ -99,16 +103,16 @@ def _try_every_count(
 ) -> None:
     """A narrow beam skips some numbers of layers, so trim and pad its leaders, layer by layer."""
     by_gain = sorted(seen, key=lambda item: item.gain)
-    ranks = dict(by_gain[-1].plan.ranks)
+    ranks = dict(by_gain[-1].ranks)
     for index, _ in sorted(ranks.items(), key=gains.__getitem__)[:-1]:
         del ranks[index]
         fits(ranks)
-    leaders = {len(item.plan.ranks): item for item in by_gain}
+    leaders = {len(item.ranks): item for item in by_gain}
     smallest = min(seen, key=lambda item: item.live_bytes)
     # A layer's rank of least gain is the one that trains least, which is usually its bias.
     slightest = dict(sorted(gains, key=gains.__getitem__, reverse=True))
     for core in filter(None, (smallest, *map(leaders.get, (1, 2, 3)), by_gain[-1])):
-        ranks = dict(core.plan.ranks)
+        ranks = dict(core.ranks)
         for index in sorted(slightest.keys() - ranks.keys(), reverse=True):
             if fits(ranks | {index: slightest[index]}):
                 ranks[index] = slightest[index]
@@ -123,7 +127,7 @@ def _varied(proposals: list[Proposal]) -> list[Proposal]:
             efficient.append(item)
     openers: dict[Choice, Proposal] = {}
     for item in by_gain:
-        openers.setdefault(next(iter(item.plan.ranks.items())), item)
+        openers.setdefault(next(iter(item.ranks.items())), item)
     covering = spread(efficient, lambda item: item.live_bytes)
     return distinct_first(interleave(by_gain, covering, [*openers.values()]), lambda p: p.plan)
 

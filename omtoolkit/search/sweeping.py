@@ -128,17 +128,23 @@ class Sweep:
         self._is_complete = True
 
     def _guided(self) -> Iterator[Trial]:
-        table = self._table
-        singles = [trial for trial in table.trials.values() if len(trial.plan.ranks) == 1]
+        table, offered = self._table, self._table.space.choices
+        singles = {
+            trial.plan: min(ranks.items())
+            for trial in table.trials.values()
+            if len(ranks := offered.of(trial.plan)) == 1
+            and trial.plan == offered.plan(ranks)
+            and trial.state != "rejected"
+        }
         found: dict[tuple[str, int], list[proposals.Proposal]] = {}
 
         def proposed(config: TrainConfig) -> list[proposals.Proposal]:
             if (kind := (config.optimizer, config.batch_size)) not in found:
-                plans = dict.fromkeys(trial.plan for trial in singles if trial.state != "rejected")
                 choices = [
-                    min(p.ranks.items()) for p in plans if table.space.least_bytes(p, config)
+                    c for plan, c in singles.items() if table.space.least_bytes(plan, config)
                 ]
-                gains = proposals.rate(self._bench.train_data, choices, config) if choices else {}
+                data = self._bench.train_data
+                gains = proposals.rate(data, offered, choices, config) if choices else {}
                 found[kind] = proposals.propose(table.space, config, gains, table.stop.check)
             return found[kind]
 

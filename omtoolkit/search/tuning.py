@@ -133,11 +133,11 @@ class Tuner:
         configs = [_stepped(config, steps) for steps in (-0.5, 0.5)]
         configs += [replace(config, batch_size=size) for size in batches]
         configs += [*self.chosen, _stepped(config, -1), _stepped(config, 1)]
-        ranks = plan.ranks
+        ranks = self._table.space.choices.of(plan)
         plans = [
             item.plan
             for item in sorted(self._proposed(self._family(config)), key=lambda item: -item.gain)
-            if len({index for index, _ in item.plan.ranks.items() ^ ranks.items()}) == 1
+            if len({index for index, _ in item.ranks.items() ^ ranks.items()}) == 1
         ]
         return interleave([(plan, item) for item in configs], [(item, config) for item in plans])
 

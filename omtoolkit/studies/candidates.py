@@ -13,12 +13,14 @@ from omtoolkit.learning.features import default_kernel, feature_map, main_kernel
 from omtoolkit.learning.learner import Learner
 from omtoolkit.learning.methods import Method, Prototypes, Replay
 from omtoolkit.runtime.kernel import Rank
+from omtoolkit.runtime.layers import is_plain
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig, settings_text
+from omtoolkit.runtime.training.layer_names import trainable_layers
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.runtime.training.selection import backward_macs, select
+from omtoolkit.runtime.training.selection import backward_macs, select, trained_layers
 from omtoolkit.studies.task import Task
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.hardware.boards import Board
@@ -80,7 +82,7 @@ def _checked_methods(methods: Any) -> list[Method]:
 def _feature_kernels(source: Program) -> list[int]:
     """The default first, then others from all depths of the network up to its last layer."""
     path, default = main_path(source), default_kernel(source)
-    layers = [place for place, index in enumerate(path) if source.kernels[index].trainable]
+    layers = [place for place, index in enumerate(path) if is_plain(source, index)]
     stages: dict[object, int] = {}
     for place, index in enumerate(path[: layers[-1]] if layers else path):
         with suppress(ToolkitError):
@@ -96,11 +98,11 @@ def _feature_kernels(source: Program) -> list[int]:
 
 def _replays(task: Task, source: Program, board: Board, shots: int) -> Iterator[Candidate]:
     """The last 1, 2, 3, 4, 8, 16 ... layers and all. A store that does not fit is halved."""
-    layers = sorted(main_kernels(source).intersection(source.trainable))
+    layers = _weighted_layers(source)
     for count in range(1, len(layers) + 1):
         if count > 4 and count.bit_count() > 1 and count < len(layers):
             continue
-        plan = TrainPlan(dict.fromkeys(layers[-count:], Rank.ALL))
+        plan = _in_full(layers[-count:])
         per_class = min(max(shots, _LEAST_PER_CLASS), _MOST_PER_CLASS)
         if (macs := backward_macs(source, select(source, plan))) > _MOST_STEP_MACS:
             method = Replay(plan, per_class=per_class)
@@ -149,9 +151,20 @@ def _weighed(task: Task, method: Method, board: Board) -> Candidate:
     )
 
 
+def _weighted_layers(source: Program) -> list[list[int]]:
+    """For each layer that has any and that leads to the classes, its kernels with weights."""
+    weighted = main_kernels(source).intersection(source.trainable)
+    found = ([k for k in own if k in weighted] for own in trainable_layers(source).values())
+    return [kernels for kernels in found if kernels]
+
+
+def _in_full(layers: Sequence[Sequence[int]]) -> TrainPlan:
+    return TrainPlan({index: Rank.ALL for kernels in layers for index in kernels})
+
+
 def _trained_layers(learner: Learner) -> int:
     network = learner.design.network
-    return len(network.training.selection.ranks) if network else 0
+    return trained_layers(network.training.program, network.training.selection) if network else 0
 
 
 def _name(method: Method, source: Program) -> str:
@@ -160,10 +173,10 @@ def _name(method: Method, source: Program) -> str:
     where = "" if at is None else f" at {place}"
     if isinstance(method, Prototypes):
         return "Prototypes" + where
-    layers, ranks = sorted(source.trainable), method.plan.ranks
-    trained = f"'{method.plan}'"
-    if ranks and ranks == dict.fromkeys(layers[-len(ranks) :], Rank.ALL):
-        trained = "all layers" if len(ranks) == len(layers) else counted(len(ranks), "layer")
+    layers, trained = _weighted_layers(source), f"'{method.plan}'"
+    for count in range(1, len(layers) + 1):
+        if method.plan.ranks == _in_full(layers[-count:]).ranks:
+            trained = "all layers" if count == len(layers) else counted(count, "layer")
     settings = settings_text(method.config or TrainConfig())
     return f"Replay of {trained}{where} ({settings}, {method.per_class} a class)"
 

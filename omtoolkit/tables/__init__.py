@@ -1,6 +1,7 @@
 """DataFrames about a model, a step or a result. All that the widgets list comes from here."""
 
 from omtoolkit.jobs.predict import kernel_at as kernel_at
+from omtoolkit.tables.by_layer import layers
 from omtoolkit.tables.footprints import by_kernel, targets
 from omtoolkit.tables.models import (
     channels,
@@ -28,6 +29,7 @@ __all__ = [
     "enrolments",
     "gradient_faults",
     "kernels",
+    "layers",
     "operators",
     "params",
     "runs",

@@ -54,7 +54,7 @@ def by_kernel(model: Model, figures: Any, *, decimal: str | None = None) -> pd.D
 
 def _as_table(figures: Any) -> Any:
     if isinstance(figures, Footprint):
-        return figures.kernels
+        return figures.kernels.drop(columns="layer")
     if is_path(figures):
         return figures
     if isinstance(figures, pd.DataFrame):

@@ -33,7 +33,7 @@ def kernels(model: Model, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
     """A row per kernel. `producers` names the kernel behind each input that is not a constant.
 
     `weights` and `macs` are missing where they are not known. `trainable` says whether a plan for
-    this target can list the kernel, and `layer` by what name.
+    this target can list the kernel. `layer` names the row of `layers` that it belongs to.
     """
     program, job = compile_model(model), resolve(model, target=target)
     graph, findings = program.graph, check_job(job).findings
@@ -42,7 +42,8 @@ def kernels(model: Model, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
     with suppress(UnsupportedError):  # Generated C has no figures for a model that it cannot run.
         timeline = memory_of(job).timeline
         live_bytes = dict(zip(timeline["kernel_index"], timeline["total_bytes"], strict=True))
-    trainable = job.trained_form.learnable
+    form = job.trained_form
+    trainable = form.learnable if job.target.trains_scalings else form.trainable
     rows = []
     for op, kernel in zip(graph.operators, program.kernels, strict=True):
         sources = [graph.producers.get(i, "input") for i in program.activation_inputs[op.index]]
@@ -57,7 +58,7 @@ def kernels(model: Model, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
                 live_bytes.get(op.index, 0),
                 verdicts.get(op.index, "ok"),
                 op.index in trainable,
-                layer_of(job.trained_form)[op.index].name,
+                layer_of(form)[op.index].name,
             )
         )
     columns = "kernel_index operator inputs outputs producers weights macs live_bytes device"

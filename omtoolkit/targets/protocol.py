@@ -161,6 +161,7 @@ class Target(ABC):
     can_be_forced = True  # Whether firmware can be written in spite of a verdict other than ok.
     # Whether it runs each kernel of the file as it stands, even one whose result never changes.
     interprets = True
+    trains_scalings = False  # Whether scales, offsets and slopes can learn on it.
     mendings: Sequence[Mending] = ()  # What `om.prepare` does about the kernels that it gets wrong.
 
     @property

@@ -1,13 +1,15 @@
 """What a user can do about each finding. A remedy is named only where it was seen to work."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 
 import numpy as np
 
 from omtoolkit.runtime import placeholders, quant
 from omtoolkit.runtime.host.constants import known_values
-from omtoolkit.runtime.kernel import Kernel
+from omtoolkit.runtime.kernel import Kernel, Unrunnable
+from omtoolkit.runtime.layers import in_layer
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import Program, parts_of
 from omtoolkit.runtime.rewrites.draft import Draft
@@ -44,9 +46,16 @@ class Remedies:
         known, completed = self._completed.setdefault((target.name, start), {}), []
         for item in found:
             if (whole := known.get(item)) is None:
-                whole = known[item] = self._with_remedy(item, target, training)
+                whole = known[item] = self._with_layer(self._with_remedy(item, target, training))
             completed.append(whole)
         return completed
+
+    def _with_layer(self, finding: Finding) -> Finding:
+        index, remedy = finding.kernel_index, finding.remedy
+        where = "" if index is None else in_layer(self._source, index)
+        if not where or where in finding.reason or finding.reason == remedy:
+            return finding
+        return replace(finding, reason=f"{finding.cause} ({where}); " + remedy)
 
     def _with_remedy(
         self, finding: Finding, target: Target, training: Retraining | None
@@ -70,12 +79,18 @@ class Remedies:
         is_mendable = finding in self._inference_findings(target)
         if not ways and index is not None and is_mendable and self._is_mended(target, index):
             call = action("prepare", f"om.prepare(model, target={target.name!r})")
-            ways.append(call + " mends this")
+            ways.append(self._for_whole_model(target, training) or call + " mends this")
         for other in self._devices:
             if other is not target and self._can(other, training):
                 verb = "trains" if training else "runs"
                 ways.append(setting("target", other.name) + f" {verb} it as it is")
         return joined(", and ", ways) or self._last_resort(kernel, target, training)
+
+    def _for_whole_model(self, target: Target, training: Retraining | None) -> str | None:
+        """Mending one kernel is no use while another cannot run, but the float twin may do."""
+        if any(isinstance(kernel, Unrunnable) for kernel in self._source.kernels):
+            return self._as_float(target, training=bool(training))
+        return None
 
     def _is_mended(self, target: Target, index: int) -> bool:
         if (target.name, index) not in self._mended:

@@ -16,7 +16,7 @@ from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.layer_names import same_layers
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.runtime.training.selection import select
+from omtoolkit.runtime.training.selection import resolved, select
 from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, target_named
 from omtoolkit.targets.hardware.boards import Board, board_or_default
 from omtoolkit.targets.protocol import Job
@@ -84,7 +84,7 @@ class Setup:
         """The plan, with its layers resolved to kernel indexes. It raises if there is none."""
         if self.plan is None:
             raise ToolkitError("every layer is frozen; give one a rank")
-        return self.plan.with_ranks(select(self.layers, self.plan).ranks)
+        return resolved(self.layers, self.plan, select(self.layers, self.plan))
 
     def job(self, target: str | None = None, *, trains: bool) -> Job:
         """For the chosen target unless another is named. All tabs share it, and what it keeps."""

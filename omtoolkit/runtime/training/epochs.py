@@ -252,7 +252,13 @@ class EpochLoop:
     def restore_optimizer(self, checkpoint: Checkpoint) -> None:
         """The checkpoint's weights belong in the model, since frozen kernels need them too."""
         optimizer = self.optimizer
-        if missing := sorted(self.weights.keys() - checkpoint.weights.keys()):
+        # An older checkpoint of a last-n plan lacks loops and embeddings, which then start afresh.
+        needed = {
+            item.tensor.index
+            for item in self.selection.all_parameters()
+            if not self.selection.is_last_n or item.kernel_index in self.program.plain_layers
+        }
+        if missing := sorted(needed.intersection(self.weights) - checkpoint.weights.keys()):
             raise ToolkitError(f"it lacks tensors {missing}, which this plan trains")
         if checkpoint.first_moments and self.config.optimizer == "sgd":
             raise ToolkitError("it was saved under Adam, and the config says SGD")
@@ -264,4 +270,5 @@ class EpochLoop:
             if saved:
                 moments = self.by_tensor(flat)
                 for index, (_, where) in self._sums.items():
-                    moments[index][where[1:]] = saved[index][where[1:]]
+                    if index in saved:
+                        moments[index][where[1:]] = saved[index][where[1:]]

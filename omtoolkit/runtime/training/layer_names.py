@@ -1,7 +1,7 @@
 """What a name in a plan stands for: a layer, a part of one, or a nested model."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from omtoolkit.runtime.kernel import Kernel, Rank
 from omtoolkit.runtime.layers import Layer, is_recurrent, layer_of, layers
@@ -14,6 +14,7 @@ _BEFORE_ITS_OPERATION = re.compile(
     r"|conv2d_transpose|weights|kernel)\d*(?:[/;:]|$)"
 )
 _RECURRENT = ("rnn", "lstm", "gru")  # Each stands for the only recurrent layer without a name.
+_READABLE = re.compile(r"[\w./-]+")  # By `TrainPlan.parse`.
 _MOST_LISTED = 12
 
 
@@ -128,6 +129,29 @@ def layer_ranks(program: Program, kernels: Sequence[int], rank: Rank) -> dict[in
     return dict(sorted((biases | halves).items()))
 
 
+def rank_of_layer(ranks: Iterable[Rank]) -> Rank:
+    """The inverse of `layer_ranks`, from the ranks of a layer's kernels."""
+    return max(ranks, key=lambda rank: rank is not Rank.ONLY_BIAS)
+
+
+def in_layers_words(program: Program, ranks: Mapping[int, Rank]) -> str:
+    """The ranks as a plan's text, with a name for each layer that is trained as a whole.
+
+    It is "" where each layer is one convolution or dense kernel, since indexes say as much there.
+    """
+    named = trainable_layers(program)
+    if all(len(kernels) == 1 and kernels[0] in program.plain_layers for kernels in named.values()):
+        return ""
+    words = {index: f"{index}:{rank}" for index, rank in ranks.items()}
+    for name, kernels in named.items():
+        own = {index: ranks[index] for index in kernels if index in ranks}
+        if own and layer_of(program)[kernels[0]].scope and _READABLE.fullmatch(name):
+            rank = rank_of_layer(own.values())
+            if own == layer_ranks(program, kernels, rank):
+                words |= dict.fromkeys(own, "") | {min(own): f"{name}:{rank}"}
+    return " ".join(filter(None, words.values()))
+
+
 def output_kernel_named(program: Program, name: str) -> int:
     """The kernel that gives a layer's output. Of a layer with one kernel with weights, that one."""
     layer = next((layer for layer in layers(program) if layer.name == name), None)
@@ -140,7 +164,7 @@ def output_kernel_named(program: Program, name: str) -> int:
 
 def same_layers(ranks: Mapping[int, Rank], program: Program, other: Program) -> dict[int, Rank]:
     """The ranks for another form of the model. A layer that is not the same there is left out."""
-    found = {}
+    found: dict[int, Rank] = {}
     for name, kernels in trainable_layers(program).items():
         theirs = trainable_layers(other).get(name, [])
         if not layer_of(program)[kernels[0]].scope:

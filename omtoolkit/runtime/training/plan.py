@@ -28,10 +28,12 @@ def require_plan_path(path: files.PathLike) -> None:
 class TrainPlan:
     """A rank for each listed kernel, or with `TrainPlan.last(n)` the last n kernels in full.
 
-    A kernel is given by its index, or by its layer's name, which holds across conversions.
+    A kernel is given by its index. A layer's name stands for all of its kernels that can learn,
+    and holds across conversions.
     """
 
     _named: Mapping[str, Rank] = MappingProxyType({})
+    _words = ""  # The same plan by its layers' names, where that is clearer than by kernel.
 
     def __init__(self, ranks: Mapping[Any, str]) -> None:
         if not isinstance(ranks, Mapping) or not ranks:
@@ -54,10 +56,13 @@ class TrainPlan:
         plan._last = require_int("the number of kernels to train", n, 0)
         return plan
 
-    def with_ranks(self, ranks: Mapping[int, Rank]) -> Self:
-        """The same plan, knowing which kernels it trains in one model, so that it can be saved."""
+    def with_ranks(self, ranks: Mapping[int, Rank], words: str = "") -> Self:
+        """The same plan, knowing which kernels it trains in one model, so that it can be saved.
+
+        It prints as `words`, if those are given and it is no last-n plan.
+        """
         plan = copy.copy(self)
-        plan._ranks, plan._named = dict(ranks), {}
+        plan._ranks, plan._named, plan._words = dict(ranks), {}, words
         return plan
 
     @classmethod
@@ -155,7 +160,8 @@ class TrainPlan:
     def __str__(self) -> str:
         if self._last is not None:
             return f"last {self._last}" if self._last else "all"
-        return " ".join(f"{key}:{rank}" for key, rank in (self._ranks | self.named_ranks).items())
+        ranks = self._ranks | self.named_ranks
+        return self._words or " ".join(f"{key}:{rank}" for key, rank in ranks.items())
 
     def __repr__(self) -> str:
         if self._last is not None:

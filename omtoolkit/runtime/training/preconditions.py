@@ -5,7 +5,7 @@ import numpy as np
 from omtoolkit.runtime.heads import LOGISTIC, SOFTMAX
 from omtoolkit.runtime.host import finite
 from omtoolkit.runtime.kernel import Rank, Unrunnable
-from omtoolkit.runtime.layers import described, unrelated_readers
+from omtoolkit.runtime.layers import described, in_layer, unrelated_readers
 from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.signature import signature
@@ -45,9 +45,12 @@ def require_trainable(program: Program, config: TrainConfig) -> None:
 def _require_float_model(program: Program) -> None:
     program.require_data()
     program.require_fixed_shapes()
-    for kernel in program.kernels:
+    for index, kernel in enumerate(program.kernels):
         if isinstance(kernel, Unrunnable):
-            raise ToolkitError(f"{kernel.node.operator}: {kernel.reason}")
+            where = in_layer(program, index)
+            remedy = "" if "; " in kernel.reason else "; replace its layer, and convert again"
+            cause = kernel.reason + f" ({where})" * bool(where)
+            raise ToolkitError(f"{kernel.node.operator}: {cause}{remedy}")
     weights = [
         program.kernels[index].node.input(slots.weights[0])
         for index, slots in program.trainable.items()
@@ -167,7 +170,7 @@ def integer_obstacle(program: Program, selection: Selection) -> str | None:
     """Why a plan's RAM cannot be worked out: it needs gradients of integer weights or outputs."""
     for index, parameters in selection.parameters.items():
         if any(item.tensor.dtype != np.float32 for item in parameters):
-            return f"{program.graph.operators[index]}: " + _DEQUANTIZE
+            return f"{described(program, index)}: " + _DEQUANTIZE
     for tensor in program.outputs:
         if is_quantized(tensor):
             return f"the model's output is {tensor.type_name}, and " + _DEQUANTIZE
@@ -187,9 +190,12 @@ def obstacle(program: Program, selection: Selection) -> str | None:
             if operator.index not in program.differentiable:
                 is_float = all(item.dtype.kind == "f" for item in kernel.node.outputs)
                 if operator.index in selection.ranks:
-                    return f"{operator}: " + _DEQUANTIZE
+                    return f"{described(program, operator.index)}: " + _DEQUANTIZE
                 if is_float:
-                    return f"{operator}: the toolkit has no gradient for it; train later kernels"
+                    return (
+                        f"{described(program, operator.index)}: the toolkit has no gradient for "
+                        "it; train later kernels"
+                    )
                 continue  # No gradient flows through integers, such as a SHAPE.
             learning.update(operator.outputs)
     if learning and not learning.intersection(program.graph.outputs):

@@ -1,10 +1,16 @@
 """A plan, applied to one model."""
 
 from omtoolkit.runtime.kernel import Rank
+from omtoolkit.runtime.layers import described, layer_of
 from omtoolkit.runtime.program import Program, Selection, row_count
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.messages import DEQUANTIZE
-from omtoolkit.runtime.training.layer_names import kernels_named, layer_ranks
+from omtoolkit.runtime.training.layer_names import (
+    in_layers_words,
+    kernels_named,
+    layer_ranks,
+    weighted_kernels_named,
+)
 from omtoolkit.runtime.training.plan import TrainPlan
 
 COMPUTED_WEIGHTS = (
@@ -44,6 +50,23 @@ def _by_index(program: Program, plan: TrainPlan) -> dict[int, Rank]:
     return ranks
 
 
+def resolved(program: Program, plan: TrainPlan, selection: Selection) -> TrainPlan:
+    """The plan with its kernels' indexes. It prints by layer where that is clearer."""
+    return plan.with_ranks(selection.ranks, in_layers_words(program, selection.ranks))
+
+
+def first_meaning(program: Program, plan: TrainPlan) -> TrainPlan | None:
+    """What the plan trained while only plain layers could learn. Stored states may be of that."""
+    if plan.num_train_layers is not None:
+        ranks = select(program, plan).ranks
+    else:
+        ranks = plan.ranks
+        for name, rank in plan.named_ranks.items():
+            ranks |= dict.fromkeys(weighted_kernels_named(program, name), rank)
+    plain = {index: rank for index, rank in ranks.items() if index in program.plain_layers}
+    return TrainPlan(plain) if plain else None
+
+
 def has_computed_weights(program: Program, start: int = 0) -> bool:
     """Whether a layer from kernel `start` on takes its weights from another kernel."""
     return any(
@@ -57,7 +80,7 @@ def _why_not_trainable(program: Program, index: int) -> str:
     if index >= len(program.kernels):
         problem = f"the plan lists kernel {index}, but the model has {len(program.kernels)}"
     else:
-        problem = f"the plan lists {program.graph.operators[index]}, which has nothing to train"
+        problem = f"the plan lists {described(program, index)}, which has nothing to train"
     remedy = "; " + COMPUTED_WEIGHTS if has_computed_weights(program) else ""
     return f"{problem}; the kernels with weights are: {choices}" + remedy
 
@@ -71,6 +94,12 @@ def backward_macs(program: Program, selection: Selection) -> int:
             rows = row_count(kernel.node.input(slot))
             total += kernel.macs * len(rank.rows(rows)) // rows
     return total
+
+
+def trained_layers(program: Program, selection: Selection) -> int:
+    """How many of the layers that the user wrote have something to learn."""
+    learning = (item.kernel_index for item in selection.all_parameters() if item.rows)
+    return len({layer_of(program)[index].name for index in learning})
 
 
 def trained_weights(selection: Selection) -> int:

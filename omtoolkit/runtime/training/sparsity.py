@@ -35,6 +35,8 @@ def nonzero_shares(program: Program) -> dict[int, float]:
     shares = {}
     for index in program.trainable:
         kernel = program.kernels[index]
+        if kernel.subprograms:  # A loop's sums are inside its body.
+            continue
         output, (low, high) = kernel.node.output.index, kernel.bounds
         if output in frame.gradients:
             values = frame.values[output]

@@ -35,11 +35,12 @@ def most_runs(program: Program, first: int, batch_size: int) -> int:
         # A constant that a layer shares with another kind of kernel would reach that one stacked.
         program.graph.readers[tensor.index] == [kernel.node.operator.index]
         for kernel in tail
-        if kernel.trainable
+        if kernel.trainable or kernel.node.operator.index in program.scalings
         for tensor in kernel.node.inputs
         if tensor in constants and tensor and tensor.dtype == np.float32
     )
-    is_plain &= not any(kernel.subprograms for kernel in tail if kernel.trainable)
+    # A loop works through its own cell, which is given no weights for each run.
+    is_plain = is_plain and not any(kernel.trainable and kernel.subprograms for kernel in tail)
     is_small = batch_size * sum(kernel.macs for kernel in tail) <= _MOST_MACS
     if not (is_plain and is_small and batch_size <= program.derived(chunk_samples)):
         return 1
@@ -122,13 +123,13 @@ class Stack:
         self.loops, self._leader, runs = loops, loops[0], len(loops)
         self.failures: dict[object, DivergedError] = {}
         self._program = program = copy.copy(self._leader.program)
-        layers = [index for index in program.trainable if index >= self._leader.first]
+        trained = {index for loop in loops for index in loop.selection.ranks}
+        layers = sorted(trained.union(i for i in program.trainable if i >= self._leader.first))
         program.kernels = tuple(
             _stacked(kernel, runs) if index in layers else kernel
             for index, kernel in enumerate(program.kernels)
         )
         source = self._leader.program
-        trained = {index for loop in loops for index in loop.selection.ranks}
         with_weights = {i for x in loops for i, r in x.selection.ranks.items() if r != "only_bias"}
         union = TrainPlan({i: "all" if i in with_weights else "only_bias" for i in trained})
         self._steps = scheduler(source).training(select(source, union), Batching(False, 0)).steps

@@ -1,6 +1,6 @@
 """C that the toolkit generates for one model, plan and config."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program
@@ -43,6 +43,7 @@ class GeneratedC(Target):
     keeps_model_in_flash = True
     can_be_forced = False
     interprets = False
+    trains_scalings = True
     mendings = (Mending(rules.kernel_problem, WORKAROUNDS),)
 
     def training_program(self, source: Program) -> Program:
@@ -70,6 +71,9 @@ class GeneratedC(Target):
             yield from lowered(job).findings()
         if job.training:
             yield from rules.plan_findings(job.training, lowered(job))
+
+    def traps(self, job: Job) -> Iterable[str]:
+        return rules.sharing_warnings(job.training) if job.training else ()
 
     def firmware(self, job: Job, order: Order, examples: Examples) -> dict[str, str]:
         return plain_folder(Library(lowered(job), order), examples)

@@ -1,12 +1,14 @@
 """What generated C cannot do with a model or a plan, beyond the kernels that it lacks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from omtoolkit.runtime.kernel import Kernel
+from omtoolkit.runtime.layers import described, layer_of
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import UnsupportedError
+from omtoolkit.runtime.support.messages import action
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.targets.c.analysis import analysis
 from omtoolkit.targets.c.emitters import emitter_for
@@ -14,6 +16,11 @@ from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.c_text import C_TYPES
 from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding, Verdict
+
+_OWN_WEIGHTS = (
+    action("prepare", "om.prepare(model, target='c', for_training=True)")
+    + " gives each layer its own"
+)
 
 
 def _unsupported(program: Program, kernel_index: int | None, cause: str) -> Finding:
@@ -60,7 +67,7 @@ def plan_findings(training: Retraining, lowering: Lowering) -> Iterator[Finding]
         is_layers_own = all(k >= lowering.first and k in sharers for k in others)
         if rows and not (is_layers_own and saved.spans[tensor.index].rows == rows):
             cause = f"cannot train {tensor}, which kernels {others} share, in this one alone"
-            yield _unsupported(program, index, cause)
+            yield _unsupported(program, index, cause).with_remedy(_for_sharing(program, others))
     for index in program.state_tensors:
         *others, last = sorted({*program.graph.readers[index]})
         if others and last >= lowering.first:
@@ -76,3 +83,22 @@ def plan_findings(training: Retraining, lowering: Lowering) -> Iterator[Finding]
         elif training.is_sparse(position) and head.order is not None:
             cause = "needs cross_entropy where a TRANSPOSE follows the SOFTMAX"
             yield _unsupported(program, None, cause)
+
+
+def _for_sharing(program: Program, kernels: Sequence[int]) -> str:
+    name, *others = {layer_of(program)[index].name for index in kernels}
+    return _OWN_WEIGHTS if others else f"name the layer {name!r} in the plan, for all of them"
+
+
+def sharing_warnings(training: Retraining) -> Iterator[str]:
+    """The converter stores equal weights or biases once, and they are trained as one."""
+    program, warned = training.program, set()
+    for index, _, tensor, rows in training.selection.all_parameters():
+        layer = layer_of(program)[index]
+        others = [k for k in program.graph.readers[tensor.index] if k not in layer.kernels]
+        if rows and others and tensor.index not in warned:
+            warned.add(tensor.index)
+            yield (
+                f"{described(program, index)} shares {tensor} with "
+                f"{described(program, others[0])}, so the two are trained as one; " + _OWN_WEIGHTS
+            )

@@ -98,6 +98,10 @@ class SavedFormat:
         record["crc"] = zlib.crc32(record.tobytes()[self.seal_bytes : self.body_end_bytes])
         return record.tobytes()
 
+    def is_sealed(self, content: bytes) -> bool:
+        """Whether these bytes start with this format's version and identity."""
+        return content.startswith(np.array([self.version, *self.digest], "<u4").tobytes())
+
     def check_seal(self, content: bytes) -> None:
         """That these bytes are of this format and identity."""
         if len(content) < self.seal_bytes + 4:

@@ -76,7 +76,7 @@ def _weight_file_warnings(model: Model, trained: Collection[int]) -> Iterator[st
 def _checkpoint_warnings(program: Program, selection: Selection, optimizer: str) -> Iterator[str]:
     if optimizer != "adam" or selection.is_last_n:
         return
-    if any(selection.ranks.get(index) != "all" for index in program.trainable):
+    if any(selection.ranks.get(index) != "all" for index in program.plain_layers):
         yield (
             "onert-micro crashes if it saves a checkpoint under Adam with a plan of ranks that "
             "leaves out weights; save the model instead, or use SGD or a last-n plan"
@@ -88,8 +88,8 @@ def _trainable_ops_warnings(program: Program) -> Iterator[str]:
     if not (info and info.trainable_ops):
         return
     listed = info.trainable_ops
-    trained = [index for index in program.trainable if index >= listed[0]]
-    if trained != [index for index in program.trainable if index in listed]:
+    trained = [index for index in program.plain_layers if index >= listed[0]]
+    if trained != [index for index in program.plain_layers if index in listed]:
         yield (
             f"the model's trainable_ops lists {list(listed)}, but onert-micro's C API reads only "
             f"the first and would train kernels {trained}"

@@ -1,6 +1,7 @@
 """What an emitter is, and the registry of them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from functools import cache, cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -118,6 +119,11 @@ class Emitter:
 
     def backward_scratch_bytes(self, wanted: Set[int]) -> int:
         return 0
+
+    @cached_property
+    def cached_reads(self) -> Callable[[frozenset[int]], Reads]:
+        """A sweep asks the same for each of its plans, and tracing a formula is slow."""
+        return cache(self.reads)
 
     def forward(self, site: Site) -> Statements:
         raise NotImplementedError

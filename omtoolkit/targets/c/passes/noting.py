@@ -35,7 +35,7 @@ def _trimmed(step: Step) -> Step:
     if not step.emitter:
         return step
     try:
-        reads, node = step.emitter.reads(step.wanted), step.emitter.node
+        reads, node = step.emitter.cached_reads(step.wanted), step.emitter.node
     except UnsupportedError as error:
         return step._replace(problem=str(error))
     sizes_bytes = {signs_of(slot): node.input(slot).size / 8 for slot in reads.input_signs}
