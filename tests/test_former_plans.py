@@ -16,6 +16,10 @@ ALL, HEAD = om.TrainPlan.last(0), om.TrainPlan({3: "all"})
 CONFIG = om.TrainConfig(epochs=1, batch_size=4)
 
 
+def outputs(model):
+    return om.predict(model, DATA[0], runtime="tflite-micro")
+
+
 def loop_weights(model):
     return [tensor.buffer for graph in model.graphs[1:] for tensor in graph.tensors]
 
@@ -25,12 +29,11 @@ def test_a_saved_state_is_read_by_what_its_plan_meant():
     expected = om.train(MODEL, DATA, HEAD, CONFIG, target="c").model
     for plan in (ALL, HEAD, om.TrainPlan.last(4)):
         loaded = om.load_state(MODEL, STATE, plan, CONFIG)
-        assert_agrees(om.predict(loaded, DATA[0]), om.predict(expected, DATA[0]), 1e-5)
-    assert np.abs(om.predict(MODEL, DATA[0]) - om.predict(expected, DATA[0])).max() > 1e-3
-    with pytest.raises(om.ToolkitError, match="saved for another model, plan or optimizer"):
-        om.load_state(MODEL, STATE, om.TrainPlan({1: "all", 3: "all"}), om.TrainConfig("sgd"))
-    with pytest.raises(om.ToolkitError, match="saved for another model, plan or optimizer"):
-        om.load_state(MODEL, STATE, om.TrainPlan({1: "all", 3: "all"}), CONFIG)
+        assert_agrees(outputs(loaded), outputs(expected), 1e-5)
+    assert np.abs(outputs(MODEL) - outputs(expected)).max() > 1e-3
+    for plan, config in ((ALL, om.TrainConfig(optimizer="sgd")), (om.as_ranks(MODEL, ALL), CONFIG)):
+        with pytest.raises(om.ToolkitError, match="saved for another model, plan or optimizer"):
+            om.load_state(MODEL, STATE, plan, config)
 
 
 def test_new_firmware_starts_from_it_and_says_what_changed(tmp_path):

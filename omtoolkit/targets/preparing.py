@@ -69,9 +69,9 @@ def _make_tail(revision: Revision, target: Target) -> None:
     trial = _with_plain_tail(Revision(twin), 0).model
     with suppress(ToolkitError, IndexError):
         # Rewrites may rename a layer's output, but they keep the layers in their order.
-        correct, plain = trained_correctly(target.job(trial)), compile_model(trial).plain_layers
-        positions = [position for position, index in enumerate(plain) if index in correct]
-        start = [*compile_model(model).plain_layers][positions[0]]
+        correct, layers = trained_correctly(target.job(trial)), compile_model(trial).trainable
+        positions = [position for position, index in enumerate(layers) if index in correct]
+        start = [*compile_model(model).trainable][positions[0]]
         if twin is not model:
             _cut(revision, twin, start)
         _with_plain_tail(revision, start + len(revision.model.operators) - len(model.operators))

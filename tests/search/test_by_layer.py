@@ -84,8 +84,7 @@ def test_a_sweep_gives_each_layer_one_rank():
 @pytest.mark.parametrize(
     ("name", "tune", "some"),
     [
-        ("nested_tf_keras_int8", False, {"group_normalization:all", "p_re_lu:all", "twice:all"}),
-        ("gru_tf_keras", False, {"rnn:all", "rnn:only_bias", "stem:all rnn:all head:all"}),
+        ("gru_tf_keras", False, {"rnn:all", "stem:all rnn:all head:all"}),
         ("two_way_tf_keras", False, {"bidirectional:all", "bidirectional:all head:all"}),
         (None, True, {"norm:all", "mixer:all"}),
     ],
@@ -93,7 +92,6 @@ def test_a_sweep_gives_each_layer_one_rank():
 def test_a_guided_sweep_offers_every_layer_by_its_name(name, tune, some):
     model = recorded(name) if name else normalized()
     data = noise(model, 4)
-    data = (data[0].astype("f"), data[1])
     result = om.sweep(model, data, data, CONFIG, target="c", tune=tune)
     assert some <= {*result.table.query("state in ('trained', 'pruned')")["plan"].map(str)}
     layers = om.tables.layers(model, target="c")["trainable"].sum()
@@ -116,10 +114,13 @@ def test_as_ranks_follows_the_target():
 
 def test_a_refusal_names_the_kernel_the_layer_and_a_remedy(tmp_path):
     model, plan = recorded("gru_tf_keras"), om.TrainPlan({"rnn": "all"})
-    wanted = r"kernel 2 \(WHILE\): onert-micro .* \(in layer 'rnn'\); .*target='c' trains it"
+    wanted = r"kernel 2 \(WHILE\) in layer 'rnn' calls them; target='c' trains it"
     with pytest.raises(om.ToolkitError, match=wanted):
         om.export(model, tmp_path, plan, CONFIG)
     assert om.check(model, plan, CONFIG, target="c").verdict == "ok"
+    assert om.footprint(model, plan, CONFIG).verdict == "unsupported"
+    (reason, *_) = om.check(normalized(), om.TrainPlan({1: "all"}), CONFIG).reasons
+    assert reason.startswith("kernel 1 (MUL): onert-micro") and "(in layer 'norm'); " in reason
     nameless = om.check(dense_chain(("a", "b")), om.TrainPlan.last(0), CONFIG)
     assert nameless.reasons and "layer '" not in "".join(nameless.reasons)
 

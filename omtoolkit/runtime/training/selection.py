@@ -57,14 +57,13 @@ def resolved(program: Program, plan: TrainPlan, selection: Selection) -> TrainPl
 
 def first_meaning(program: Program, plan: TrainPlan) -> TrainPlan | None:
     """What the plan trained while only plain layers could learn. Stored states may be of that."""
-    if plan.num_train_layers is not None:
-        ranks = select(program, plan).ranks
-    else:
-        ranks = plan.ranks
-        for name, rank in plan.named_ranks.items():
-            ranks |= dict.fromkeys(weighted_kernels_named(program, name), rank)
-    plain = {index: rank for index, rank in ranks.items() if index in program.plain_layers}
-    return TrainPlan(plain) if plain else None
+    is_last_n = plan.num_train_layers is not None
+    implied = dict(select(program, plan).ranks) if is_last_n else {}
+    for name, rank in plan.named_ranks.items():
+        implied |= dict.fromkeys(weighted_kernels_named(program, name), rank)
+    ranks = {index: rank for index, rank in implied.items() if index in program.plain_layers}
+    ranks |= {} if is_last_n else plan.ranks
+    return TrainPlan(ranks) if ranks else None
 
 
 def has_computed_weights(program: Program, start: int = 0) -> bool:

@@ -40,7 +40,8 @@ _STAND_INS = {
 
 
 def estimate(job: Job) -> Costs:
-    program, training = job.source, job.training
+    training = job.training
+    program = training.program if training else job.source
     core, for_floats, for_integers, for_code = _STAND_INS.get(
         job.board.core, _StandIn(job.board.core)
     )
@@ -62,7 +63,7 @@ def estimate(job: Job) -> Costs:
     )
     code_bytes = costs.priced(linked(program, training), __package__, core, costs.CODE)
     flash = (
-        Part("the model", program.derived(_file_bytes), EXACT),
+        Part("the model", job.source.derived(_file_bytes), EXACT),
         Part("the trained weights' first values", weights_bytes, EXACT),
         Part("the code", round(code_bytes * for_code), basis),
     )

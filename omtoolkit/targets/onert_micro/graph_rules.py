@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.runtime.kernel import REGISTRY, Kernel, Unrunnable, registered_type
-from omtoolkit.runtime.model import Model, Operator
+from omtoolkit.runtime.layers import described
+from omtoolkit.runtime.model import Operator
 from omtoolkit.runtime.program import Program, Selection, parts_of
 from omtoolkit.runtime.quant import is_quantized
 from omtoolkit.runtime.scalings import ROLES
@@ -40,7 +41,7 @@ class GraphRules:
     @cached_property
     def _findings_under_any_plan(self) -> list[Finding]:
         forward = findings(_forward_faults(self._program, in_place=False))
-        return [*forward, *_model_training_findings(self._program.model)]
+        return [*forward, *_model_training_findings(self._program)]
 
     def training_findings(self, selection: Selection, config: TrainConfig) -> list[Finding]:
         found = list(self._findings_under_any_plan)
@@ -149,12 +150,15 @@ def _in_place_faults(program: Program, index: int) -> Iterator[Fault]:
         yield Fault(Verdict.UNSAFE, f"runs it in place and writes past the smaller {source}")
 
 
-def _model_training_findings(model: Model) -> Iterator[Finding]:
+def _model_training_findings(program: Program) -> Iterator[Finding]:
+    model = program.model
     if len(model.graphs) > 1:
         reason = (
             f"onert-micro cannot train a model with {len(model.graphs)} subgraphs: "
             "it applies the plan and the loss to each of them"
         )
+        callers = [index for index, kernel in enumerate(program.kernels) if kernel.subprograms]
+        reason += f", and {described(program, callers[0])} calls them" if callers else ""
         yield Finding(Verdict.UNSUPPORTED, None, reason)
     for tensor in (model.tensors[index] for index in model.inputs):
         if tensor.dtype.itemsize != 4:
