@@ -27,13 +27,15 @@ class LookUp(Emitter):
 @emits(softmax.Softmax, softmax.Int8Softmax)
 class Softmax(GradientFormula):
     in_place = True
+    types = ("float32", "int8", "int16")
 
     def forward(self, site: Site) -> Statements:
         params = self.kernel.params
         rows = (site.input(), params.num_rows, params.row_size)
-        if self.is_int8:
+        if self.kernel.input.dtype == np.int8:
             powers = site.table("powers", self.kernel.exponentials.powers.astype(np.int32))
-            yield call("softmax_i8", powers, *rows, site.output())
+            is_wide = self.kernel.output.dtype == np.int16
+            yield call("softmax_i8", powers, *rows, int(is_wide), site.output())
         else:
             yield call("softmax_f32", *rows, float(params.beta), site.output())
 

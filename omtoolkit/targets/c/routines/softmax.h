@@ -28,18 +28,24 @@ KERNEL uint32_t sum_of_powers(const int32_t *powers, const int8_t *x, int count,
     return sum;
 }
 
-KERNEL void softmax_i8(const int32_t *powers, const int8_t *x, int rows, int size, int8_t *y) {
-    for (int row = 0; row < rows; row++, x += size, y += size) {
+/* With an int16 output if it `is_wide`. That one may not lie over the input. */
+KERNEL void softmax_i8(const int32_t *powers, const int8_t *x, int rows, int size, int is_wide,
+                       void *y) {
+    for (int row = 0; row < rows; row++, x += size) {
         const int32_t largest = largest_i8(x, size);
         uint32_t sum = sum_of_powers(powers, x, size, largest);
         int32_t reciprocal;
-        int bits = 12 + 31 - 8;
+        int bits = 12 + 31 - (is_wide ? 16 : 8);
         for (; sum <= INT32_MAX; sum <<= 1) bits--;
         reciprocal = one_over_one_plus((int32_t)(sum & INT32_MAX));
         for (int i = 0; i < size; i++) {
             const int32_t share = fixed_product(reciprocal, powers[largest - x[i]]);
             const int32_t steps = bits > 31 ? 0 : shift_rounded(share, bits);
-            y[i] = (int8_t)(clamp_i32(steps, 0, 255) - 128);
+            if (is_wide) {
+                ((any_int16 *)y)[row * size + i] = (int16_t)(clamp_i32(steps, 0, 65535) - 32768);
+            } else {
+                ((int8_t *)y)[row * size + i] = (int8_t)(clamp_i32(steps, 0, 255) - 128);
+            }
         }
     }
 }
