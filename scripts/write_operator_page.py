@@ -17,8 +17,8 @@ This page is generated from the registry and the targets' lists by `scripts/writ
 
 The types are those of the main input. For what onert-micro lacks, TFLite Micro is the authority.
 *Gradient* says who can train through the operator in float32: the device and the toolkit, or the
-toolkit alone. FULLY_CONNECTED also takes float input with int8 weights. GRU takes a batch of 1 and
-gives its last state.
+toolkit alone. FULLY_CONNECTED and UNIDIRECTIONAL_SEQUENCE_LSTM also take float input with int8
+weights. The int8 LSTM has an int16 cell state. GRU takes a batch of 1 and gives its last state.
 
 | Operator | On the device | Only in the toolkit | Gradient | In place | Not in TFLite Micro | \
 Generated C |
