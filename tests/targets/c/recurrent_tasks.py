@@ -12,11 +12,15 @@ WIDTHS = ((3, 32, 20, 8, 48, 5, 16, 12), (40, 10, 64, 4, 6, 24, 14, 30))
 STEP = quantization(1 / 128)
 
 
+def _weight_scale(depth):
+    return depth**-0.5 / 73
+
+
 def _weights(graph, rng, shape, dtype):
-    spread = shape[-1] ** -0.5
     if dtype == np.float32:
-        return graph.constant(rng.normal(0, spread, shape).astype("f"))
-    return graph.constant(rng.integers(-127, 127, shape).astype(dtype), quantization(spread / 73))
+        return graph.constant(rng.normal(0, shape[-1] ** -0.5, shape).astype("f"))
+    steps = rng.integers(-127, 127, shape).astype(dtype)
+    return graph.constant(steps, quantization(_weight_scale(shape[-1])))
 
 
 def _bias(graph, rng, size, is_int8, scale=1e-5):
@@ -61,7 +65,7 @@ def svdf_stack(widths, dtype, memory_type):
             x,
             _weights(graph, rng, (rank * units, features), dtype),
             _weights(graph, rng, (rank * units, memory), memory_type),
-            _bias(graph, rng, units, is_int8),
+            _bias(graph, rng, units, is_int8, STEP.scales[0] * _weight_scale(memory)),
             graph.tensor((1, rank * units * memory), memory_type, scale, is_variable=True),
         ]
         x = graph.tensor((1, units), dtype, scale)
@@ -82,3 +86,5 @@ def recurrent_tasks():
         yield floats, om.TrainPlan(ranks), config
         yield integers, om.TrainPlan({1: "only_bias", 3: "all"}), config
         yield grus, om.TrainPlan({2 * layer + 1: rank for layer, rank in ranks.items()}), config
+    small = lstm_stack((2, 7, 4, 8, 8, 5, 3, 6), 3)
+    yield from ((small, None, om.TrainConfig()), (small, om.TrainPlan.last(0), config))

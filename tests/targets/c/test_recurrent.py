@@ -1,10 +1,14 @@
 """The fused LSTM, SVDF and GRU in whole models: against Keras, TFLite Micro and the emulator."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import omtoolkit as om
+from omtoolkit.runtime.builder import quantization
 from omtoolkit.runtime.quant import quantize
+from tests.runtime.ops.cases.elementwise import unary
 from tests.support import (
     RECORDINGS,
     assert_agrees,
@@ -70,7 +74,6 @@ REMEMBERING = {
     "stacked LSTMs in int8": lambda: recorded("fused_int8"),
     "SVDF in float32": lambda: svdf_stack((5, 7, 3), np.float32, np.float32),
     "SVDF with an int8 memory": lambda: svdf_stack((5, 7, 3), np.int8, np.int8),
-    "the published SVDF model": lambda: om.load(corpus("models/keyword_svdf_int8.tflite")),
 }
 
 
@@ -82,6 +85,25 @@ def test_consecutive_calls_equal_tflite_micros_until_a_reset(tmp_path, name):
     found = np.stack(Firmware(tmp_path, model).predict(x).reset().predict(x).results())
     assert len(np.unique(expected)) > 10
     assert_agrees(found, np.concatenate([expected, expected]).reshape(found.shape))
+
+
+def test_the_published_keyword_model_equals_tflite_micro(tmp_path):
+    model = om.load(corpus("models/keyword_svdf_int8.tflite"))
+    # Noise saturates its output, so each SVDF's is compared too.
+    filtered = [op.outputs[0] for op in model.operators if op.opcode == "SVDF"]
+    model = replace(model, graphs=(replace(model.graphs[0], outputs=(*model.outputs, *filtered)),))
+    (x,) = random_inputs(np.random.default_rng(0), model, 40)
+    outputs = Firmware(tmp_path, model).outputs(x)
+    for found, expected in zip(outputs, tflite_micro_outputs(model, [x]), strict=True):
+        assert_agrees(found, expected)
+
+
+def test_a_softmax_with_an_int16_output_equals_tflite_micros(tmp_path):
+    source, result = quantization(0.05, 7), quantization(1 / 65536, -32768)
+    model = unary("SOFTMAX", (1, 3, 5), np.int8, source, result, np.int16, beta=1.0)
+    (x,) = random_inputs(np.random.default_rng(0), model, 40)
+    (found,), (expected,) = Firmware(tmp_path, model).outputs(x), tflite_micro_outputs(model, [x])
+    assert_agrees(found, expected.reshape(found.shape))
 
 
 @pytest.mark.parametrize(
@@ -104,7 +126,9 @@ def test_the_self_test_fails_if_the_state_is_lost(tmp_path):
 @pytest.mark.parametrize("stack", [lstm_stack, gru_stack])
 def test_the_source_does_not_grow_with_the_sequence(tmp_path, stack):
     def lines(steps):
-        om.export(stack((3, 6, 4), steps), tmp_path / str(steps), EVERYTHING, KERAS_STEP, target="c")
+        om.export(
+            stack((3, 6, 4), steps), tmp_path / str(steps), EVERYTHING, KERAS_STEP, target="c"
+        )
         return len((tmp_path / str(steps) / "net.c").read_text().splitlines())
 
     assert lines(100) == lines(5)

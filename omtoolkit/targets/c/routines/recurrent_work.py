@@ -37,6 +37,9 @@ def recurrent_work(kind: str, arguments: Mapping[str, Any]) -> tuple[Counts, Cou
     for name, lengths in loops.items():
         counts[name] = GATES[kind] * outputs * sum(mean for _, mean in lengths)
         shape[name] = sum(_written_out(length) for length, _ in lengths)
+        shape[f"{name}, loops"] = sum(length > 2 * _AT_ONCE for length, _ in lengths)
+    # Longer loops need a pointer for each gate, and those soon outnumber the registers.
+    shape["many_units"], shape["many_features"] = units > 2 * _AT_ONCE, features > 2 * _AT_ONCE
     counts["converted"] = (counts["products"] + counts.get("spread", 0)) * is_int8
     shape["converted"] = (shape["products"] + shape.get("spread", 0)) * is_int8
     counts["long_loops"] = outputs * sum(n * (n > _SHORT) for n in (features, units))
