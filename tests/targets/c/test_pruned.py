@@ -7,7 +7,9 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.runtime.builder import as_saved
+from omtoolkit.runtime.host.constants import known_values
 from omtoolkit.runtime.host.samples import random_samples
+from omtoolkit.runtime.program import compile_model
 from tests.support import RECORDINGS, assert_agrees, needs
 from tests.targets.c.firmware import Firmware, assert_trains_as_the_toolkit
 
@@ -17,6 +19,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::omtoolkit.DeviceWarning")
 
 def path_of(name):
     return RECORDINGS / "pruned" / f"{name}.tflite"
+
+
+def layers_of(program):
+    return [n for n, kernel in enumerate(program.kernels) if kernel.trainable]
 
 
 def samples_for(model):
@@ -43,7 +49,18 @@ def assert_as_litert(path, model):
     np.testing.assert_allclose(actual, [*litert(path, x)], atol=1e-4 + step)
 
 
-@pytest.mark.parametrize("name", NAMES)
+def test_float16_weights_are_those_of_the_float32_file_rounded():
+    """LiteRT misreads this file, where a DEQUANTIZE takes sparse weights without a DENSIFY."""
+    half, whole = (
+        [known_values(program)[program.kernels[n].node.input(1).index] for n in layers_of(program)]
+        for program in (compile_model(om.load(path_of(n))) for n in ("pruned_f16", "pruned_f32"))
+    )
+    assert len(half) == 4
+    for ours, theirs in zip(half, whole, strict=True):
+        np.testing.assert_array_equal(ours, theirs.astype(np.float16))
+
+
+@pytest.mark.parametrize("name", ["pruned_dense", "pruned_f32", "pruned_int8"])
 def test_it_runs_as_in_litert_and_is_saved_as_it_was(tmp_path, name):
     model = om.load(path_of(name))
     assert_as_litert(path_of(name), model)
@@ -67,8 +84,7 @@ def test_onert_micro_needs_it_prepared(name):
 
 def training_case(folder, name):
     model = om.load(path_of(name))
-    layers = [op.index for op in model.operators if op.opcode in ("CONV_2D", "FULLY_CONNECTED")]
-    plan = om.TrainPlan(dict.fromkeys(layers, "all"))
+    plan = om.TrainPlan(dict.fromkeys(layers_of(compile_model(model)), "all"))
     config = om.TrainConfig(optimizer="sgd", loss="mse", learning_rate=0.01, batch_size=2, epochs=1)
     return Firmware(folder, model, plan, config), model
 
