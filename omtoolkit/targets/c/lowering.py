@@ -17,6 +17,7 @@ from omtoolkit.targets.c.passes import (
     multiplying,
     noting,
     pruning,
+    reordering,
     sharing,
     streaming,
     tapping,
@@ -63,6 +64,8 @@ class Lowering:
         steps = pruning.drop_unused(tapping.tap(steps, taps) if taps else steps, inputs)
         self.needed = {step.kernel_index: step.emitter for step in steps if step.emitter}
         if not any(step.problem for step in steps):
+            ends = {*inputs, *source.graph.outputs, *(tensor.index for tensor in taps)}
+            steps = reordering.cancel_transposes(steps, source.graph, ends)
             steps = widening.widen(steps, subject)
             steps = sharing.share_reshapes(steps)
             steps = sharing.separate_seeds(steps) if training else steps

@@ -8,6 +8,7 @@ import numpy as np
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.ops import indexing, joining, layout, shape
 from omtoolkit.runtime.ops.base.unary import every_value
+from omtoolkit.runtime.rewrites.axis_orders import moves_values
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.code import Table
 from omtoolkit.targets.c.emitters.base import (
@@ -47,7 +48,7 @@ class Box(NamedTuple):
     walk: dict[str, Any]
 
 
-@emits(layout.Transpose, indexing.Slice, indexing.StridedSlice, layout.Tile)
+@emits(indexing.Slice, indexing.StridedSlice, layout.Tile)
 @emits(joining.Split, joining.SplitV, joining.Unpack, joining.Pack)
 @emits(layout.Reverse, layout.MirrorPad, layout.SpaceToDepth, layout.DepthToSpace)
 @emits(layout.BatchToSpace, shape.BroadcastTo)
@@ -100,6 +101,14 @@ class Copies(Emitter):
                 back = site.record("walk_params", box.walk | {"strides": box.walk["strides"][::-1]})
                 dx = site.dx(box.slot) + box.input_start
                 yield call("accumulate", back, dy + box.output_start, dx)
+
+
+@emits(layout.Transpose)
+class Transpose(Copies):
+    def __init__(self, kernel: Any) -> None:
+        super().__init__(kernel)
+        if not moves_values(kernel.input.shape, kernel.params.perm):
+            self.aliases, self._boxes = {0: 0}, []
 
 
 @emits(joining.Concatenation)
