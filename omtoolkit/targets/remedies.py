@@ -10,6 +10,7 @@ from omtoolkit.runtime import placeholders, quant
 from omtoolkit.runtime.host.constants import known_values
 from omtoolkit.runtime.kernel import Kernel, Unrunnable
 from omtoolkit.runtime.layers import in_layer
+from omtoolkit.runtime.ops.base.formulas import Formula
 from omtoolkit.runtime.ops.base.linear import Linear
 from omtoolkit.runtime.program import Program, parts_of
 from omtoolkit.runtime.rewrites.draft import Draft
@@ -131,6 +132,7 @@ class Remedies:
         return (
             (training and self._another_plan(kernel, target))
             or self._as_float(target, training=bool(training))
+            or _in_int32(kernel, target)
             or _in_keras(kernel)
         )
 
@@ -147,7 +149,11 @@ class Remedies:
         return f"choose another plan or loss, since it can train kernel {last}"
 
     def _as_float(self, target: Target, *, training: bool) -> str | None:
-        types = {t.type_name for t in self._source.graph.tensors if quant.is_quantized(t)}
+        types = {
+            tensor.type_name
+            for tensor in self._source.graph.tensors
+            if quant.is_quantized(tensor) or (tensor.type_name == "float16" and not tensor.buffer)
+        }
         rehearse = partial(works, self._source.model, target, training=training, dequantized=True)
         if types and rehearse():
             call = DEQUANTIZE
@@ -171,11 +177,25 @@ class Remedies:
 def _in_keras(kernel: Kernel | None) -> str:
     if kernel is None:
         return "no rewrite is known, so change the model in Keras and convert again"
+    if kernel.node.operator.custom_code == "ethos-u":
+        return "load the file that Vela was given, since only an Ethos-U runs what it makes"
     if kernel.node.operator.custom_code:
         return "convert with supported_ops = [TFLITE_BUILTINS] alone, and replace its layer"
+    for part in parts_of(kernel).values():  # Unrolling would leave an unknown operator as it is.
+        for inner in part.kernels:
+            if (code := inner.node.operator.custom_code) and "TensorList" not in code:
+                return _in_keras(inner)
     if kernel.subprograms:
         return "give the recurrent layer unroll=True in Keras, and convert again"
     return "no rewrite is known, so replace its layer in Keras and convert again"
+
+
+def _in_int32(kernel: Kernel | None, target: Target) -> str | None:
+    """A compiler has every formula in int32."""
+    if target.interprets or not isinstance(kernel, Formula):
+        return None
+    is_int64 = kernel.node.input(kernel.typed_by).type_name == "int64"
+    return "cast its values to int32 in the model, and convert again" if is_int64 else None
 
 
 def _for_training(program: Program, kernel: Kernel) -> list[str]:

@@ -10,7 +10,7 @@ from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import Node, explained, implements
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.ops.base import fused
-from omtoolkit.runtime.ops.base.formulas import Activation
+from omtoolkit.runtime.ops.base.formulas import Activation, Traced
 from omtoolkit.runtime.ops.base.unary import Curve, CurveParams, Rescale, RescaleParams
 from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import UnsupportedError
@@ -52,7 +52,7 @@ class QuantizedReluParams(RescaleParams):
 
 @implements("RELU_N1_TO_1", np.int8)
 @implements("RELU_0_TO_1", np.int8)
-class QuantizedClamp(Rescale):
+class QuantizedClamp(Rescale, Traced):
     def derive_params(self) -> QuantizedReluParams:
         return self.params_for(self.output)
 
@@ -109,7 +109,7 @@ class QuantizedLeakyReluParams(LeakyReluParams, RescaleParams):
 
 
 @implements("LEAKY_RELU", np.int8, np.int16)
-class QuantizedLeakyRelu(Rescale):
+class QuantizedLeakyRelu(Rescale, Traced):
     runtime_difference = (
         "onert-micro cuts alpha * x toward zero, and TFLite Micro rounds it. onert-micro is right "
         "only for int8 with equal scales and zero points of 0; elsewhere both presets round."

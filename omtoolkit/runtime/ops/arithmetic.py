@@ -17,7 +17,7 @@ from omtoolkit.runtime.ops.base.broadcast import (
     multiplier_fields,
     on_common_scale,
 )
-from omtoolkit.runtime.ops.base.formulas import Pointwise, Shapes, unless_masked
+from omtoolkit.runtime.ops.base.formulas import Pointwise, Shapes, Traced, unless_masked
 from omtoolkit.runtime.ops.base.terms import primitive
 from omtoolkit.runtime.ops.base.unary import expect_one_scale
 from omtoolkit.runtime.quant import fixed_point
@@ -193,7 +193,7 @@ class ArithmeticQuantParams:
     output_scale: float | None = explained("A step of the output, where floats are used")
 
 
-class QuantizedArithmetic(QuantizedBinary):
+class QuantizedArithmetic(QuantizedBinary, Traced):
     """The inputs are brought to one scale and combined, and the result is rescaled."""
 
     left_shifts: ClassVar[dict[str, int]] = {"int8": 20, "int16": 15}

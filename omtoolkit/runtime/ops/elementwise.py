@@ -8,7 +8,7 @@ import numpy as np
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.kernel import implements
 from omtoolkit.runtime.model import Array
-from omtoolkit.runtime.ops.base.formulas import Activation, unless_masked
+from omtoolkit.runtime.ops.base.formulas import Activation, Traced, unless_masked
 from omtoolkit.runtime.ops.base.unary import Curve, CurveParams, Rescale
 from omtoolkit.runtime.quant import fixed_point
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -88,7 +88,7 @@ class QuantizedFunction(Curve):
 
 
 @implements("ABS", np.int8, np.int16)
-class QuantizedAbs(Rescale):
+class QuantizedAbs(Rescale, Traced):
     def compute(self, stored: Array) -> Array:
         return self.rescaled(np.abs(stored + self.params.input_offset))
 

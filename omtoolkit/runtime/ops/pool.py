@@ -74,9 +74,8 @@ class Pool(Kernel):
         raise NotImplementedError
 
     def forward(self, x: Array) -> Array:
-        is_deep = (
-            self.is_quantized and quant.exact_accumulator(255 * self.window.area) is np.float64
-        )
+        largest_sum = 256**x.itemsize * self.window.area
+        is_deep = self.is_quantized and quant.exact_accumulator(largest_sum) is np.float64
         working = np.float64 if is_deep else np.promote_types(x.dtype, np.float32)
         pooled = self.pool(self.window.images(x.astype(working, copy=False)))
         return fused.clamp(pooled, *self.bounds).astype(x.dtype, copy=False).reshape(len(x), -1)
@@ -88,7 +87,7 @@ class Pool(Kernel):
         return self.window.weigh(images, self._ones(images))
 
 
-@implements("MAX_POOL_2D", np.float32, np.int8, np.uint8, np.float16)
+@implements("MAX_POOL_2D", np.float32, np.int8, np.int16, np.uint8, np.float16)
 class MaxPool2D(Pool):
     def pool(self, images: Array) -> Array:
         return images.take(self._taps, axis=1, mode="clip").max(axis=1)
@@ -118,7 +117,7 @@ class MaxPool2D(Pool):
         yield 0, dx
 
 
-@implements("AVERAGE_POOL_2D", np.float32, np.int8, np.uint8, np.float16)
+@implements("AVERAGE_POOL_2D", np.float32, np.int8, np.int16, np.uint8, np.float16)
 class AveragePool2D(Pool):
     def pool(self, images: Array) -> Array:
         sums = self.window_sums(images)

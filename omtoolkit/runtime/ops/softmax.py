@@ -175,14 +175,14 @@ class Int16Softmax(SoftmaxRows):
         self.params = replace(self.params, input_multiplier=multiplier, input_left_shift=shift)
 
     @cached_property
-    def _tables(self) -> tuple[Array, Array]:
+    def tables(self) -> tuple[Array, Array]:
         return (
             fixed_point.interpolation_table(np.exp, -self._REACH, 0),
             fixed_point.interpolation_table(lambda x: 1 / (1 + x), 0, 1),
         )
 
     def forward(self, x: Array) -> Array:
-        params, (exponentials, reciprocals) = self.params, self._tables
+        params, (exponentials, reciprocals) = self.params, self.tables
         rows = self.rows(x).astype(np.int64)
         differences = rows - rows.max(axis=-1, keepdims=True)
         exponents = fixed_point.to_fixed(

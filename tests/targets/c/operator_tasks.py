@@ -17,7 +17,7 @@ from tests.support import RECORDINGS
 from tests.targets.c.arithmetic_tasks import COMPARISONS, FAMILIES, arithmetic_cases
 from tests.targets.c.random_graphs import random_task
 from tests.targets.c.recurrent_tasks import recurrent_tasks
-from tests.targets.c.typed_tasks import EMBEDDING_PLANS, IN_EVERY_TYPE, embedding_task, typed_cases
+from tests.targets.c.typed_tasks import EMBEDDING_PLANS, TYPED_FAMILIES, embedding_task, typed_cases
 
 # The recorded loops, the typed cases and the arithmetic cases run these.
 ELSEWHERE = f"WHILE EMBEDDING_LOOKUP ONE_HOT {COMPARISONS} SELECT SELECT_V2 ARG_MAX ARG_MIN"
@@ -129,7 +129,7 @@ def covering_tasks():
     """(model, plan, config) for each of some jobs that between them call every routine."""
     for opcode, type_name in SUPPORTED:
         yield side_by_side(list(usable_cases(opcode, type_name)))[0], None, om.TrainConfig()
-    for family in IN_EVERY_TYPE:
+    for family in TYPED_FAMILIES:
         yield side_by_side(typed_cases(family))[0], None, om.TrainConfig()
     for family in FAMILIES:
         yield side_by_side(arithmetic_cases(family))[0], None, om.TrainConfig()

@@ -21,7 +21,15 @@ IN_EVERY_TYPE = {
     "casts": "CAST",
     "conversions": "QUANTIZE DEQUANTIZE",
 }
-_SEEDS = {"casts": 6, "conversions": 8}
+# And these in uint8 and int16, where the toolkit has them.
+IN_OTHER_INTEGERS = {
+    "convolutions": "CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV",
+    "products": "FULLY_CONNECTED BATCH_MATMUL",
+    "windows_and_rows": "MAX_POOL_2D AVERAGE_POOL_2D SOFTMAX MEAN SUM",
+    "int16_formulas": "ADD SUB MUL SQUARED_DIFFERENCE RELU RELU6 LEAKY_RELU ABS",
+}
+TYPED_FAMILIES = IN_EVERY_TYPE | IN_OTHER_INTEGERS
+_SEEDS = dict.fromkeys(IN_OTHER_INTEGERS, 4) | {"casts": 6, "conversions": 8}
 
 
 def between_casts(case):
@@ -41,7 +49,8 @@ def typed_cases(family) -> list[Case]:
     recipes = [
         recipe
         for recipe in RECIPES
-        if recipe.opcode in IN_EVERY_TYPE[family].split()
+        if recipe.opcode in TYPED_FAMILIES[family].split()
+        and (family in IN_EVERY_TYPE or recipe.dtype in (np.uint8, np.int16))
         and recipe.dtype != np.float16
         and recipe.make.__name__ != "each_sample_its_own_begin"
     ]

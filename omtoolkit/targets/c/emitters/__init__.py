@@ -9,9 +9,11 @@ from omtoolkit.targets.c.emitters import (  # noqa: F401  (importing them fills 
     elementwise,
     gathering,
     gru,
+    int16_formulas,
     layers,
     lstm,
     movement,
+    other_integers,
     pools,
     products,
     reductions,
@@ -23,10 +25,11 @@ from omtoolkit.targets.c.emitters.base import EMITTERS, Emitter
 from omtoolkit.targets.c.emitters.formulas import WholeFormula
 
 
-def emitter_class(kernel: type[Kernel]) -> type[Emitter] | None:
+def emitter_class(kernel: type[Kernel], type_name: str = "") -> type[Emitter] | None:
     """A kernel that is all formulas needs no emitter of its own."""
     is_formula = issubclass(kernel, Formula) and kernel.follows_formula()
-    return EMITTERS.get(kernel, WholeFormula if is_formula else None)
+    general = EMITTERS.get((kernel, ""), WholeFormula if is_formula else None)
+    return EMITTERS.get((kernel, type_name), general)
 
 
 def has_emitter(kernel: type[Kernel], type_name: str) -> bool:
@@ -38,7 +41,7 @@ def emitter_for(kernel: Kernel) -> Emitter:
     """The message of an `UnsupportedError` completes a sentence that starts with "generated C"."""
     if isinstance(kernel, Unrunnable):
         raise UnsupportedError(f"cannot run it, since {kernel.reason}")
-    if not (found := emitter_class(type(kernel))):
-        typed = kernel.node.optional_input(kernel.typed_by)
+    typed = kernel.node.optional_input(kernel.typed_by)
+    if not (found := emitter_class(type(kernel), typed.type_name if typed else "")):
         raise UnsupportedError(f"lacks this operator{f' for {typed.type_name}' if typed else ''}")
     return found.of(kernel)

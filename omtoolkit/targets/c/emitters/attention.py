@@ -25,6 +25,8 @@ from omtoolkit.targets.c.emitters.products import (
 )
 from omtoolkit.targets.c.emitters.walks import broadcast_strides, merged_axes
 
+_ROW_TYPES = ("float32", "int8")
+
 
 class Link(NamedTuple):
     """A kernel between the products, and the slot at which it reads the scores."""
@@ -43,7 +45,7 @@ class UnfitError(Exception):
 
 def works_on_rows(emitter: Emitter) -> bool:
     is_plain = isinstance(emitter.kernel, Unary | Broadcasting) and not emitter.scratch_bytes
-    return is_plain and emitter.node.output.type_name in ("float32", "int8")
+    return is_plain and emitter.node.output.type_name in _ROW_TYPES
 
 
 class Attention(Emitter):
@@ -59,6 +61,8 @@ class Attention(Emitter):
         self._last, self._links = last, links
         self._scores, self._length = last.strides[LEFT], last.lengths[DEPTH]
         if last.shapes[LEFT][:-2] != last.shapes[RESULT][:-2] or self._length == 1:
+            raise UnfitError
+        if first.node.output.type_name not in _ROW_TYPES:
             raise UnfitError
         axes = self._matched(first.lengths, first.strides[RESULT])
         along = axes[DEPTH] - len(first.lengths)

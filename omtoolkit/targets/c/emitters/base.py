@@ -133,16 +133,21 @@ class Emitter:
         raise NotImplementedError
 
 
-EMITTERS: dict[type[Kernel], type[Emitter]] = {}
+EMITTERS: dict[tuple[type[Kernel], str], type[Emitter]] = {}  # The type "" stands for any.
 
 EmitterClass = TypeVar("EmitterClass", bound=type[Emitter])
 
 
-def emits(*kernels: type[Kernel]) -> Callable[[EmitterClass], EmitterClass]:
-    """By class and not by opcode, since a user's own kernel may compute something else."""
+def emits(
+    *kernels: type[Kernel], only: Sequence[str] = ("",)
+) -> Callable[[EmitterClass], EmitterClass]:
+    """By class and not by opcode, since a user's own kernel may compute something else.
+
+    An emitter that is `only` for some types of the main input goes before the general one.
+    """
 
     def decorate(emitter: EmitterClass) -> EmitterClass:
-        EMITTERS.update(dict.fromkeys(kernels, emitter))
+        EMITTERS.update({(kernel, name): emitter for kernel in kernels for name in only})
         return emitter
 
     return decorate

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from omtoolkit.runtime.model import Shape
 from omtoolkit.runtime.ops import matmul
-from omtoolkit.targets.c.code import Address, Block, Call, Code, Statement
+from omtoolkit.targets.c.code import Address, Block, Call, Code, Record, Statement
 from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits
 from omtoolkit.targets.c.emitters.walks import Axis, broadcast_strides, merged_axes
 from omtoolkit.targets.c.routines import call
@@ -100,18 +100,25 @@ class Product(Emitter):
         }
         record = site.record("product_params", fields)
         x, matrix, y = (places[tensor] for tensor in sweep[:3])
-        if not self.is_int8:
+        if self.node.output.type_name == "float32":
             return call("product_f32", record, x, matrix, sweep.result != RESULT, y)
+        offsets = (self.kernel.params.lhs_offset, self.kernel.params.rhs_offset)
+        zero_points = {
+            "x_zero_point": -offsets[sweep.vector],
+            "matrix_zero_point": -offsets[sweep.matrix],
+        }
+        return self.integer_row(site, record, zero_points, (x, matrix, y))
+
+    def integer_row(
+        self, site: Site, record: Record, zero_points: dict[str, int], places: Sequence[Row]
+    ) -> Call:
         params = self.kernel.params
-        zero_points = (-params.lhs_offset, -params.rhs_offset)
-        scaling = {
-            "x_zero_point": zero_points[sweep.vector],
-            "matrix_zero_point": zero_points[sweep.matrix],
+        scaling = zero_points | {
             "multiplier": params.output_multiplier,
             "shift": params.output_shift,
             "range": (params.output_offset, -128, 127),
         }
-        return call("product_i8", record, site.record("product_scaling", scaling), x, matrix, y)
+        return call("product_i8", record, site.record("product_scaling", scaling), *places)
 
 
 def for_each_row(

@@ -9,7 +9,6 @@ from omtoolkit.runtime.kernel import Reads
 from omtoolkit.runtime.model import Shape
 from omtoolkit.runtime.ops import reduction
 from omtoolkit.runtime.ops.base.unary import every_value
-from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.targets.c.emitters.base import (
     Emitter,
     Site,
@@ -18,6 +17,7 @@ from omtoolkit.targets.c.emitters.base import (
     require_constant_settings,
     winners_bytes,
 )
+from omtoolkit.targets.c.emitters.conversions import integer_type
 from omtoolkit.targets.c.emitters.formulas import WholeFormula
 from omtoolkit.targets.c.emitters.walks import dense_strides, walk
 from omtoolkit.targets.c.routines import call
@@ -109,11 +109,9 @@ class ReduceMax(Reduction):
 
 @emits(reduction.ArgExtreme)
 class ArgExtreme(Emitter):
-    types = ("float32", "int8", "int32")
+    types = ("float32", "int8", "int32", "int64")
 
     def __init__(self, kernel: Any) -> None:
-        if kernel.node.output.dtype == np.int64:
-            raise UnsupportedError("gives no int64; use output_type=tf.int32, and convert again")
         super().__init__(kernel)
         require_constant_settings(kernel)
         self._fields = _reduce_fields(kernel.input.shape, [kernel.params.axis])
@@ -122,7 +120,7 @@ class ArgExtreme(Emitter):
         name = "arg_max_i8" if self.kernel.input.dtype == np.int8 else "arg_max_f32"
         sign = 1 if self.node.operator.opcode == "ARG_MAX" else -1
         record = site.record("reduce_params", self._fields)
-        yield call(name, record, site.input(), sign, site.output())
+        yield call(name, record, site.input(), sign, integer_type(self.node.output), site.output())
 
 
 @emits(reduction.CumulativeSum)

@@ -1,6 +1,7 @@
 /* Reductions that are no formula. `kept` walks over the outputs and `reduced` over what goes into
  * one. Tensor 0 of both walks is the input. */
 
+#include "conversions.h"
 #include "functions.h"
 #include "integers.h"
 #include "walks.h"
@@ -68,7 +69,8 @@ KERNEL void reduce_max_i8(const reduce_params *p, const int8_t *x, int sign, int
     }
 }
 
-KERNEL void arg_max_f32(const reduce_params *p, const float *x, int sign, any_int32 *y) {
+KERNEL void arg_max_f32(const reduce_params *p, const float *x, int sign, integer_type to,
+                        void *y) {
     for (int out = 0; out < walk_size(&p->kept); out++) {
         const float *values = x + walk_offset(&p->kept, out);
         float best = values[0];
@@ -77,11 +79,12 @@ KERNEL void arg_max_f32(const reduce_params *p, const float *x, int sign, any_in
             const float value = values[walk_offset(&p->reduced, i)];
             if (sign > 0 ? value > best : value < best) best = value, winner = i;
         }
-        y[out] = winner;
+        store_integer(y, to, out, winner);
     }
 }
 
-KERNEL void arg_max_i8(const reduce_params *p, const int8_t *x, int sign, any_int32 *y) {
+KERNEL void arg_max_i8(const reduce_params *p, const int8_t *x, int sign, integer_type to,
+                       void *y) {
     for (int out = 0; out < walk_size(&p->kept); out++) {
         const int8_t *values = x + walk_offset(&p->kept, out);
         int8_t best = values[0];
@@ -90,7 +93,7 @@ KERNEL void arg_max_i8(const reduce_params *p, const int8_t *x, int sign, any_in
             const int8_t value = values[walk_offset(&p->reduced, i)];
             if (sign > 0 ? value > best : value < best) best = value, winner = i;
         }
-        y[out] = winner;
+        store_integer(y, to, out, winner);
     }
 }
 

@@ -145,6 +145,7 @@ _NESTS: dict[str, Callable[[Fields], tuple[Loops, Fields, int]]] = {
     "layer_i8_params": _dense,
     "conv_params": lambda fields: _sliding(fields["window"], fields["layer"]),
     "conv_i8_params": lambda fields: _sliding(fields["window"], fields["layer"]),
+    "integer_layer_params": lambda fields: _sliding(fields["window"], fields),
     "window_params": lambda fields: _sliding(fields, {}),
 }
 

@@ -156,7 +156,7 @@ def pool(rng, opcode, dtype):
     return graph.build(output)
 
 
-@case("MAX_POOL_2D AVERAGE_POOL_2D", np.float32, np.int8)
+@case("MAX_POOL_2D AVERAGE_POOL_2D", np.float32, np.int8, np.int16)
 @case("L2_POOL_2D", np.float32)
 def any_window(rng, opcode, dtype):
     return Case(pool(rng, opcode, dtype))
