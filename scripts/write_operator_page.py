@@ -28,7 +28,8 @@ Generated C |
 ## What generated C leaves out
 
 Generated C trains through every operator that has a *Gradient*. A kernel of any type that reads
-only constants and shapes is worked out at export, and needs no C. ARG_MAX and ARG_MIN give int32.
+only constants and shapes is worked out at export, and needs no C. Axes, bounds and weights must be
+such values.
 
 | Operators | Why |
 |---|---|
@@ -79,11 +80,8 @@ _NOT_IN_C = {
     ),
     "DYNAMIC_UPDATE_SLICE": "Converters use it to collect a recurrent layer's steps, and there the "
     "loop writes them itself.",
+    "WHILE": "It needs an int32 counter, which is what converters give it.",
     "REDUCE_PROD": "Converters use it on shapes. TFLite Micro has no int8 form to agree with.",
-    "int16": "Arithmetic on 16-bit activations would need a second set of integer routines. Use "
-    "`om.dequantize`, or convert to int8.",
-    "uint8": "Only older converters compute in uint8. Use `om.dequantize`, or convert to int8. "
-    "Inputs and outputs may be uint8.",
     "int64": "The cores have 32 bits, so int64 values are only moved and converted. Cast them to "
     "int32.",
     "float16": "Converters store only weights in it, and those become float32 at export.",

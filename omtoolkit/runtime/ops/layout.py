@@ -66,7 +66,7 @@ class Reverse(Viewing):
         return [self.input.shape]
 
     def apply(self, params: ReverseParams, x: Array) -> Array:
-        return np.flip(x, [axis + 1 for axis in params.axes])
+        return np.flip(x, tuple(axis + 1 for axis in params.axes))
 
 
 def _margins(values: Setting, axes: int, what: str) -> tuple[Shape, Shape]:

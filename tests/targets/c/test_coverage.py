@@ -4,29 +4,22 @@ import numpy as np
 
 import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder
-from omtoolkit.runtime.kernel import REGISTRY
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.targets.c.analysis import analysis
-from scripts.write_operator_page import NOT_IN_C
 from tests.runtime.ops.test_operators import RECIPES
 from tests.targets.c.firmware import Firmware
 
-LISTED = {
-    (opcode, name)
-    for opcodes, types, _ in NOT_IN_C
-    for opcode in opcodes.split() or REGISTRY
-    for name in types.split()
-}
 
-
-def test_the_page_lists_exactly_what_it_lacks():
+def test_all_that_the_page_promises_has_c():
+    """Writing the page fails for what it neither promises nor explains."""
     runs = set()
     for recipe in RECIPES:
         if not analysis(compile_model(recipe.case(recipe.rng(0)).model, "tflite-micro")).problems:
             runs.add((recipe.opcode, recipe.dtype.name))
-    registered = {(opcode, name) for opcode, types in REGISTRY.items() for name in types}
-    assert registered - runs <= LISTED
-    assert {name for _, name in runs & LISTED} <= {"float16"}  # As a constant, or for its shape.
+    rows = om.tables.operators().itertuples()
+    promised = {(row.operator, name) for row in rows for name in row.c_types.split(", ") if name}
+    assert ("CONV_2D", "int16") in promised
+    assert promised <= runs
 
 
 def one_kernel(opcode, dtype):

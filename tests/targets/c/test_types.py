@@ -15,6 +15,7 @@ def family_case(folder, family):
     return Firmware(folder, model), model, samples
 
 
+@pytest.mark.filterwarnings("ignore:kernel .* is out of range")
 @pytest.mark.parametrize("family", TYPED_FAMILIES)
 def test_every_bit_equals_the_toolkits(built_together, family):
     firmware, model, samples = built_together(family_case)

@@ -33,7 +33,7 @@ def emitter_class(kernel: type[Kernel], type_name: str = "") -> type[Emitter] | 
 
 
 def has_emitter(kernel: type[Kernel], type_name: str) -> bool:
-    found = emitter_class(kernel)
+    found = emitter_class(kernel, type_name)
     return found is not None and type_name in found.types
 
 
