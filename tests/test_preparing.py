@@ -179,12 +179,6 @@ def test_a_file_that_the_device_misreads_is_written_again():
     assert ready.verdict == "ok" and ready.changes.change.tolist() == ["written again"]
 
 
-def test_placeholder_shapes_are_left_to_the_converter():
-    with pytest.warns(om.DeviceWarning, match="batch_size=1"):
-        ready = om.prepare(om.load(RECORDINGS / "formats" / "dense_dynamic_batch.tflite"))
-    assert ready.largest_difference is None and ready.changes.empty
-
-
 def test_names_stay_text_in_the_notebook():
     model = replace(Network(4).classify(3), name="<img src=x>")
     assert "<img" not in om.prepare(model)._repr_html_()

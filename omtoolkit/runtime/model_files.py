@@ -8,6 +8,7 @@ from omtoolkit.runtime.formats.circle_reader import is_model, parse_model
 from omtoolkit.runtime.formats.circle_writer import serialize_model
 from omtoolkit.runtime.formats.packed_files import with_archive
 from omtoolkit.runtime.model import Model
+from omtoolkit.runtime.open_sizes import at_batch_of_one
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
@@ -26,11 +27,16 @@ def load(
     with files.reading(path, limits) as content:
         if Path(path).suffix.lower() in c_array.SUFFIXES and not is_model(content):
             content = _model_in_source(content)
-        model = parse_model(content, Path(path).name, limits)
+        stored = parse_model(content, Path(path).name, limits)
+        model = at_batch_of_one(stored)
         compile_model(model)  # The kernels check their options and shapes.
     if wof is not None:
         with files.reading(wof, limits) as content:
-            model = weight_files.merge_weights(model, content)
+            # Fixing shapes adds tensors, and the weights may have been saved before or after it.
+            if weight_files.tensor_count(content) == len(stored.tensors):
+                model = at_batch_of_one(weight_files.merge_weights(stored, content))
+            else:
+                model = weight_files.merge_weights(model, content)
             compile_model(model)
     return model
 

@@ -1,7 +1,8 @@
 """Tells a kernel that only a placeholder in a shape keeps from fitting from a damaged one.
 
 A converter declares an axis that it does not know, such as an open batch size, as 1. LiteRT works
-out the real length when it runs. A microcontroller runtime, like the toolkit, takes the 1 as it is.
+out the real length when it runs. A microcontroller runtime takes the 1 as it is, and so does the
+toolkit where `open_sizes/` cannot work out the length either.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,13 +11,8 @@ from dataclasses import replace
 from itertools import combinations, islice, product
 
 from omtoolkit.runtime.kernel import Kernel, Node, Unrunnable
-from omtoolkit.runtime.model import Tensor
+from omtoolkit.runtime.model import Model, Operator, Tensor
 from omtoolkit.runtime.support.errors import ToolkitError
-
-ADVICE = (
-    "convert the model again with batch_size=1 and a fixed length for every other axis, as in "
-    "keras.Input(shape, batch_size=1)"
-)
 
 _USUAL_LENGTHS = (*range(2, 9), 16, 32, 64)  # Of windows, strides and blocks.
 _MOST_TRIALS = 1000
@@ -25,8 +21,54 @@ _MOST_TRIALS = 1000
 class HasPlaceholders(Unrunnable):
     """A kernel that would fit if its open axes had other lengths."""
 
-    def __init__(self, node: Node) -> None:
-        super().__init__(node, f"its shapes are placeholders; {ADVICE}")
+    def __init__(self, node: Node, model: Model) -> None:
+        super().__init__(node, f"its shapes are placeholders; {advice(model)}")
+
+
+def list_operation(operator: Operator) -> str | None:
+    """Such as "Stack" for FlexTensorListStack, and for LiteRT's own TensorListStack."""
+    name = (operator.custom_code or "").removeprefix("Flex")
+    return name.removeprefix("TensorList") if name.startswith("TensorList") else None
+
+
+def has_lists(model: Model) -> bool:
+    return any(list_operation(op) for graph in model.graphs for op in graph.operators)
+
+
+def is_left_open(kernel: Kernel) -> bool:
+    is_on_list = isinstance(kernel, Unrunnable) and list_operation(kernel.node.operator)
+    return isinstance(kernel, HasPlaceholders) or bool(is_on_list)
+
+
+def inputs_of_open_size(model: Model) -> list[Tensor]:
+    """Those with an open axis besides the batch, such as time. No file says how long that is."""
+    return [model.tensors[index] for index in model.inputs if any(model.tensors[index].open_axes)]
+
+
+def advice(model: Model) -> str:
+    for tensor in inputs_of_open_size(model):
+        axes = [str(axis) for axis in tensor.open_axes if axis]
+        return (
+            f"convert the model again with a fixed length for {'axes' if axes[1:] else 'axis'} "
+            f"{' and '.join(axes)} of its input, {tensor}, in place of None in keras.Input"
+        )
+    if any(model.tensors[index].open_axes for index in model.inputs):
+        return "convert the model again with batch_size=1, as in keras.Input(shape, batch_size=1)"
+    return (
+        "replace the layer in Keras with one whose shapes are fixed, or give a recurrent layer "
+        "unroll=True, and convert again"
+    )
+
+
+def problem(model: Model, first: Operator) -> str:
+    """What to do about a model whose shapes are open from this kernel on, and why."""
+    if model.why_not_fixed:
+        return f"{advice(model)}: its shapes cannot be worked out, at {model.why_not_fixed}"
+    if any(model.tensors[index].open_axes for index in model.inputs):
+        cause = "it was converted with an open size, which left placeholders for shapes"
+    else:
+        cause = "its shapes are known only when it runs"
+    return f"{advice(model)}: {cause}, first at {first}"
 
 
 def fits_other_lengths(node: Node, construct: Callable[[Node], Kernel]) -> bool:

@@ -105,8 +105,8 @@ class Program:
         self._parameters: dict[tuple[int, Rank], tuple[Parameter, ...]] = {}
         self._derived: dict[Any, Any] = {}
 
-    def kernel_for(self, operator: Operator, tensors: Sequence[Tensor]) -> Kernel:
-        node = Node(
+    def node_for(self, operator: Operator, tensors: Sequence[Tensor]) -> Node:
+        return Node(
             operator,
             tuple(None if index == ABSENT else tensors[index] for index in operator.inputs),
             tuple(tensors[index] for index in operator.outputs),
@@ -116,20 +116,21 @@ class Program:
             self.model.limits.enforce,
             self._handles[self.index],
         )
+
+    def kernel_for(self, operator: Operator, tensors: Sequence[Tensor]) -> Kernel:
+        node = self.node_for(operator, tensors)
         with concerning(operator):
             try:
-                return _construct(node)
+                return construct(node)
             except ToolkitError as error:
                 if self._joins_slices_of_varying_length(operator):
                     return Unrunnable(node, _VARYING_LENGTHS)
-                if operator.opcode in REGISTRY and placeholders.fits_other_lengths(
-                    node, _construct
-                ):
-                    return placeholders.HasPlaceholders(node)
+                if operator.opcode in REGISTRY and placeholders.fits_other_lengths(node, construct):
+                    return placeholders.HasPlaceholders(node, self.model)
                 if isinstance(error, UnsupportedError):
                     return Unrunnable(node, str(error))
-                if placeholders.has_open_inner_axis(node):
-                    hint = f"unless the file is damaged, {placeholders.ADVICE}"
+                if placeholders.has_open_inner_axis(node) and operator.opcode != "WHILE":
+                    hint = f"unless the file is damaged, {placeholders.advice(self.model)}"
                     raise ToolkitError(f"{error}; {hint}") from error
                 raise
 
@@ -213,13 +214,10 @@ class Program:
     def placeholder_problem(self) -> str | None:
         """What to do if the converter left shapes open, which no microcontroller can run."""
         for kernel in self.kernels:
-            if isinstance(kernel, placeholders.HasPlaceholders) or any(
+            if placeholders.is_left_open(kernel) or any(
                 part.placeholder_problem for part in parts_of(kernel).values()
             ):
-                return (
-                    f"{placeholders.ADVICE}: it was converted with an open size, which left "
-                    f"placeholders for shapes, first at {kernel.node.operator}"
-                )
+                return placeholders.problem(self.model, kernel.node.operator)
         return None
 
     def require_fixed_shapes(self) -> None:
@@ -315,7 +313,7 @@ def parts_of(kernel: Kernel) -> Mapping[str, Program]:
     return cast("Mapping[str, Program]", kernel.subprograms)
 
 
-def _construct(node: Node) -> Kernel:
+def construct(node: Node) -> Kernel:
     operator = node.operator
     if operator.opcode not in REGISTRY:
         raise UnsupportedError("the toolkit does not have this operator")

@@ -26,6 +26,9 @@ def revised(job: Job, for_training: bool) -> Revision:
     revision = Revision(model)
     if job.source.placeholder_problem or job.source.missing_data:
         return revision
+    if model.fixed_on_load:
+        revision.model = replace(model, fixed_on_load="")
+        revision.changes.append(Change(0, None, "fixed at a batch of 1", model.fixed_on_load))
     tidying = TIDYING if target.interprets else ()
     revision.apply(*tidying)
     if for_training:

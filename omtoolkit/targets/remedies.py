@@ -22,6 +22,7 @@ from omtoolkit.runtime.support.messages import (
     setting,
 )
 from omtoolkit.runtime.training.plan import TrainPlan
+from omtoolkit.targets.onert_micro.file_rules import left_open_reason
 from omtoolkit.targets.protocol import Target
 from omtoolkit.targets.rehearsals import last_trained, works
 from omtoolkit.targets.retraining import Retraining
@@ -78,7 +79,10 @@ class Remedies:
             ways = ways if ways and self._trains_once_prepared(target) else []
         # Mending makes a kernel run, but gives it no backward pass.
         is_mendable = finding in self._inference_findings(target)
-        if not ways and index is not None and is_mendable and self._is_mended(target, index):
+        is_mended = index is not None and is_mendable and self._is_mended(target, index)
+        if finding.cause == left_open_reason(self._source.model):
+            is_mended = works(self._source.model, target, training=False, prepared=True)
+        if is_mended and not ways:
             call = action("prepare", f"om.prepare(model, target={target.name!r})")
             ways.append(self._for_whole_model(target, training) or call + " mends this")
         for other in self._devices:
@@ -123,7 +127,7 @@ class Remedies:
         self, kernel: Kernel | None, target: Target, training: Retraining | None
     ) -> str:
         if self._source.placeholder_problem:
-            return placeholders.ADVICE
+            return placeholders.advice(self._source.model)
         if training and training.program.trainable and not training.selection.ranks:
             return "give the plan a kernel that has weights"
         is_about_variables = training or target.interprets or (kernel and kernel.uses_variables)

@@ -1,4 +1,4 @@
-"""Files that were converted with an open size open and say so. Damaged ones are still refused."""
+"""Files whose shapes cannot be worked out open and say so. Damaged ones are still refused."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder
-from omtoolkit.runtime.formats import schema
+from omtoolkit.runtime.formats.circle_reader import parse_model
 from omtoolkit.runtime.formats.circle_writer import serialize_model
 from omtoolkit.runtime.kernel import Unrunnable
 from omtoolkit.runtime.program import compile_model
@@ -23,28 +23,40 @@ def reloaded(model, folder):
 
 def declared(*signature):
     """A tensor's fields as a converter writes them, with 1 for each open axis."""
-    record = schema.generated("Tensor", "T")()
-    record.shapeSignature = list(signature)
-    return {"shape": [abs(length) for length in signature], "stored": record}
+    open_axes = tuple(axis for axis, length in enumerate(signature) if length == -1)
+    return {"shape": tuple(map(abs, signature)), "open_axes": open_axes}
 
 
-def test_it_opens_with_the_kernels_that_do_not_fit_unrunnable():
-    kernels = compile_model(om.load(KERAS_FILE)).kernels
+def as_converted():
+    return parse_model(KERAS_FILE.read_bytes(), "model", om.Limits())
+
+
+@pytest.fixture
+def of_any_length(tmp_path):
+    """The Keras file with its time axis open as well."""
+    model = as_converted()
+    entry = replace(model.tensors[model.inputs[0]], **declared(-1, -1, 4))
+    return reloaded(model.with_tensors({entry.index: entry}), tmp_path)
+
+
+def test_it_opens_with_the_kernels_that_do_not_fit_unrunnable(of_any_length):
+    kernels = compile_model(of_any_length).kernels
     dense = [kernel for kernel in kernels if kernel.node.operator.opcode == "FULLY_CONNECTED"]
     assert [isinstance(kernel, Unrunnable) for kernel in dense] == [True, True, False]
-    assert "batch_size=1" in dense[0].reason
+    assert "a fixed length for axis 1" in dense[0].reason
 
 
 @pytest.mark.parametrize("target", ["onert-micro", "any"])
 @pytest.mark.parametrize("plan", [None, om.TrainPlan.last(2)])
-def test_the_first_reason_says_how_to_convert(target, plan):
-    report = om.check(om.load(KERAS_FILE), plan, target=target)
+def test_the_first_reason_says_how_to_convert(of_any_length, target, plan):
+    report = om.check(of_any_length, plan, target=target)
     assert report.verdict == "unsupported"
-    assert report.reasons[0].startswith("convert the model again with batch_size=1")
+    assert report.reasons[0].startswith("convert the model again with a fixed length for axis 1")
+    assert "batch_size" not in report.reasons[0]
 
 
-def test_running_and_training_say_the_same_also_after_saving(tmp_path):
-    model, x = reloaded(om.load(KERAS_FILE), tmp_path), np.zeros((2, 10, 4), np.float32)
+def test_running_and_training_say_the_same_also_after_saving(of_any_length, tmp_path):
+    model, x = reloaded(of_any_length, tmp_path), np.zeros((2, 1, 4), np.float32)
     for use in (
         lambda: om.predict(model, x),
         lambda: om.train(model, (x, [0, 1]), om.TrainPlan.last(2)),
@@ -54,16 +66,23 @@ def test_running_and_training_say_the_same_also_after_saving(tmp_path):
         assert str(caught.value) == om.check(model).reasons[0]
 
 
+def test_preparing_leaves_it_to_the_converter(of_any_length):
+    with pytest.warns(om.DeviceWarning, match="a fixed length"):
+        ready = om.prepare(of_any_length)
+    assert ready.largest_difference is None and ready.changes.empty
+
+
 @pytest.mark.parametrize(
     ("kernel_index", "slot", "shape"),
     [(8, 1, (2, 4, 4)), (27, 1, (40, 3)), (27, 0, (1, 20))],
     ids=["weights beside a placeholder", "weights of a sound kernel", "a fixed axis"],
 )
 def test_damage_in_such_a_file_is_refused(kernel_index, slot, shape, tmp_path):
-    model = om.load(KERAS_FILE)
+    model = as_converted()
     tensor = model.tensors[model.operators[kernel_index].inputs[slot]]
+    damaged = replace(tensor, shape=shape, open_axes=())
     with pytest.raises(om.ToolkitError, match=rf"kernel {kernel_index} \(FULLY_CONNECTED\)"):
-        reloaded(model.with_tensors({tensor.index: replace(tensor, shape=shape)}), tmp_path)
+        reloaded(model.with_tensors({tensor.index: damaged}), tmp_path)
 
 
 def test_a_reshape_that_folds_time_into_the_open_batch(tmp_path):
@@ -72,7 +91,8 @@ def test_a_reshape_that_folds_time_into_the_open_batch(tmp_path):
         inputs = [graph.input(**declared(-1, 50, 4)), graph.constant(np.int32([-1, 4]))]
         return reloaded(graph.build(graph.add("RESHAPE", inputs, graph.tensor(**output))), tmp_path)
 
-    assert "batch_size=1" in om.check(folded(**declared(-1, 4))).reasons[0]
+    fixed = folded(**declared(-1, 4))
+    assert fixed.tensors[fixed.outputs[0]].shape == (50, 4)
     with pytest.raises(om.ToolkitError, match="cannot make"):
         folded(shape=(1, 4))
 

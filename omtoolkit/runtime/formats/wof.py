@@ -12,6 +12,12 @@ _ALIGNMENT_BYTES = 4  # A Cortex-M faults on an unaligned float.
 _SLACK_BYTES = 15  # Other writers may align to 16.
 
 
+def tensor_count(content: bytes) -> int:
+    """How many tensors the model of a weight-only file has."""
+    framing.expect(framing.WEIGHTS, content)
+    return framing.unpack("<I", content, framing.HEADER_BYTES)[0]
+
+
 def merge_weights(model: Model, content: bytes) -> Model:
     framing.expect(framing.WEIGHTS, content)
     framing.expect_tensor_count(content, framing.HEADER_BYTES, model.tensors)

@@ -221,6 +221,9 @@ class Model:
     weight_file_constants: tuple[int, ...] = ()
     external_constants: frozenset[int] = frozenset()
     packed_files: bytes = b""  # A ZIP archive behind the model, as of its labels.
+    # For a file with open shapes: the first that loading fixed, or else why it could fix none.
+    fixed_on_load: str = ""
+    why_not_fixed: str = ""
 
     @cached_property
     def total_elements(self) -> int:

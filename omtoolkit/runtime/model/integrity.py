@@ -39,11 +39,15 @@ def missing_constants(graph: Graph) -> list[int]:
     )
 
 
-def _verify_tensor(tensor: Tensor, limits: Limits) -> None:
+def verify_shape(tensor: Tensor, limits: Limits) -> None:
     if len(tensor.shape) > _MAX_AXES or any(length < 0 for length in tensor.shape):
         raise ToolkitError(f"{tensor} has the impossible shape {shape_text(tensor.shape[:20])}")
     elements = math.prod(max(length, 1) for length in tensor.shape)
     limits.enforce("tensor_elements", elements, f"elements in {tensor}")
+
+
+def _verify_tensor(tensor: Tensor, limits: Limits) -> None:
+    verify_shape(tensor, limits)
     if tensor.buffer and tensor.has_numpy_type and len(tensor.buffer) != tensor.size_bytes:
         raise ToolkitError(
             f"{tensor} has {len(tensor.buffer):,} bytes of data, but {tensor.type_name} "

@@ -28,7 +28,7 @@ class TransposeParams:
     perm: tuple[int, ...] = explained("For each axis of the output, the input's axis")
 
 
-@implements("TRANSPOSE", np.float32, np.int8, np.int16, np.int32)
+@implements("TRANSPOSE", np.float32, np.int8, np.int16, np.int32, bool)
 class Transpose(Viewing):
     params_type = TransposeParams
     only_permutes = True
@@ -210,7 +210,7 @@ class TileParams:
     multiples: tuple[int, ...] = explained("How many copies follow one another on each axis")
 
 
-@implements("TILE", np.float32, np.int8, np.int32)
+@implements("TILE", np.float32, np.int8, np.int32, bool)
 class Tile(TakesSettings, Moving):
     params_type = TileParams
 

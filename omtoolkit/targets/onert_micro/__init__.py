@@ -8,13 +8,13 @@ from omtoolkit.runtime.support.messages import setting
 from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.onert_micro import traps
 from omtoolkit.targets.onert_micro.estimates import estimate
-from omtoolkit.targets.onert_micro.file_rules import file_findings
+from omtoolkit.targets.onert_micro.file_rules import file_findings, left_open_reason
 from omtoolkit.targets.onert_micro.firmware import UPSTREAM_COMMIT, Firmware
 from omtoolkit.targets.onert_micro.graph_rules import GraphRules, in_place_problem, kernel_problem
 from omtoolkit.targets.onert_micro.heap import Heap
 from omtoolkit.targets.protocol import Examples, Job, Order, Target
 from omtoolkit.targets.retraining import Retraining
-from omtoolkit.targets.verdicts import Finding
+from omtoolkit.targets.verdicts import Finding, Verdict
 from omtoolkit.targets.workarounds import WORKAROUNDS
 from omtoolkit.targets.workarounds.arithmetic import operand_of_another_rank
 from omtoolkit.targets.workarounds.mending import Mending
@@ -44,9 +44,11 @@ class OnertMicro(Target):
 
     def findings(self, job: Job) -> Iterable[Finding]:
         rules = job.source.derived(GraphRules)
+        reason = left_open_reason(job.model)
+        of_file = [Finding(Verdict.UNSUPPORTED, None, reason)] if reason else []
         if training := job.training:
-            return rules.training_findings(training.selection, training.config)
-        return rules.inference_findings
+            return of_file + rules.training_findings(training.selection, training.config)
+        return of_file + rules.inference_findings
 
     def file_findings(self, job: Job) -> Iterable[Finding]:
         return file_findings(job.source, job.training.selection if job.training else None)

@@ -21,6 +21,12 @@ def file_findings(program: Program, selection: Selection | None) -> list[Finding
     return [finding.with_remedy("om.save mends the file") for finding in found]
 
 
+def left_open_reason(model: Model) -> str:
+    """Why it cannot run a file whose shapes were fixed on loading, or "" for any other."""
+    flaw = model.fixed_on_load
+    return flaw and f"onert-micro cannot run the file as it was converted: {flaw}"
+
+
 def _stores_tensors_oddly(program: Program) -> bool:
     is_odd = (
         t.has_empty_data_vector or t.has_data_behind_flatbuffer for t in program.graph.tensors

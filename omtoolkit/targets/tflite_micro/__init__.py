@@ -23,7 +23,9 @@ __all__ = ["TYPES", "refusals"]
 
 def refusals(program: Program) -> list[str]:
     """A sentence for each reason why TFLite Micro refuses, crashes or returns garbage."""
-    return [
+    flaw = program.model.fixed_on_load
+    of_file = [f"TFLite Micro cannot run the file as it was converted: {flaw}"] if flaw else []
+    return of_file + [
         f"{kernel.node.operator}: TFLite Micro {cause}"
         for kernel in program.kernels
         for cause in _causes(kernel)

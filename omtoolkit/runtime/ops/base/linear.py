@@ -260,6 +260,7 @@ class TrainableLinear(Linear):
         return rows.reshape(-1, self.channels), sums
 
     def backward(self, dy: Array, saved: Saved, wanted: Set[int]) -> Gradients:
+        saved = self._for_each_sample(saved, len(dy))
         rows, sums = self.sums_gradient(dy, saved, 1)
         if self.bias_slot in wanted:
             yield self.bias_slot, sums
@@ -267,6 +268,17 @@ class TrainableLinear(Linear):
             yield WEIGHTS, self.weights_gradient(rows, saved)
         if self.typed_by in wanted:
             yield self.typed_by, self.input_gradient(rows, saved.inputs[WEIGHTS][0])
+
+    def _for_each_sample(self, saved: Saved, count: int) -> Saved:
+        """An input that is the same for all samples, such as a first state, was computed once."""
+        inputs = [*saved.inputs]
+        kept = (inputs[self.typed_by], saved.output)
+        if count == 1 or any(array is not None and len(array) > 1 for array in kept):
+            return saved
+        inputs[self.typed_by], output = (
+            array if array is None else np.repeat(array, count, axis=0) for array in kept
+        )
+        return Saved(inputs, output, None)
 
 
 # Both loops take several rows at a time, because one row of few channels would not vectorize.

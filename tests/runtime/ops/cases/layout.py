@@ -11,12 +11,12 @@ def zero_point(model):
     return output.zero_point if output.quantization else 0
 
 
-@case("TRANSPOSE", np.float32, np.int8, np.int16, np.int32)
+@case("TRANSPOSE", np.float32, np.int8, np.int16, np.int32, bool)
 def any_order(rng, opcode, dtype):
     shape = random_shape(rng, 1, 5)
     order = rng.permutation(len(shape)).astype(np.int32)
     model = one_kernel(rng, opcode, dtype, [shape, order], [np.take(shape, order)])
-    if dtype != np.int32:
+    if dtype not in (np.int32, bool):
         return Case(model)
     return Case(model, reference=lambda x: np.einsum(x, range(x.ndim), order.tolist()))
 
@@ -44,7 +44,7 @@ def any_value(rng, opcode, dtype):
     return Case(graph.build(graph.add(opcode, inputs, output)), tolerance=0)
 
 
-@case("TILE", np.float32, np.int8, np.int32)
+@case("TILE", np.float32, np.int8, np.int32, bool)
 def any_multiples(rng, opcode, dtype):
     shape = random_shape(rng)
     multiples = rng.integers(1, 4, len(shape), rng.choice([np.int32, np.int64]))
