@@ -88,6 +88,10 @@ def assert_agrees(actual, expected, tolerance=1e-4):
     assert close.all(), f"{actual[~close][:5]} is not {expected[~close][:5]}"
 
 
+def one_or_several(arrays):
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
 def random_values(rng, shape, dtype):
     dtype = np.dtype(dtype)
     if dtype.kind == "f":

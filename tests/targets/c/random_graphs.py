@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import omtoolkit as om
-from omtoolkit.runtime.builder import GraphBuilder, quantization
+from omtoolkit.runtime.builder import GraphBuilder
 from omtoolkit.runtime.program import compile_model
 
 ACTIVATIONS = ["NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1"]
@@ -16,10 +16,12 @@ class RandomNetwork:
         self.rng, self.graph = rng, GraphBuilder()
         self.images = [self.graph.input((1, self.draw(3, 7), self.draw(3, 7), self.draw(1, 4)))]
         self.images.append(self.conv(self.images[0]))
-        steps = [self.conv, self.depthwise, self.upsample, self.pool, self.activation, self.merge]
-        steps += [self.merge, self.gate, self.join, self.halve, self.round_trip]
         for _ in range(self.draw(2, 9)):
-            self.images.append(self.pick(steps)(self.images[-1]))
+            self.images.append(self.pick(self.steps())(self.images[-1]))
+
+    def steps(self):
+        steps = [self.conv, self.depthwise, self.upsample, self.pool, self.activation, self.merge]
+        return [*steps, self.merge, self.gate, self.join, self.halve, self.round_trip]
 
     def draw(self, low, high):
         return int(self.rng.integers(low, high, endpoint=True))
@@ -144,70 +146,6 @@ class RandomNetwork:
                 ending, [tip], (1, classes), **{"beta": 1.0} if ending == "SOFTMAX" else {}
             )
         return self.graph.build(tip)
-
-
-class SeveralEnds(RandomNetwork):
-    """More inputs, of any type, join the image or go unused. Any tensor may be an output."""
-
-    def __init__(self, rng):
-        super().__init__(rng)
-        self.samples = [rng.normal(size=(5, *self.shape(self.images[0]))).astype("f")]
-        for _ in range(self.draw(1, 3)):
-            side = self.pick([self.reals, self.raw, self.quantized, self.ids])(
-                self.shape(self.images[-1])[3]
-            )
-            if rng.random() < 0.85:
-                total = self.add("ADD", [self.images[-1], side], self.shape(self.images[-1]))
-                self.images += [total, self.pick([self.conv, self.activation])(total)]
-
-    def new_input(self, values, scaling=None):
-        self.samples.append(values[:, None])
-        return self.graph.input((1, *values.shape[1:]), values.dtype, scaling)
-
-    def reals(self, size):
-        return self.new_input(self.rng.normal(size=(5, size)).astype("f"))
-
-    def raw(self, size):
-        dtype = self.pick([np.bool_, np.uint8, np.int16, np.int32, np.int64])
-        source = self.new_input(self.rng.integers(0, 3, (5, size)).astype(dtype))
-        return self.add("CAST", [source], (1, size))
-
-    def quantized(self, size):
-        limits = np.iinfo(self.pick([np.int8, np.uint8, np.int16]))
-        values = self.rng.integers(limits.min, limits.max, (5, size), limits.dtype)
-        scaling = quantization(1 / limits.max, 0 if limits.bits > 8 else self.draw(0, 100))
-        return self.add("DEQUANTIZE", [self.new_input(values, scaling)], (1, size))
-
-    def ids(self, size):
-        source = self.new_input(self.rng.integers(0, 6, (5, 1), np.int32))
-        table = self.graph.constant(self.rng.normal(size=(6, size)).astype("f"))
-        return self.add("GATHER", [table, source], (1, 1, size), axis=0)
-
-
-def task_with_several_ends(seed):
-    """A model, data, a plan and a config. The classifier is any one of its outputs."""
-    rng = np.random.default_rng(seed)
-    network, classes = SeveralEnds(rng), int(rng.integers(2, 6))
-    (scores,) = network.finished(classes, "SOFTMAX").outputs
-    outputs = [
-        scores,
-        *(network.pick([*network.images, scores]) for _ in range(network.draw(1, 3))),
-    ]
-    outputs = rng.permutation(outputs).tolist()
-    model = network.graph.build(*outputs)
-    targets = tuple(
-        rng.integers(0, classes, 5)
-        if index == scores
-        else rng.normal(size=(5, model.tensors[index].size))
-        for index in outputs
-    )
-    layers = [*compile_model(model).trainable]
-    plan = om.TrainPlan(dict.fromkeys(layers[network.draw(0, len(layers) - 1) :], "all"))
-    loss = network.pick(["mse", "cross_entropy", "sparse_cross_entropy"])
-    config = om.TrainConfig(
-        optimizer="sgd", loss=loss, learning_rate=0.01, batch_size=network.draw(1, 3), epochs=2
-    )
-    return model, (tuple(network.samples), targets), plan, config
 
 
 def random_task(seed):

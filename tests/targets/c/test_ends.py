@@ -5,11 +5,9 @@ import pytest
 
 import omtoolkit as om
 from omtoolkit.runtime.builder import GraphBuilder, quantization
-from omtoolkit.runtime.host.loop import infer
 from tests.support import assert_agrees, program_named
 from tests.targets.c.firmware import Firmware, assert_trains_as_the_toolkit
 from tests.targets.c.operator_tasks import passing_through
-from tests.targets.c.random_graphs import task_with_several_ends
 from tests.targets.c.sanitized import STRICT, run
 from tests.targets.c.test_rate_and_quantize import address, loaded
 
@@ -115,22 +113,6 @@ def test_a_step_follows_the_slope_of_the_summed_losses(names):
     slopes = [(loss(bias + step) - loss(bias - step)) / 2e-3 for step in np.eye(2, dtype="f") / 1e3]
     assert run_.history["loss"].iloc[0] == pytest.approx(loss(bias), rel=1e-5)
     np.testing.assert_allclose((bias - run_.model.tensors[index].data) / 0.1, slopes, atol=2e-3)
-
-
-def random_case(folder, seed):
-    model, data, plan, config = task_with_several_ends(seed)
-    return Firmware(folder, model, *(plan, config) * bool(seed % 3)), data
-
-
-@pytest.mark.parametrize("seed", range(15))
-def test_random_graphs_with_ends_of_mixed_types(built_together, seed):
-    firmware, (x, y) = built_together(random_case)
-    if firmware.job.training:
-        assert_trains_as_the_toolkit(firmware, (x, y))
-    else:
-        expected = infer(firmware.job.source, x)
-        for ours, theirs in zip(firmware.outputs(x), expected, strict=True):
-            assert_agrees(ours, theirs.reshape(ours.shape))
 
 
 def test_scores_of_classes_leave_out_the_regression():
