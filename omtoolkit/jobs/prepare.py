@@ -10,7 +10,7 @@ from omtoolkit.jobs import resolve
 from omtoolkit.jobs.check import check_job
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.host.loop import infer
-from omtoolkit.runtime.host.samples import random_samples
+from omtoolkit.runtime.host.samples import random_inputs
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import Program, compile_model
 from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
@@ -109,7 +109,7 @@ def prepare(
     """
     job, original = resolve(model, target=target), compile_model(model, "tflite-micro")
     if data is None:
-        inputs = tuple(random_samples(tensor, _NOISE_SAMPLES) for tensor in original.inputs)
+        inputs = random_inputs(original, _NOISE_SAMPLES)
     else:
         inputs = load_or_invent(model, data).inputs
     revision = revised(job, for_training)

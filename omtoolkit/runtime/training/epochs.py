@@ -15,6 +15,7 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.cached_data import CachedData, Cut, WidenedCut
 from omtoolkit.runtime.training.config import TrainConfig, batching
+from omtoolkit.runtime.training.folded_scales import folded_ranges
 from omtoolkit.runtime.training.losses import objectives, taken_at_logits
 from omtoolkit.runtime.training.optimizers import Optimizer
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -91,7 +92,10 @@ class EpochLoop:
             self.spans[index] = slice(size, size + tensor.size)
             size += tensor.size
         first_values = [np.asarray(tensor.data).ravel() for tensor in tensors.values()]
-        self.optimizer = Optimizer(self.config, np.concatenate([np.empty(0, "f"), *first_values]))
+        ranges = folded_ranges(self.program)
+        folded = [(span, ranges[index]) for index, span in self.spans.items() if index in ranges]
+        weights = np.concatenate([np.empty(0, "f"), *first_values])
+        self.optimizer = Optimizer(self.config, weights, folded)
         self.move_to(*np.zeros((2, size), np.float32))
 
     def move_to(self, weights: Array, gradient: Array) -> None:

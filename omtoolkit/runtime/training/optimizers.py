@@ -1,5 +1,7 @@
 """The device's SGD and Adam, on one flat array of all trained weights."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from omtoolkit.runtime.model import Array
@@ -8,8 +10,12 @@ from omtoolkit.runtime.training.config import TrainConfig
 
 
 class Optimizer:
-    def __init__(self, config: TrainConfig, weights: Array) -> None:
-        self.config, self.weights = config, weights
+    """`folded` has each span of weights that `folded_ranges` names, with its range."""
+
+    def __init__(
+        self, config: TrainConfig, weights: Array, folded: Sequence[tuple[slice, float]] = ()
+    ) -> None:
+        self.config, self.weights, self._folded = config, weights, folded
         self.step = 0
         # Rounded to float32 first, as on the device: there 1 - 0.999 is not 0.001.
         self._betas = np.array([config.beta_1, config.beta_2], np.float32).tolist()
@@ -21,7 +27,7 @@ class Optimizer:
         """Update the weights unless one could become NaN or infinite, as generated C does."""
         config, largest = self.config, float(np.finfo(np.float32).max)
         with np.errstate(all="ignore"):
-            norm = float(np.sqrt(gradient @ gradient))
+            norm = float(np.linalg.norm(self._unfolded(gradient)))
         if config.optimizer == "sgd":
             is_safe = norm * rate / samples < largest**0.5
         else:
@@ -30,10 +36,23 @@ class Optimizer:
         if is_safe:
             self.update(gradient, samples, rate)
 
+    def _unfolded(self, gradient: Array) -> Array:
+        gradient = gradient.copy() if self._folded else gradient
+        for span, extent in self._folded:
+            gradient[span] /= extent
+        return gradient
+
     def update(self, gradient: Array, samples: int, rate: float | None = None) -> None:
         """`gradient` is summed over the batch. SGD takes its mean, and Adam the sum as it is."""
+        for span, extent in self._folded:
+            self.weights[span] *= extent
+        rate = self.config.learning_rate if rate is None else rate
+        self._apply(self._unfolded(gradient), samples, rate)
+        for span, extent in self._folded:
+            self.weights[span] /= extent
+
+    def _apply(self, gradient: Array, samples: int, rate: float) -> None:
         config = self.config
-        rate = config.learning_rate if rate is None else rate
         self.step += 1
         if config.optimizer == "sgd":
             self.weights -= np.float32(rate / samples) * gradient

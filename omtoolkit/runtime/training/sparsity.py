@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from omtoolkit.runtime.host.loop import execute, separate_frame
-from omtoolkit.runtime.host.samples import random_samples
+from omtoolkit.runtime.host.samples import random_inputs
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import Batching, scheduler
@@ -27,7 +27,8 @@ def nonzero_shares(program: Program) -> dict[int, float]:
     def seeds(outputs: Sequence[Array]) -> list[Array]:
         return [rng.normal(size=y.shape).astype(np.float32) for y in outputs]
 
-    frame = separate_frame(program, {t.index: random_samples(t, _SAMPLES) for t in program.inputs})
+    noise = zip(program.graph.inputs, random_inputs(program, _SAMPLES), strict=True)
+    frame = separate_frame(program, dict(noise))
     frame.loss_gradient, frame.first_trained = seeds, deepest.first
     execute(
         program, scheduler(program).training(deepest, Batching(False, 0)).steps, frame, free=False

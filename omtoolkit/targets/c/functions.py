@@ -20,6 +20,7 @@ from omtoolkit.targets.c.ends import ends
 from omtoolkit.targets.c.lowering import Lowering
 from omtoolkit.targets.c.resetting import resetting
 from omtoolkit.targets.c.routines import call
+from omtoolkit.targets.c.saved_state import Span
 from omtoolkit.targets.c.sites import RATE, SUMS, WEIGHTS, Context
 from omtoolkit.targets.c_text import C_TYPES
 from omtoolkit.targets.costs import StepKey
@@ -156,13 +157,25 @@ class StepFunctions:
             settings = (Record("adam_params", "adam", fields), RATE, Code("{} + 1", STEP_COUNT))
             moments = (Pointer("state", f"saved.{which}_moments") for which in ("first", "second"))
             update = call("adam_update", *settings, count, SUMS, *moments, WEIGHTS)
+        before, after = list[Statement](), list[Statement]()
+        for span, extent in self.lowering.saved.folded:
+            before.append(Comment("These weights learn without the input's rescaling."))
+            before += [_scaled(WEIGHTS, span, extent), _scaled(SUMS, span, 1 / extent)]
+            after.append(_scaled(WEIGHTS, span, 1 / extent))
         return [
             Code("if ({} == 0) return", SAMPLES),
+            *before,
             Code("const int is_applied = {}", update),
+            *after,
             Code("{} += (uint32_t)is_applied", STEP_COUNT),
             Block(Code("if (!is_applied)"), [cleared(SUMS, 4 * count)], rounds=0),
             Code("{} = 0", SAMPLES),
         ]
+
+
+def _scaled(array: Pointer, span: Span, factor: float) -> Block:
+    each_value = Code("for (int i = {}; i < {}; i++)", span.start, span.start + span.size)
+    return Block(each_value, [Code("{}[i] *= {}", array, factor)])
 
 
 def invocation(function: Function) -> Code:

@@ -103,7 +103,7 @@ class Lowering:
     @cached_property
     def updates_in_place(self) -> bool:
         """SGD on single samples can change each weight as soon as its gradient is known."""
-        if not (self.training and self.saved):
+        if not (self.training and self.saved) or self.saved.folded:
             return False
         read = Counter(i for emitter in self.needed.values() for i in emitter.node.operator.inputs)
         is_shared = any(read[index] > 1 for index in self.saved.spans)

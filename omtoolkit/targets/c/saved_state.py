@@ -9,6 +9,7 @@ import numpy as np
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.model.digests import model_digest
 from omtoolkit.runtime.program import row_count
+from omtoolkit.runtime.training.folded_scales import folded_ranges
 from omtoolkit.targets.c.state import Field, SavedFormat, Use
 from omtoolkit.targets.protocol import Probe
 from omtoolkit.targets.retraining import Retraining
@@ -45,6 +46,8 @@ class SavedState:
             if rows and tensor.index not in self.spans:
                 self.spans[tensor.index] = span = Span(tensor, rows, self.count)
                 self.count += span.size
+        ranges = folded_ranges(training.program)
+        self.folded = [(span, ranges[i]) for i, span in self.spans.items() if i in ranges]
         self.batch = (
             Field("samples", "uint32", None, BATCH, "In the batch so far."),
             Field("sums", "float32", self.count, BATCH, "Of their gradients."),
