@@ -142,7 +142,7 @@ class Uint8Softmax(Emitter):
         powers = site.table("powers", self.kernel.exponentials.powers.astype(np.int32))
         signed = Code("(int8_t *)({})", y)
         yield call("flip_top_bits", site.input(), self.node.output.size, y)
-        yield call("softmax_i8", powers, signed, params.num_rows, params.row_size, signed)
+        yield call("softmax_i8", powers, signed, params.num_rows, params.row_size, False, signed)
         yield call("flip_top_bits", y, self.node.output.size, y)
 
 
