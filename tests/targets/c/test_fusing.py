@@ -72,7 +72,7 @@ def test_nothing_is_fused_that_raises_the_peak():
     """Fused, the sum would no longer overwrite one half before the mean needs room."""
     net = Sequences(0, length=50, width=2)
     total = net.each("ADD", net.dense(net.input), net.dense(net.input))
-    model = net.graph.build(net.reduced(total, [2]))
+    model = net.graph.build(net.dense(net.reduced(total, [2])))
     assert om.memory(model, target="c").peak_bytes == 2 * 4 * 50 * 2
 
 
