@@ -32,6 +32,7 @@ PLAN_HELP = "a train config file, or a plan such as 2:all,dense_1:only_bias or l
 _CONFIG_HELP = {
     "from_logits": "the model has no final SOFTMAX or LOGISTIC",
     "shuffle": "take the samples in a new order in each epoch",
+    "max_ram_bytes": "with --target c, recompute activations to stay within this peak",
     "seed": "for --shuffle",
 }
 
@@ -130,7 +131,7 @@ def add_config(parser: Parser) -> None:
         else:
             group.add_argument(
                 flag,
-                type=type(default),
+                type=int if default is None else type(default),
                 default=default,
                 choices=choices.get(name),
                 help=_CONFIG_HELP.get(name, " "),

@@ -19,4 +19,6 @@ def resolve(
     target: str = DEFAULT_TARGET,
     board: Board | None = None,
 ) -> Job:
-    return target_named(target).job(model, plan, config, board)
+    job = target_named(target).job(model, plan, config, board)
+    job.require_within_bound()
+    return job

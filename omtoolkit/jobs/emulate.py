@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.data import load_or_invent
+from omtoolkit.jobs import resolve
 from omtoolkit.jobs.emulate_learner import LearnerEmulating, LearnerEmulation
 from omtoolkit.jobs.export import require_exportable
 from omtoolkit.jobs.footprint import EmulatedFootprint
@@ -168,7 +169,8 @@ def emulate(
         job = LearnerJob(model, plan, config, board=board)
         running = LearnerEmulating(job, data, max_instructions)
     else:
-        running = Emulating(GENERATED_C.job(model, plan, config, board), data, max_instructions)
+        model_job = resolve(model, plan, config, target=GENERATED_C.name, board=board)
+        running = Emulating(model_job, data, max_instructions)
     if progress is None:
         progress = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
     with progress_bar("emulating", progress) as show:

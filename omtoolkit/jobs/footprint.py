@@ -67,6 +67,11 @@ class Footprint:
         return self._costs.total_instructions
 
     @property
+    def recompute_instructions(self) -> int:
+        """Those among `instructions` that repeat forward steps, for `max_ram_bytes`."""
+        return self._costs.recompute_instructions
+
+    @property
     def seconds(self) -> float:
         """Always an estimate, from the board's clock and its cycles per instruction."""
         return self.board.seconds(self.instructions)
@@ -84,7 +89,7 @@ class Footprint:
     def kernels(self) -> "pd.DataFrame":
         """A row per kernel, with the instructions of each pass for one sample.
 
-        An emulation's also has the loads and stores of both passes together.
+        An emulation's also has the loads and stores of all passes together.
         """
         import pandas as pd
 
@@ -92,13 +97,13 @@ class Footprint:
         table = pd.DataFrame(
             {"kernel_index": range(len(operators)), "operator": [op.name for op in operators]}
         )
-        for phase in ("forward", "backward"):
+        phases = ["forward", "backward", *["recompute"] * bool(self.recompute_instructions)]
+        for phase in phases:
             table[phase] = [round(counts.get((phase, op.index), 0)) for op in operators]
-        table["instructions"] = table["forward"] + table["backward"]
+        table["instructions"] = table[phases].sum(axis="columns")
         for name, moved in self._costs.traffic.items():
             table[name] = [
-                round(moved.get(("forward", op.index), 0) + moved.get(("backward", op.index), 0))
-                for op in operators
+                round(sum(moved.get((phase, op.index), 0) for phase in phases)) for op in operators
             ]
         names = [layer.name for layer in layer_of(compile_model(self._source)).values()]
         return table.assign(layer=names)
@@ -150,6 +155,8 @@ class Footprint:
             f"of flash, and {self.instructions:,} instructions a sample, which would take about "
             f"{duration_text(self.seconds)}"
         ]
+        if again := self.recompute_instructions:
+            lines.append(f"{again / self.instructions:.0%} of them recompute values to save RAM")
         lines += filter(None, [self._costs.caveat])
         if excess := self.board.excess(self.ram_bytes, self.flash_bytes):
             lines.append(f"it does not fit: {excess}")

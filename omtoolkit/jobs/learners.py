@@ -16,13 +16,13 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.targets import DEFAULT_TARGET, common_rules, selftests
+from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, common_rules, selftests
 from omtoolkit.targets.c.learners import estimates
 from omtoolkit.targets.c.learners.folder import Enrolment, learner_folder
 from omtoolkit.targets.c.learners.library import LearnerLibrary
 from omtoolkit.targets.c.learners.lowering import LearnerLowering, lowered_learner
 from omtoolkit.targets.hardware.boards import Board, board_or_default
-from omtoolkit.targets.protocol import Order
+from omtoolkit.targets.protocol import Order, require_within
 
 
 class LearnerJob:
@@ -44,6 +44,8 @@ class LearnerJob:
         if next(self.lowering.findings(), None) or next(common_rules.findings(inference), None):
             report = check_job(inference)
             raise ToolkitError("the learner has no firmware: " + report.reasons[0])
+        if self.config:
+            require_within(self.lowering.state.size_bytes, self.config, GENERATED_C)
         saved = learner.saved()
         self.learned = b"" if saved == learner.fresh().saved() else saved
 

@@ -196,6 +196,7 @@ class Training(JobTraining):
         job = resolve(model, target=target)
         data, config = training_data(job, data, config)
         job = job.with_plan(plan, config)
+        job.require_within_bound()
         super().__init__(job, data, test, resume, keep=keep, max_drop=max_drop, holdout=holdout)
 
 

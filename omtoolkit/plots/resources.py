@@ -139,6 +139,7 @@ def by_kernel(
     names, unit = [column] if isinstance(column, str) else list(column or table.columns[2:3]), ""
     if isinstance(figures, Footprint) and column is None:
         names = ["forward", "backward"][: 1 + bool(figures.plan)]
+        names += ["recompute"] * bool(figures.recompute_instructions)
         unit = f"instructions a sample ({figures.basis})"
     for name in names:
         require_choice("column", name, list(table.columns[2:]))

@@ -14,7 +14,8 @@ from typing import Literal, NamedTuple
 from omtoolkit.runtime.kernel import Reads
 from omtoolkit.runtime.program import Parameter, Program, Selection, row_count
 
-Phase = Literal["forward", "loss", "backward", "update"]
+# A "recompute" step is a forward step that runs again within the backward pass.
+Phase = Literal["forward", "loss", "recompute", "backward", "update"]
 Kind = Literal["activations", "gradients", "optimizer", "scratch", "weights"]
 
 NO_OWNER = -1
@@ -99,6 +100,18 @@ class Schedule:
     @property
     def peak_bytes(self) -> int:
         return max(self.step_bytes, default=sum(buffer.size_bytes for buffer in self.inputs))
+
+    @property
+    def floor_bytes(self) -> int:
+        """A lower bound on the peak, however many values were dropped and computed again."""
+        droppable: tuple[Kind, ...] = ("activations", "scratch")
+        rows = zip(self.work, self.step_bytes, *map(self.bytes_by_step, droppable), strict=True)
+        return max(
+            total_bytes
+            - sum(kinds_bytes)
+            + sum(b.size_bytes for b in step.reads if b.kind in droppable)
+            for step, total_bytes, *kinds_bytes in rows
+        )
 
     @cached_property
     def offsets(self) -> dict[Buffer, int]:

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -40,6 +41,7 @@ class Space:
     metric: str
     board: Board | None = None  # The job's, if the user named one.
     samples: int = 0  # In an epoch.
+    recomputes: bool = False  # A plan that takes too much RAM may recompute activations to fit.
     _assessed: dict[object, Trial] = field(default_factory=dict)
 
     @property
@@ -78,11 +80,27 @@ class Space:
         if any(self.target.findings(job)) or self._obstacle(job.require_training().selection):
             return None
         live_bytes = max(job.schedule.step_bytes)
-        if self.budget is not None and live_bytes > self.budget:
-            return None
-        if self.board and self.board.excess(live_bytes + self.caller_bytes(config), 0):
-            return None
-        return live_bytes
+        room_bytes = self._room_bytes(lambda: self.caller_bytes(config))
+        if live_bytes <= room_bytes:
+            return live_bytes
+        return room_bytes if self.recomputes and job.schedule.floor_bytes <= room_bytes else None
+
+    def _room_bytes(self, beside_peak_bytes: Callable[[], int]) -> int:
+        """The largest peak that both the budget and the board allow."""
+        room_bytes = self.budget or sys.maxsize
+        if self.board and self.board.ram_bytes:
+            return min(room_bytes, self.board.ram_bytes - beside_peak_bytes())
+        return room_bytes
+
+    def _fitted(self, job: Job) -> Job:
+        """The job with a bound on its RAM, if it needs one and then fits."""
+        assert job.plan and job.config
+        peak_bytes = job.schedule.peak_bytes
+        room_bytes = self._room_bytes(lambda: job.costs.ram_bytes - peak_bytes)
+        if not job.schedule.floor_bytes <= room_bytes < peak_bytes:
+            return job
+        bounded = job.with_plan(job.plan, replace(job.config, max_ram_bytes=room_bytes))
+        return bounded if bounded.schedule.peak_bytes <= room_bytes else job
 
     def assess(self, plan: TrainPlan, config: TrainConfig | None = None) -> Trial:
         """A row that is "pending" if the plan may be trained, and else says why not."""
@@ -99,6 +117,7 @@ class Space:
         peak_bytes = 0
         if not preconditions.integer_obstacle(program, selection):
             with suppress(UnsupportedError):
+                job = self._fitted(job) if self.recomputes and selection.ranks else job
                 peak_bytes = job.schedule.peak_bytes
         found = by_severity(target.device.findings(job))
         objections = found if target is target.device else by_severity(target.findings(job))
@@ -124,6 +143,9 @@ class Space:
             trained_layers=trained_layers(program, selection),
             trained_weights=trained_weights(selection),
         )
+        if bound_bytes := job.require_training().config.max_ram_bytes:
+            share = job.costs.recompute_instructions / job.costs.total_instructions
+            trial = replace(trial, max_ram_bytes=bound_bytes, recompute_share=share)
         return (
             self._on_board(trial, job, self.board) if self.board and state != "rejected" else trial
         )

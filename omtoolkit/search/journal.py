@@ -1,11 +1,12 @@
 """A sweep's finished trials on disk."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from types import MappingProxyType
 
 from omtoolkit.runtime.model.digests import model_digest
 from omtoolkit.runtime.quant import Arithmetic, is_quantized
 from omtoolkit.runtime.support import files
+from omtoolkit.runtime.training.config import config_record
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search import journal_v1
 from omtoolkit.search.journal_file import JournalFile, Record, data_digest
@@ -23,7 +24,7 @@ class Journal(JournalFile[TrialOutcome]):
             "model": model_digest(task.model),
             "data": [data and data_digest(data) for data in (task.train, task.test, task.holdout)],
             "keep": task.keep and data_digest(task.keep),
-            "config": asdict(task.config),
+            "config": config_record(task.config),
             # Targets give a model's integer kernels other results, and its floats the same.
             "target": _integer_arithmetic(bench),
         }

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_count, warn
 from omtoolkit.runtime.support.markup import captioned, counted, duration_text
 from omtoolkit.runtime.support.messages import argument, joined
-from omtoolkit.runtime.training.config import settings_text
+from omtoolkit.runtime.training.config import settings_text, unbounded
 from omtoolkit.runtime.training.forgetting import (
     checked_drop,
     drop_from,
@@ -132,7 +132,7 @@ class SweepResult:
     @cached_property
     def is_tuned(self) -> bool:
         """Whether its trials have several configs."""
-        return len({trial.config for trial in self.trials}) > 1
+        return len({unbounded(trial.config) for trial in self.trials}) > 1
 
     @property
     def has_keep(self) -> bool:
@@ -274,6 +274,8 @@ class SweepResult:
         }
         for name in ("ram_bytes", "flash_bytes", "epoch_seconds") * bool(self.board):
             columns[name] = [getattr(t, name) or math.nan for t in trials]
+        if any(t.max_ram_bytes for t in trials):
+            columns["recompute_share"] = [t.recompute_share for t in trials]
         if self.has_keep:
             columns["drop"] = [t.drop for t in trials]
         return pd.DataFrame(columns)
@@ -311,6 +313,12 @@ class SweepResult:
                     f"{best.flash_bytes:,} of flash and {duration_text(best.epoch_seconds)} "
                     "an epoch"
                 )
+            if best.max_ram_bytes:
+                lines.append(
+                    f"it fits by recomputing activations, which takes about "
+                    f"{best.recompute_share:.0%} of its time; export it with its own config, which "
+                    f"has max_ram_bytes={best.max_ram_bytes}"
+                )
             if self.has_keep:
                 lines.append(drop_text(self.untrained, best.scores, self.metric))
             if best.verdict != Verdict.OK:
@@ -332,6 +340,8 @@ class SweepResult:
             text["settings"] = [*map(settings_text, table["config"])]
         for name in ("peak_bytes", *("ram_bytes", "flash_bytes") * bool(self.board)):
             text[name] = table[name].map("{:,.0f}".format, na_action="ignore")
+        if "recompute_share" in table:
+            text["recomputing"] = [f"{s:.0%}" if s else "" for s in table["recompute_share"]]
         metrics = {name: name for name in shown}
         metrics |= dict.fromkeys((f"{self.metric}_std", f"holdout_{self.metric}"), self.metric)
         kept = kept_metric(self.untrained, self.metric)

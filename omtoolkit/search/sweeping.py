@@ -15,7 +15,7 @@ from omtoolkit.runtime.support.errors import ToolkitError, require_choice, requi
 from omtoolkit.runtime.support.messages import SHUFFLE, argument
 from omtoolkit.runtime.support.progress import progress_bar
 from omtoolkit.runtime.support.scalars import plain
-from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.config import TrainConfig, unbounded
 from omtoolkit.runtime.training.forgetting import checked_drop
 from omtoolkit.runtime.training.metrics import METRICS
 from omtoolkit.runtime.training.sample_classes import order_warning
@@ -71,6 +71,12 @@ class Sweep:
         repeats, tune, holdout = map(plain, (repeats, tune, holdout))
         n_jobs = checked_jobs(n_jobs)
         given = _given_configs(config, tune)
+        bounds_bytes = {getattr(item, "max_ram_bytes", None) for item in given}
+        if len(bounds_bytes) > 1:
+            raise ToolkitError("the configs of one sweep must share their max_ram_bytes")
+        if bound_bytes := bounds_bytes.pop():
+            given = [item and unbounded(item) for item in given]
+            budget = min(checked_budget(budget) or bound_bytes, bound_bytes)
         train, config = training_data(job, train, given[0])
         self._tunes = tune is True and search == "guided"
         self._configs = [config, *filter(None, given[1:])]
@@ -96,6 +102,7 @@ class Sweep:
             metric,
             board,
             len(train),
+            recomputes=job.target.recomputes and bool(bound_bytes or (board and board.ram_bytes)),
         )
         if search == "exhaustive":
             space.require_few_plans(require_int("max_plans", max_plans, 1), len(self._configs))
@@ -119,7 +126,8 @@ class Sweep:
             if not table.fits_any():
                 raise nothing_fits([*table.trials.values()], space)
             table.score_untrained()
-            yield from self._guided() if self._search == "guided" else self._train_all()
+            trials = self._guided() if self._search == "guided" else self._train_all()
+            yield from (trial.for_users() for trial in trials)
         except Stopped:
             return
         except WorkerLostError as error:
@@ -188,7 +196,7 @@ class Sweep:
             replace(trial, state="pruned", reason="the guided search did not propose it")
             if self._is_complete and trial.state == "pending"
             else trial
-            for trial in list(table.trials.values())
+            for trial in map(Trial.for_users, list(table.trials.values()))
         )
         return SweepResult(
             trials,
@@ -244,7 +252,8 @@ def sweep(
     config: one, or a list of them to try with each plan.
     tune: also search the optimizer, the learning rate and the batch size.
     budget: the most bytes of `om.memory`'s peak, or None. A board needs more RAM than that.
-    board: an `om.Board`, which bounds all RAM and flash.
+    board: an `om.Board`, which bounds all RAM and flash. With its `ram_bytes`, or with a config's
+        `max_ram_bytes`, generated C recomputes activations for the plans that fit no other way.
     keep, max_drop: old data to score too, and how much accuracy the best plan may lose on it,
         as 0.1 for ten points.
     search: "guided", "last" or "exhaustive" (refused past `max_plans`).

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.metrics import HAIR, higher_is_better
@@ -43,10 +43,20 @@ class Trial:
     # With data to keep: how much worse it does there than the untrained model, and how much it may.
     drop: float = math.nan
     max_drop: float | None = None
+    # If it fits only by recomputing activations: the bound, which a result's `config` has too, and
+    # an estimate of the share of its instructions that this takes.
+    max_ram_bytes: int | None = None
+    recompute_share: float = 0
 
     @property
     def key(self) -> Key:
         return self.plan, self.config
+
+    def for_users(self) -> "Trial":
+        """Within a sweep a config has no bound, so that all plans can share it."""
+        if self.max_ram_bytes is None:
+            return self
+        return replace(self, config=replace(self.config, max_ram_bytes=self.max_ram_bytes))
 
     @property
     def size_bytes(self) -> int:

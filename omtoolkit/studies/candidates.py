@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.jobs.footprint import LearnerFootprint, footprint
+from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.learning.features import default_kernel, feature_map, main_kernels, main_path
 from omtoolkit.learning.learner import Learner
 from omtoolkit.learning.methods import Method, Prototypes, Replay
@@ -49,6 +50,7 @@ class Candidate:
     flash_bytes: float = math.nan
     learn_seconds: float = math.nan  # For one sample, with the practice that it owes.
     classify_seconds: float = math.nan
+    recompute_share: float = 0  # Of `learn_seconds`, where it fits only by recomputing activations.
 
 
 def candidates_of(task: Task, board: Board, shots: int, methods: Any) -> list[Candidate]:
@@ -136,6 +138,9 @@ def _weighed(task: Task, method: Method, board: Board) -> Candidate:
     except ToolkitError as error:
         return Candidate(_name(method, source), method, REJECTED, str(error))
     assert isinstance(cost, LearnerFootprint)
+    bounded = _bounded(learner, cost.ram_bytes - (board.ram_bytes or cost.ram_bytes))
+    if bounded and (fitted := _weighed(task, bounded, board)).state == FITS:
+        return fitted
     excess = board.excess(cost.ram_bytes, cost.flash_bytes)
     return Candidate(
         _name(method, source),
@@ -148,6 +153,7 @@ def _weighed(task: Task, method: Method, board: Board) -> Candidate:
         cost.flash_bytes,
         cost.seconds,
         board.seconds(cost.classify_instructions),
+        cost.recompute_instructions / cost.instructions,
     )
 
 
@@ -160,6 +166,18 @@ def _weighted_layers(source: Program) -> list[list[int]]:
 
 def _in_full(layers: Sequence[Sequence[int]]) -> TrainPlan:
     return TrainPlan({index: Rank.ALL for kernels in layers for index in kernels})
+
+
+def _bounded(learner: Learner, excess_bytes: int) -> Replay | None:
+    """Its method with so much less RAM, if recomputing activations might save that."""
+    method, network = learner.method, learner.design.network
+    if excess_bytes <= 0 or not (isinstance(method, Replay) and network):
+        return None
+    schedule, config = LearnerJob(learner).lowering.schedule, network.training.config
+    bound_bytes = schedule.peak_bytes - excess_bytes
+    if config.max_ram_bytes or bound_bytes < schedule.floor_bytes:
+        return None
+    return replace(method, config=replace(config, max_ram_bytes=bound_bytes))
 
 
 def _trained_layers(learner: Learner) -> int:
@@ -178,6 +196,7 @@ def _name(method: Method, source: Program) -> str:
         if method.plan.ranks == _in_full(layers[-count:]).ranks:
             trained = "all layers" if count == len(layers) else counted(count, "layer")
     settings = settings_text(method.config or TrainConfig())
+    settings += ", recomputing" * bool(method.config and method.config.max_ram_bytes)
     return f"Replay of {trained}{where} ({settings}, {method.per_class} a class)"
 
 

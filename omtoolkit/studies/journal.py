@@ -1,13 +1,12 @@
 """A study's finished enrolments on disk."""
 
-from dataclasses import asdict
 from types import MappingProxyType
 
 from omtoolkit.learning.methods import Method, Prototypes, Replay
 from omtoolkit.runtime.model.digests import digest, model_digest
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import require_choice, require_int
-from omtoolkit.runtime.training.config import TrainConfig
+from omtoolkit.runtime.training.config import TrainConfig, config_record
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search.journal_file import JournalFile, Record, data_digest
 from omtoolkit.studies.enrolments import KINDS, Enrolment, Outcome, Request
@@ -58,7 +57,7 @@ def _digest(samples: Samples) -> str:
 def _method_record(method: Method) -> Record:
     if isinstance(method, Prototypes):
         return {"at": method.at}
-    config = asdict(method.config or TrainConfig())
+    config = config_record(method.config or TrainConfig())
     return {"at": method.at, "plan": str(method.plan), "per_class": method.per_class} | config
 
 

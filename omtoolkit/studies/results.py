@@ -102,7 +102,7 @@ class StudyResult:
             for column, enrolment in self._columns.items():
                 row[column] = known * scores.accuracy(candidate, enrolment).mean()
             row |= {"old_accuracy": old, "drop": old_before - old}
-            sizes = "ram_bytes flash_bytes learn_seconds classify_seconds"
+            sizes = "ram_bytes flash_bytes learn_seconds classify_seconds recompute_share"
             for name in f"{sizes} feature_kernel trained_layers reason method".split():
                 row[name] = getattr(candidate, name)
             rows.append(row)

@@ -56,6 +56,10 @@ class Costs:
         return sum(part.size_bytes for part in self.flash)
 
     @property
+    def recompute_instructions(self) -> int:
+        return round(sum(n for (phase, _), n in self.instructions.items() if phase == "recompute"))
+
+    @property
     def total_instructions(self) -> int:
         return round(sum(self.instructions.values()))
 

@@ -16,6 +16,7 @@ from omtoolkit.runtime.rewrites.loop_weights import with_lifted_weights, with_we
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.signature import Signature, signature
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.messages import argument, setting
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
@@ -88,6 +89,11 @@ class Job:
     def schedule(self) -> Schedule:
         return self.target.schedule(self)
 
+    def require_within_bound(self) -> None:
+        """Of its config's `max_ram_bytes`. A job without a schedule has findings that say why."""
+        if self.config and self.config.max_ram_bytes and not any(self.target.findings(self)):
+            require_within(self.schedule.peak_bytes, self.config, self.target)
+
     @cached_property
     def costs(self) -> Costs:
         return self.target.costs(self)
@@ -97,6 +103,20 @@ class Job:
         if make not in self._derived:
             self._derived[make] = make(self)
         return self._derived[make]
+
+
+def require_within(peak_bytes: int, config: TrainConfig, target: "Target") -> None:
+    if config.max_ram_bytes is None or peak_bytes <= config.max_ram_bytes:
+        return
+    raise ToolkitError(
+        argument("max_ram_bytes", f"={config.max_ram_bytes:,}".replace(",", "_"))
+        + f" cannot be met: the least for this plan is {peak_bytes:,} bytes. "
+        + (
+            "Fewer trained layers, or SGD at a batch size of 1, take less"
+            if target.recomputes
+            else "With " + setting("target", "c") + ", activations are recomputed to save RAM"
+        )
+    )
 
 
 class Order(NamedTuple):
@@ -162,6 +182,7 @@ class Target(ABC):
     # Whether it runs each kernel of the file as it stands, even one whose result never changes.
     interprets = True
     trains_scalings = False  # Whether scales, offsets and slopes can learn on it.
+    recomputes = False  # Whether it trades time for RAM, under a config's `max_ram_bytes`.
     mendings: Sequence[Mending] = ()  # What `om.prepare` does about the kernels that it gets wrong.
 
     @property

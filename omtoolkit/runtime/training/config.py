@@ -1,7 +1,7 @@
 """How to train."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -11,7 +11,12 @@ from omtoolkit.runtime.heads import LOGISTIC
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import Batching
 from omtoolkit.runtime.signature import signature
-from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
+from omtoolkit.runtime.support.errors import (
+    ToolkitError,
+    require_choice,
+    require_count,
+    require_int,
+)
 from omtoolkit.runtime.support.messages import argument
 from omtoolkit.runtime.support.scalars import make_fields_plain
 from omtoolkit.runtime.training.losses import LOSSES
@@ -22,7 +27,11 @@ _INT32_MAX = 2**31 - 1
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """The defaults are those of ONE's configure tool. `seed` only orders shuffled batches."""
+    """The defaults are those of ONE's configure tool. `seed` only orders shuffled batches.
+
+    `max_ram_bytes` bounds `om.memory`'s peak. Generated C recomputes activations to stay within it,
+    which takes time and changes no result.
+    """
 
     optimizer: str = "adam"
     loss: str = "cross_entropy"
@@ -35,6 +44,7 @@ class TrainConfig:
     beta_2: float = 0.999
     epsilon: float = 1e-7
     from_logits: bool = False
+    max_ram_bytes: int | None = None
 
     def __post_init__(self) -> None:
         make_fields_plain(self)
@@ -43,6 +53,9 @@ class TrainConfig:
         for name in ("batch_size", "epochs"):
             object.__setattr__(self, name, _checked_count(name, getattr(self, name)))
         object.__setattr__(self, "seed", require_int("seed", self.seed, 0))
+        if self.max_ram_bytes is not None:
+            bound_bytes = require_count(argument("max_ram_bytes"), self.max_ram_bytes)
+            object.__setattr__(self, "max_ram_bytes", bound_bytes)
         for name in ("learning_rate", "epsilon", "beta_1", "beta_2"):
             object.__setattr__(self, name, _checked_float(name, getattr(self, name)))
         for name in ("shuffle", "from_logits"):
@@ -90,6 +103,16 @@ def _checked_float(name: str, value: Any) -> float:
 
 def settings_text(config: TrainConfig) -> str:
     return f"{config.optimizer} {config.learning_rate:g}, batch {config.batch_size}"
+
+
+def unbounded(config: TrainConfig) -> TrainConfig:
+    """It learns the same, in whatever RAM that takes."""
+    return config if config.max_ram_bytes is None else replace(config, max_ram_bytes=None)
+
+
+def config_record(config: TrainConfig) -> dict[str, Any]:
+    """For a journal. It leaves out a bound that is not set, as released journals do."""
+    return {name: value for name, value in asdict(config).items() if value is not None}
 
 
 def batching(config: TrainConfig) -> Batching:

@@ -44,6 +44,7 @@ class GeneratedC(Target):
     can_be_forced = False
     interprets = False
     trains_scalings = True
+    recomputes = True
     mendings = (Mending(rules.kernel_problem, WORKAROUNDS),)
 
     def training_program(self, source: Program) -> Program:

@@ -34,7 +34,10 @@ class ArenaSchedule(Schedule):
         return max((start + item.size_bytes for item, start in self.offsets.items()), default=0)
 
     @property
+    def carried_bytes(self) -> int:
+        return sum(buffer.size_bytes for buffer, (first, _) in self.lifetimes.items() if first < 0)
+
+    @property
     def peak_bytes(self) -> int:
         """The size of the state."""
-        carried = (buffer for buffer, (first, _) in self.lifetimes.items() if first < 0)
-        return max(self.arena_bytes + sum(item.size_bytes for item in carried), _EMPTY_STATE_BYTES)
+        return max(self.arena_bytes + self.carried_bytes, _EMPTY_STATE_BYTES)

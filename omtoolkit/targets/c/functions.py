@@ -72,24 +72,26 @@ class StepFunctions:
         """For each step that does anything, by its position. The loss is not among them."""
         found = {}
         for position, step in enumerate(self.lowering.steps):
-            key, name = (step.phase, step.kernel_index), f"{step.phase}_{step.kernel_index}"
+            key, name = step.key, f"{step.phase}_{step.kernel_index}"
             if tensor := step.taps:
                 body = self._on_tap(tensor, self.context.pointer(step.inputs[0], tensor.type_name))
                 about = f"The learner reads {tensor}."
                 found[position] = self._step("void", f"read_{tensor.index}", body, about, key)
             elif body := self.context.statements(position):
                 name = f"widen_{step.kernel_index}_{step.widens.index}" if step.widens else name
+                name += f"_again_{step.repeat}" * bool(step.repeat)
                 found[position] = self._step(
                     "void", name, body, self.context.heading(position), key
                 )
         return found
 
     def calls(self, phase: str, positions: range | None = None) -> list[Statement]:
-        """Of the steps of one phase, each after the user's hook."""
+        """Of the steps of one pass, each after the user's hook."""
+        phases = (phase, "recompute") if phase == "backward" else (phase,)
         return [
             line
             for position, step in self.steps.items()
-            if step.key[0] == phase and (positions is None or position in positions)
+            if step.key[0] in phases and (positions is None or position in positions)
             for line in (self._hook(position), invocation(step))
         ]
 

@@ -1,7 +1,7 @@
 """From a program to the steps of its C, by the passes in their order."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from omtoolkit.runtime import schedule
@@ -17,6 +17,7 @@ from omtoolkit.targets.c.passes import (
     multiplying,
     noting,
     pruning,
+    recomputing,
     reordering,
     sharing,
     streaming,
@@ -38,6 +39,7 @@ class Lowering:
     tensors that are wanted in place of the outputs, and those `given` replace the inputs.
     For a loop's cell, a backward pass gives the `gradients_of` some inputs and constants. Those of
     the inputs are added to the caller's memory, whose arguments follow those for the inputs.
+    Where the steps are part of a larger state, `bytes_beside_arena` gives the size of its rest.
     """
 
     def __init__(
@@ -49,7 +51,9 @@ class Lowering:
         taps: Sequence[Tensor] = (),
         given: Sequence[Tensor] = (),
         gradients_of: frozenset[int] = frozenset(),
+        bytes_beside_arena: Callable[[], int] | None = None,
     ) -> None:
+        self._bytes_beside_arena = bytes_beside_arena or self._own_bytes_beside_arena
         self.source, self.training = source, training
         self.signature = training.signature if training else signature(source)
         self.saved = SavedState(training) if training else None
@@ -91,8 +95,14 @@ class Lowering:
         if self.problems:
             raise UnsupportedError(next(self.findings()).reason)
         steps = multiplying.fuse_attention(multiplying.fold_transposes(self._before_overwrites))
-        steps = sharing.overwrite_in_place(fusing.fuse_formulas(steps))
+        steps = fusing.fuse_formulas(steps)
+        if self.training and (max_ram_bytes := self.training.config.max_ram_bytes):
+            return recomputing.recompute_to_fit(steps, max_ram_bytes - self._bytes_beside_arena())
+        steps = sharing.overwrite_in_place(steps)
         return steps if self._has_loss else steps[:-1]
+
+    def _own_bytes_beside_arena(self) -> int:
+        return sum(buffer.size_bytes for buffer in (*self.carried.buffers(), *self.variables))
 
     @cached_property
     def variables(self) -> Buffers:

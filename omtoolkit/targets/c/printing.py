@@ -28,6 +28,7 @@ class Printer:
         self._taken: set[str] = set()
         self._definitions: list[str] = []
         self._used: set[Routine] = set()
+        self._formulas: set[str] = set()  # A step that runs again makes the same ones again.
 
     def function(self, function: Function) -> str:
         lines = [*self.statements(function.body)]
@@ -90,8 +91,9 @@ class Printer:
 
     def _use(self, routine: Routine) -> None:
         """One that was made from a formula stands by its step, and the others at the top."""
-        if routine not in self._used and routine.name not in routines():
+        if routine.name not in routines() and routine.source not in self._formulas:
             self._definitions.append(routine.source)
+            self._formulas.add(routine.source)
         self._used.add(routine)
 
     def _new_name(self, key: object, wish: str) -> str:

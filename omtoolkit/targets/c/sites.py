@@ -100,6 +100,7 @@ class Context(NamedTuple):
         rank = training.selection.ranks.get(step.kernel_index) if training else None
         role = "" if rank is None else ", trained" if rank == "all" else f", trained ({rank})"
         title = "Kernel" if step.phase == "forward" else "The gradients of kernel"
+        title = "Once more, to save RAM: kernel" if step.repeat else title
         if step.absorbed:
             indexes = sorted((*step.absorbed, step.kernel_index))
             operators = self.lowering.source.graph.operators

@@ -48,7 +48,13 @@ class Step(NamedTuple):
     widens: Tensor | None = None  # An int8 tensor that it turns into floats.
     taps: Tensor | None = None  # A tensor that it hands to code outside the graph.
     absorbed: tuple[int, ...] = ()  # The other kernels whose work it does. Their steps are empty.
+    repeat: int = 0  # How often this forward step has run before, for the same sample.
     problem: str = ""  # Why it has no C. It completes "generated C ...".
+
+    @property
+    def key(self) -> tuple[Phase, int]:
+        """Its phase and kernel in reports."""
+        return "recompute" if self.repeat else self.phase, self.kernel_index
 
     def renamed(self, places: Mapping[Buffer, Place]) -> "Step":
         """With other places for these buffers."""
@@ -103,5 +109,5 @@ def scheduled(steps: Iterable[Step]) -> list[schedule.Step]:
             adds = tuple(buffer for buffer in gradients if buffer in has_gradient)
             has_gradient.update(sets)
             sets += buffers(step.scratch)
-        found.append(schedule.Step(*step[:2], reads, sets, adds, step.wanted, step.overwrites))
+        found.append(schedule.Step(*step.key, reads, sets, adds, step.wanted, step.overwrites))
     return found

@@ -51,7 +51,12 @@ class LearnerLowering:
         taps += [tensor for tensor in stored if tensor.index not in design.source.graph.inputs]
         self.model, self.network = Lowering(design.source, taps=taps), None
         if network:
-            self.network = Lowering(network.training.source, network.training, given=stored)
+            self.network = Lowering(
+                network.training.source,
+                network.training,
+                given=stored,
+                bytes_beside_arena=self._bytes_beside_arena,
+            )
         self.has_old = bool(design.prior.has_mean.any())
         # With `old` each class has two points. Their number is even, since they move in pairs.
         self.points = 2 * design.classes if self.has_old else design.classes + design.classes % 2
@@ -66,6 +71,14 @@ class LearnerLowering:
 
     @cached_property
     def state(self) -> StateLayout:
+        arenas_bytes = (part.schedule.arena_bytes for part in self.lowerings)
+        # The prototypes borrow a vector of the arena.
+        return self._state_with(max(4 * self.design.features.size, *arenas_bytes))
+
+    def _bytes_beside_arena(self) -> int:
+        return self._state_with(arena_bytes=0).size_bytes
+
+    def _state_with(self, arena_bytes: int) -> StateLayout:
         size, classes = self.design.features.size, self.design.classes
         fields = [
             Field("factor", "float32", triangle(size), PROTOTYPES, "Of the scatter and its prior."),
@@ -77,8 +90,7 @@ class LearnerLowering:
         ]
         sizes_bytes = {
             "variables": max(sum(b.size_bytes for b in part.variables) for part in self.lowerings),
-            # The prototypes borrow a vector of it.
-            "arena": max(4 * size, *(part.schedule.arena_bytes for part in self.lowerings)),
+            "arena": arena_bytes,
         }
         fields += [Field(name, "float32", size // 4) for name, size in sizes_bytes.items() if size]
         return StateLayout(saved_format(self.design), fields)

@@ -52,7 +52,7 @@ def overwrite_in_place(steps: Steps) -> Steps:
     for position, (step, plain) in enumerate(zip(steps, work, strict=True)):
         free = [
             (old, new)
-            for old, new in _candidates(step)
+            for old, new in overwritable(step)
             if isinstance(old, Buffer) and isinstance(new, Buffer)
             if new in plain.sets and lifetimes[old][1] == position
         ]
@@ -60,7 +60,8 @@ def overwrite_in_place(steps: Steps) -> Steps:
     return found
 
 
-def _candidates(step: Step) -> list[tuple[Place | None, Place]]:
+def overwritable(step: Step) -> list[tuple[Place | None, Place]]:
+    """Pairs of what the step reads and what it could write there."""
     if step.phase == "loss":
         read = [place for place in step.inputs.values() if isinstance(place, Buffer)]
         pairs = ((step.inputs[position], seed) for position, seed in step.dx.items())
