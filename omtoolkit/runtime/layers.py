@@ -200,7 +200,8 @@ class _Grouping:
         own = [t for t in constants if {*self._graph.readers[t.index]} == {node.operator.index}]
         if is_recurrent(kernel):
             yield from node.outputs
-            states = (t for t in node.inputs if t and (t in own or t.is_variable))
+            filled = [t for t in node.inputs if t and self._is_filled_for_one_loop(t)]
+            states = (t for t in node.inputs if t and (t in own or t in filled or t.is_variable))
             yield from (t for t in states if _FIRST_STATE in t.name and self._is_one_layers(t))
         yield from (tensor for tensor in own if len(tensor.shape) > 1 and not tensor.is_variable)
         yield from node.outputs
@@ -212,6 +213,13 @@ class _Grouping:
             source = self._program.kernels[self._graph.producers[tensor.index]]
             return source.only_requantizes and source.node.input().is_constant
         return holds_real_constants(tensor)
+
+    def _is_filled_for_one_loop(self, tensor: Tensor) -> bool:
+        """With an open batch size, a first state is the result of a FILL and no constant."""
+        source, kernels = self._graph.producers.get(tensor.index), self._program.kernels
+        if source is None or self._graph.operators[source].opcode != "FILL":
+            return False
+        return len({k for k in self._graph.readers[tensor.index] if is_recurrent(kernels[k])}) == 1
 
     def _is_one_layers(self, state: Tensor) -> bool:
         """The converter gives the variables of two layers of one size the same scope."""

@@ -19,8 +19,8 @@ _WITH_WEIGHTS = re.compile(
     r")(?:_?\d+)*(?::\d+)?"
 )
 _TORCH_MODULE = re.compile(r"(?:[\w.]+\.)?[A-Z][A-Za-z\d]*_(\w+)")
-# What says nothing: a function's call, and the reading of a variable.
-_NOISE = re.compile(r"(?:Stateful)?PartitionedCall[\d_]*/|/read(?:/\w+)?$")
+# What says nothing: a function's call, work on a loop's lists, and the reading of a variable.
+_NOISE = re.compile(r"(?:Stateful)?PartitionedCall[\d_]*/|TensorArray\w+/|/read(?:/\w+)?$")
 _CELL = re.compile(r"\w+_cell[\d_]*")
 # Keras builds these as layers of their own, inside the one that the user wrote.
 _PART = re.compile(rf"query|key|value|attention_output|(?:forward|backward)_\w+|{_CELL.pattern}")

@@ -11,6 +11,7 @@ from omtoolkit.runtime.formats.circle_reader import parse_model
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.open_sizes import at_batch_of_one
 from omtoolkit.runtime.program import compile_model
+from omtoolkit.runtime.training.stacking import most_runs
 from tests.open_batches import FOLDER, LABELS, NAMES, ONE_STEP, all_weights, recorded
 from tests.runtime.test_placeholder_shapes import KERAS_FILE, as_converted, declared, reloaded
 from tests.support import RECORDINGS, assert_agrees, litert_reference, tflite_micro_outputs
@@ -73,6 +74,17 @@ def test_a_file_whose_placeholders_are_all_right_stays_as_it_is():
     entry = replace(model.tensors[model.inputs[0]], open_axes=(0,))
     model = model.with_tensors({entry.index: entry})
     assert at_batch_of_one(model) is model
+
+
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [("gru", ["gru", "dense"]), ("two_way_gru", ["bidirectional", "dense"])],
+)
+def test_a_plan_names_loops_whose_own_names_the_converter_dropped(name, layers):
+    model, x, _, y_after_step = recorded(name)
+    plan = om.TrainPlan(dict.fromkeys(layers, "all"))
+    trained = om.train(model, (x, LABELS), plan, ONE_STEP, target="c").model
+    assert_agrees(om.predict(trained, x), y_after_step)
 
 
 def test_a_masked_layer_has_its_weights_once():
@@ -175,6 +187,7 @@ def test_a_layer_learns_from_a_first_state_that_all_samples_share(activation):
         inputs = [state, weights, None]
         graph.add("FULLY_CONNECTED", inputs, recalled, fused_activation_function=activation)
         model = graph.build(graph.add("ADD", [driven, recalled], graph.tensor((1, 3))))
+        assert (most_runs(compile_model(model), 0, 4) > 1) == is_input
         data = ((x, np.ones_like(x)) if is_input else x, y)
         run = om.train(model, data, all_weights(model), replace(ONE_STEP, loss="mse"), target="any")
         return run.model.tensors[weights].data - u

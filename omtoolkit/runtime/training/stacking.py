@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from omtoolkit.runtime.host.chunks import chunk_samples
+from omtoolkit.runtime.host.constants import known_values
 from omtoolkit.runtime.host.loop import execute, new_frame
 from omtoolkit.runtime.kernel import Gradients, Kernel, Rank, Saved
 from omtoolkit.runtime.model import Array
@@ -41,6 +42,9 @@ def most_runs(program: Program, first: int, batch_size: int) -> int:
     )
     # A loop works through its own cell, which is given no weights for each run.
     is_plain = is_plain and not any(kernel.trainable and kernel.subprograms for kernel in tail)
+    # What never changes is computed once, and so has no rows for each run.
+    fed = (k.node.input(k.typed_by).index for k in tail if isinstance(k, TrainableLinear))
+    is_plain = is_plain and known_values(program).keys().isdisjoint(fed)
     is_small = batch_size * sum(kernel.macs for kernel in tail) <= _MOST_MACS
     if not (is_plain and is_small and batch_size <= program.derived(chunk_samples)):
         return 1
