@@ -33,7 +33,7 @@ def recurrent_work(kind: str, arguments: Mapping[str, Any]) -> tuple[Counts, Cou
         loops["learned"] = loops["products"] * _is_given(arguments["dw"])
     operands = (node for node in nodes([*arguments.values()]) if isinstance(node, Call))
     is_int8 = any(operand.routine.name == "int8_weights" for operand in operands)
-    counts, shape = {"outputs": float(outputs)}, {"calls": 1.0}
+    counts, shape = {"gates": float(GATES[kind] * outputs)}, {"calls": 1.0}
     for name, lengths in loops.items():
         counts[name] = GATES[kind] * outputs * sum(mean for _, mean in lengths)
         shape[name] = sum(_written_out(length) for length, _ in lengths)
