@@ -186,7 +186,7 @@ class Program:
     @cached_property
     def activation_inputs(self) -> list[tuple[int, ...]]:
         """For each kernel, its distinct inputs that are neither constants nor variables."""
-        activations = {*self.graph.inputs, *self.graph.producers}
+        activations = {*self.graph.inputs, *self.graph.producers} - {*self.state_tensors}
         return [
             tuple(dict.fromkeys(index for index in op.inputs if index in activations))
             for op in self.graph.operators
@@ -198,6 +198,21 @@ class Program:
         return [
             kernel.node.input(slot).index for kernel in self.kernels for slot in kernel.state_slots
         ]
+
+    @cached_property
+    def state_clearers(self) -> frozenset[int]:
+        """The kernels that only give a variable its first zeros, and so run in no call.
+
+        In a float16 file an LSTM's states each come from a DEQUANTIZE, which LiteRT runs once.
+        """
+        graph = self.graph
+        writers = (graph.producers.get(index) for index in self.state_tensors)
+        return frozenset(
+            node.operator.index
+            for node in (self.kernels[index].node for index in writers if index is not None)
+            if node.operator.opcode == "DEQUANTIZE" and node.input().dtype.kind == "f"
+            if (zeros := node.input().data) is not None and not zeros.any()
+        )
 
     @cached_property
     def uses_variables(self) -> bool:

@@ -163,11 +163,12 @@ class Scheduler:
         self.inputs = self._activations(graph.inputs)
         variables = Buffer("activations", NO_OWNER, program.variable_bytes, "the variables")
         kept = (variables,) if variables.size_bytes else ()
+        states = {*program.state_tensors}
+        results = ([index for index in op.outputs if index not in states] for op in graph.operators)
+        ends = zip(program.activation_inputs, results, strict=True)
         self.forward_steps = tuple(
-            Step(
-                "forward", op.index, self._activations(sources), self._activations(op.outputs), kept
-            )
-            for op, sources in zip(graph.operators, program.activation_inputs, strict=True)
+            Step("forward", index, self._activations(sources), self._activations(made), kept)
+            for index, (sources, made) in enumerate(ends)
         )
         self._outputs = self._activations(i for i in graph.outputs if self._is_activation(i))
         # (slot, tensor) for each input that is no constant, and through which a gradient can flow.

@@ -98,7 +98,8 @@ def execute(program: Program, steps: Iterable[Step], frame: Frame, *, free: bool
     with np.errstate(all="ignore"):
         for step in steps:
             if step.phase == "forward":
-                forward(program.kernels[step.kernel_index], frame)
+                if step.kernel_index not in program.state_clearers:
+                    forward(program.kernels[step.kernel_index], frame)
             elif step.phase == "loss":
                 _seed_gradients(program, frame)
             elif step.wanted and step.kernel_index in program.differentiable:

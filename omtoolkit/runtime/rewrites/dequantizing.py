@@ -121,18 +121,29 @@ def _twin(program: Program) -> Model:
     # Readers of a converted constant take the constant itself, so that it can be trained.
     sources: dict[int, int] = {}
     for node in (kernel.node for kernel in program.kernels if _only_requantizes(kernel)):
-        if node.input().is_constant or node.input().index in sources:
+        is_known = node.input().is_constant or node.input().index in sources
+        if is_known and node.operator.index not in program.state_clearers:
             sources[node.output.index] = sources.get(node.input().index, node.input().index)
     clamps = dropped_clamps(program)
     operators = tuple(
         replace(op, inputs=tuple(sources.get(index, index) for index in op.inputs))
         for op in (_float_operator(kernel, tensors, clamps) for kernel in program.kernels)
     )
+    # As a RESHAPE, a kernel that cleared a variable once would do so in every call.
+    operators = tuple(
+        _unheeded(op, tensors) if op.index in program.state_clearers else op for op in operators
+    )
     for kernel, operator in zip(program.kernels, operators, strict=True):
         if isinstance(kernel, Unrunnable) and not _runs_as_float(program, operator, tensors):
             raise ToolkitError(f"{kernel.node.operator}: {kernel.reason}")
     graph = replace(model.graphs[0], tensors=tuple(tensors), operators=operators)
     return _with_main_graph(model, graph)
+
+
+def _unheeded(operator: Operator, tensors: list[Tensor]) -> Operator:
+    """With an output that nothing reads, which it adds to `tensors`."""
+    tensors.append(Tensor(len(tensors), "unused", tensors[operator.outputs[0]].shape, "float32"))
+    return replace(operator, outputs=(tensors[-1].index,))
 
 
 def _runs_as_float(program: Program, operator: Operator, tensors: list[Tensor]) -> bool:

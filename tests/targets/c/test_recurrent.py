@@ -13,6 +13,7 @@ from tests.support import (
     RECORDINGS,
     assert_agrees,
     corpus,
+    needs,
     needs_emulator,
     program_named,
     random_inputs,
@@ -154,3 +155,22 @@ def test_the_footprint_is_near_the_emulator(name, plan):
     assert seen.equals_toolkit
     assert cost.instructions == pytest.approx(seen.instructions, rel=0.15)
     assert cost.flash_bytes == pytest.approx(seen.flash_bytes, rel=0.15)
+
+
+def test_a_float16_lstm_keeps_the_state_that_a_dequantize_starts(tmp_path):
+    model, keras = recorded("fused_f16"), np.load(FOLDER / "fused_f32.npz")
+    x = keras["x"][:, None]
+    litert = needs("ai_edge_litert.interpreter").Interpreter(str(FOLDER / "fused_f16.tflite"))
+    litert.allocate_tensors()
+    expected = []
+    for sample in x:
+        litert.set_tensor(model.inputs[0], sample)
+        litert.invoke()
+        expected.append(litert.get_tensor(model.outputs[0]))
+    firmware = Firmware(tmp_path, model, EVERYTHING, KERAS_STEP)
+    assert_agrees(firmware.outputs(x)[0], expected)
+    with pytest.warns(om.DeviceWarning, match="float16"):
+        assert_agrees(om.predict(model, x, runtime="tflite-micro"), expected)
+    assert_agrees(tflite_micro_outputs(om.dequantize(model), [x])[0], expected)
+    run = assert_trains_as_the_toolkit(firmware, (keras["x"], keras["y"]))
+    assert_agrees(each_from_a_reset(run.model, keras["x"]), keras["after"], tolerance=2e-3)
