@@ -147,7 +147,8 @@ def task_rows(source: int | Task, cores: Sequence[str]) -> list[Row]:
     lowering, count = lowered(resolved), config.batch_size if job else 1
     steps, table_bytes = c_costs.workload(lowering)
     arrays = _samples(resolved, count)
-    float_macs = sum(k.macs for k in program.kernels if job or k.node.outputs[0].dtype.kind == "f")
+    weighing = (kernel for kernel in program.kernels if kernel.macs)
+    float_macs = sum(k.macs for k in weighing if job or k.node.outputs[0].dtype.kind == "f")
     library = Library(lowering, Order())
     text = library.header + library.source
     for core in cores:

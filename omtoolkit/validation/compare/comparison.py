@@ -214,6 +214,8 @@ def compare(
     else:
         theirs = dumps.read_dump(model, other, numbered_by)
         inputs = _dump_inputs(program, x, theirs)
+    # A variable shows what the run left in it, and not what it started from.
+    theirs = {i: values for i, values in theirs.items() if i not in program.state_tensors}
     given = dict(zip(model.inputs, inputs, strict=True))
     # Behind a kernel that the toolkit lacks, both runs go on from the other side's output.
     ours = trace(program, program.kernels, theirs | given, {})
@@ -274,7 +276,7 @@ def _skipped(
             skipped[op.index] = "the toolkit cannot run it"
         else:
             skipped[op.index] = "its input comes from a kernel that the toolkit cannot run"
-    return dict(sorted(skipped.items()))
+    return {i: skipped[i] for i in sorted(skipped.keys() - program.state_clearers)}
 
 
 def _gives_no_values(kernel: Kernel) -> bool:

@@ -28,7 +28,8 @@ def trace(
     """
     if only is None and program.uses_variables:
         return _trace_calls(program, kernels, start, replacements)
-    indexes = list(range(len(kernels)) if only is None else only)
+    listed = range(len(kernels)) if only is None else only
+    indexes = [index for index in listed if index not in program.state_clearers]
     # A part of the graph cannot work out what the variables hold, so what was read stays as given.
     kept = {
         tensor: start[tensor]

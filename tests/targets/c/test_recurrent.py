@@ -1,5 +1,6 @@
 """The fused LSTM, SVDF and GRU in whole models: against Keras, TFLite Micro and the emulator."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -171,6 +172,9 @@ def test_a_float16_lstm_keeps_the_state_that_a_dequantize_starts(tmp_path):
     assert_agrees(firmware.outputs(x)[0], expected)
     with pytest.warns(om.DeviceWarning, match="float16"):
         assert_agrees(om.predict(model, x, runtime="tflite-micro"), expected)
+    assert re.fullmatch(
+        r"no kernel diverges, of \d+ compared", str(om.compare(model, x[:1], "litert"))
+    )
     assert_agrees(tflite_micro_outputs(om.dequantize(model), [x])[0], expected)
     run = assert_trains_as_the_toolkit(firmware, (keras["x"], keras["y"]))
     assert_agrees(each_from_a_reset(run.model, keras["x"]), keras["after"], tolerance=2e-3)
