@@ -178,7 +178,7 @@ def test_the_reports(stream):
     stateful = ["CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"]
     assert set(table.loc[stateful, "device"]) == {"unsupported"}
     assert om.check(model).reasons[0] == (
-        'kernel 0 (CALL_ONCE): onert-micro lacks this operator; target="c" runs it as it is'
+        "kernel 0 (CALL_ONCE): onert-micro lacks this operator; target='c' runs it as it is"
     )
     assert om.check(model, target="any").verdict == "ok"
     memory = om.memory(model)
