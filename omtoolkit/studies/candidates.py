@@ -100,13 +100,13 @@ def _feature_kernels(source: Program) -> list[int]:
 
 def _replays(task: Task, source: Program, board: Board, shots: int) -> Iterator[Candidate]:
     """The last 1, 2, 3, 4, 8, 16 ... layers and all. A store that does not fit is halved."""
-    layers = _weighted_layers(source)
+    layers, form = _weighted_layers(source), GENERATED_C.training_program(source)
     for count in range(1, len(layers) + 1):
         if count > 4 and count.bit_count() > 1 and count < len(layers):
             continue
         plan = _in_full(layers[-count:])
         per_class = min(max(shots, _LEAST_PER_CLASS), _MOST_PER_CLASS)
-        if (macs := backward_macs(source, select(source, plan))) > _MOST_STEP_MACS:
+        if (macs := backward_macs(form, select(form, plan))) > _MOST_STEP_MACS:
             method = Replay(plan, per_class=per_class)
             reason = f"a step takes {macs:,} MACs, which is slow; list it in methods= to try it"
             yield Candidate(_name(method, source), method, SKIPPED, reason, trained_layers=count)
@@ -159,8 +159,9 @@ def _weighed(task: Task, method: Method, board: Board) -> Candidate:
 
 def _weighted_layers(source: Program) -> list[list[int]]:
     """For each layer that has any and that leads to the classes, its kernels with weights."""
-    weighted = main_kernels(source).intersection(source.trainable)
-    found = ([k for k in own if k in weighted] for own in trainable_layers(source).values())
+    form = GENERATED_C.training_program(source)
+    weighted = main_kernels(form).intersection(form.trainable)
+    found = ([k for k in own if k in weighted] for own in trainable_layers(form).values())
     return [kernels for kernels in found if kernels]
 
 
