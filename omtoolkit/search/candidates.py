@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from omtoolkit.runtime.kernel import Rank
+from omtoolkit.runtime.kernel_sizes import kernel_calls
 from omtoolkit.runtime.program import Program, Selection
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError
 from omtoolkit.runtime.support.markup import counted
@@ -31,6 +32,7 @@ from omtoolkit.targets.verdicts import Verdict, by_severity
 
 # In a deep model the guided search picks among the last layers and evenly spaced earlier ones.
 _LAST_LAYERS, _EARLIER_LAYERS = 16, 16
+_MOST_CHEAP_KERNELS = 40
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,11 @@ class Space:
         """An upper bound on the multiply-accumulates of training one plan to the end."""
         forward = sum(kernel.macs for kernel in self.program.kernels)
         return max(3 * forward * self.samples * self.config.epochs, 1)
+
+    @cached_property
+    def has_many_kernels(self) -> bool:
+        """Then each plan is slow to assess and to train, however few its MACs and layers are."""
+        return kernel_calls(self.program) > _MOST_CHEAP_KERNELS
 
     def caller_bytes(self, config: TrainConfig) -> int:
         return self.target.caller_bytes(

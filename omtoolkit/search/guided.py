@@ -58,7 +58,6 @@ _BOUNDED_ONE_IN, _AT_MOST_ONE_IN = 10, 4  # Of the plans that fit, those trained
 _USUAL_FINALISTS = 24  # Beside the last-n plans.
 # For a whole front it trains more, as far as these allow for all finalists together.
 _MOST_FINALISTS, _MOST_KERNELS, _MOST_UPDATES, _MOST_MACS = 160, 3_000, 240_000, 6e11
-_MOST_CHEAP_KERNELS = 40  # With more, a trial is slow however few its MACs and layers are.
 _OPTIMISM = 1.5  # In standard deviations of a forecast.
 _SHALLOW = 0.01  # An expected hole that is not worth filling.
 # After the last round, a plan is still trained if it may lead its number of layers by this much.
@@ -85,7 +84,7 @@ def _quota(
     else:
         quota = min(fitting // _AT_MOST_ONE_IN, max(min(affordable, _MOST_FINALISTS), usual))
     fewest = max(_FEWEST_FINALISTS, last_n * (len(configs) == 1) + counts + 2)
-    is_cheap = affordable > 2 * usual and kernels <= _MOST_CHEAP_KERNELS
+    is_cheap = affordable > 2 * usual and not space.has_many_kernels
     is_thorough = is_cheap and (len(configs) == 1 or not space.is_bounded)
     return max(quota, fewest), _THOROUGH if is_thorough else _QUICK
 

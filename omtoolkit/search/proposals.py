@@ -23,7 +23,7 @@ Item = TypeVar("Item")
 
 _WIDEST_BEAM = 192
 _MOST_EXTENSIONS = 3072  # Plans that the beam assesses in all.
-_USUAL_KERNELS_PER_LAYER = 3  # With more, each plan takes longer to assess, so fewer are.
+_USUAL_KERNELS_PER_LAYER = 3  # More make a plan much slower to assess, since they get fused.
 _RATING_BATCHES, _RATING_SAMPLES = 16, 128  # Whichever is more.
 
 
@@ -69,7 +69,7 @@ def propose(
     """Plans whose live bytes fit, the most promising first. They grow from the output."""
     # Each plan in the beam is extended by every choice, so more choices get a narrower beam.
     share = _USUAL_KERNELS_PER_LAYER * len(space.choices.ranks) / len(space.program.kernels)
-    extensions = int(_MOST_EXTENSIONS * min(share, 1))
+    extensions = int(_MOST_EXTENSIONS * (min(share, 1) ** 2 if space.has_many_kernels else 1))
     beam_width = max(min(_WIDEST_BEAM, extensions // max(len(gains), 1)), 2)
     seen: list[Proposal] = []
     beam: list[Proposal] = []

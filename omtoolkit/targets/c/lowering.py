@@ -108,7 +108,7 @@ class Lowering:
     def variables(self) -> Buffers:
         steps = self._before_overwrites
         used = (place for step in steps for place in (*step.inputs.values(), *step.outputs))
-        return tuple(buffer for buffer in buffers(*used) if buffer.part == VARIABLE)
+        return buffers(*(b for place in used for b in buffers(place) if b.part == VARIABLE))
 
     @cached_property
     def updates_in_place(self) -> bool:

@@ -88,7 +88,12 @@ def signs_of(slot: int) -> str:
 
 
 def buffers(*places: Place | None) -> Buffers:
-    return tuple(dict.fromkeys(place for place in places if isinstance(place, Buffer)))
+    """Each once. A sweep calls this millions of times, and a generator would take twice as long."""
+    found: Buffers = ()
+    for place in places:
+        if isinstance(place, Buffer) and place not in found:
+            found += (place,)
+    return found
 
 
 def scheduled(steps: Iterable[Step]) -> list[schedule.Step]:
