@@ -139,6 +139,8 @@ def covering_tasks():
     for model, _, plan, config in map(embedding_task, EMBEDDING_PLANS):
         yield model, plan, config
     yield om.load(RECORDINGS / "converted" / "gru_f32.tflite"), None, om.TrainConfig()
+    looping = om.load(RECORDINGS / "modern" / "gru_f32.tflite")
+    yield looping, om.TrainPlan({"rnn": "all"}), om.TrainConfig()
 
 
 def covering_learners():
