@@ -36,7 +36,7 @@ from omtoolkit.targets.costs import (
     prices_of,
 )
 from omtoolkit.targets.hardware.cores import CORES, PRICED_CORES
-from scripts.cost_tasks import Task
+from scripts.cost_tasks import Task, task
 from scripts.price_measuring import (
     ROOT,
     Row,
@@ -197,6 +197,25 @@ def add_missing_prices(pool: Executor, cores: Sequence[str], measured: Tasks) ->
         _write(_C, core, prices | {STACK: stack})
 
 
+def _add_common_prices(cores: Sequence[str], measured: Tasks) -> None:
+    """Those that are missing, of the routines that enough of these tasks call."""
+    for core in cores:
+        prices = dict(prices_of(_C, core))
+        for unit in (INSTRUCTIONS, CODE):
+            own = _only(measured, core, unit)
+            found, uses = _fitted(own, prices[unit]), _uses(own)
+            prices[unit] = {r: p for r, p in found.items() if uses[r] >= _FEWEST_USES} | prices[
+                unit
+            ]
+            print(f"{core}, {unit}: {_errors(own, found)}")
+        _write(_C, core, prices)
+
+
+def _rows_if_lacking(seed: int, cores: Sequence[str]) -> list[Row]:
+    item = task(seed, "c")
+    return task_rows(item, _lacking(cores, _task_work(item)))
+
+
 def _learner_rows(number: int, cores: Sequence[str]) -> list[Row]:
     return learner_rows(_learners()[number], cores)
 
@@ -230,7 +249,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=("missing", "onert-micro"))
     parser.add_argument("--core", choices=PRICED_CORES, action="append", help="by default, all")
-    parser.add_argument("--tasks", type=int, default=SEEDED_TASKS, help="how many seeded ones")
+    parser.add_argument(
+        "--tasks", type=int, help=f"seeded ones; by default {SEEDED_TASKS}, or none for `missing`"
+    )
     parser.add_argument("--workers", type=int, help="by default, one for each processor")
     args = parser.parse_args()
     cores = args.core or PRICED_CORES
@@ -243,8 +264,12 @@ def main() -> None:
         measured: Tasks = []
         if args.part is None:
             measure = partial(task_rows, cores=cores)
-            measured = [*pool.map(measure, [*range(args.tasks), *real_tasks(), *attention_tasks()])]
-            fit_anew(_C, measured[: args.tasks], measured[args.tasks :])
+            count = args.tasks or SEEDED_TASKS
+            measured = [*pool.map(measure, [*range(count), *real_tasks(), *attention_tasks()])]
+            fit_anew(_C, measured[:count], measured[count:])
+        elif args.tasks:
+            measured = [*pool.map(partial(_rows_if_lacking, cores=cores), range(args.tasks))]
+            _add_common_prices(cores, measured)
         add_missing_prices(pool, cores, measured)
 
 

@@ -78,14 +78,20 @@ def prices_of(package: str, core: str) -> dict[str, Work]:
 
 
 def only_with(extension: str, counts: Counts) -> Counts:
-    """The counts of a routine's variant. They get prices only on cores with this extension."""
+    """The counts of a routine's variant. They get prices only on cores with this extension.
+
+    It may also be several, and those that the core must lack, as in "fpu, no helium".
+    """
     return {f"{extension}: {name}": count for name, count in counts.items()}
 
 
 def counts_on(name: str, extensions: Container[str]) -> bool:
     """Whether a count of this name may have a price on a core with these extensions."""
-    extension, colon, _ = name.partition(": ")
-    return not colon or extension in extensions
+    needs, colon, _ = name.partition(": ")
+    return not colon or all(
+        (need.removeprefix("no ") in extensions) != need.startswith("no ")
+        for need in needs.split(", ")
+    )
 
 
 def priced(work: Work, package: str, core: str, unit: str = "instructions") -> float:

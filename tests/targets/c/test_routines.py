@@ -22,7 +22,7 @@ from tests.targets.c.sanitized import STRICT, run
 PRICES = {core: prices_of("omtoolkit.targets.c", core) for core in PRICED_CORES}
 START = (
     "".join(f"#include <{name}.h>\n" for name in ("float", "math", "stdint", "string"))
-    + "#define KERNEL static inline\n#define UNROLLED\n"
+    + "#define KERNEL static inline\n#define UNROLLED\n#define WRITTEN_OUT\n#define ROLLED\n"
 )
 
 
@@ -75,11 +75,12 @@ def test_each_routine_compiles_with_only_what_it_is_known_to_call(tmp_path, core
 
 def test_some_core_takes_each_variant(tmp_path):
     conditions = sorted({item for routine in routines().values() for item in routine.variants})
-    lines = (f"#if {condition}\ntaken_{n}\n#endif\n" for n, condition in enumerate(conditions))
-    (tmp_path / "probe.c").write_text("".join(lines))
-    taken = b" ".join(
-        run(*cross_compiler(core), "-E", "-P", tmp_path / "probe.c") for core in CORES
-    )
+    macros = (r.source for r in routines().values() if r.name.startswith(("HAS_", "IS_")))
+    lines = (f"#if {condition}\ntaken_{n}\n#endif" for n, condition in enumerate(conditions))
+    (tmp_path / "probe.c").write_text("\n".join((*macros, *lines, "")))
+    clang = [program_named("clang"), "--target=arm-none-eabi", *CORES["cortex-m4f"].flags]
+    compilers = (*map(cross_compiler, CORES), clang)
+    taken = b" ".join(run(*compiler, "-E", "-P", tmp_path / "probe.c") for compiler in compilers)
     assert len({*taken.split()}) == len(conditions) > 0
 
 

@@ -22,6 +22,23 @@ class Group(NamedTuple):
     first_input: int
 
 
+def in_long_lines(window: dict[str, int]) -> dict[str, int]:
+    """The same window over the same memory, with as many places in a line as can be.
+
+    Float layers share work between the neighbours in a line.
+    """
+    across = ("in_width", "out_width", "width", "stride_x", "dilation_x", "pad_left")
+    down = ("in_height", "out_height", "height", "stride_y", "dilation_y", "pad_top")
+    flat = dict(zip(down, (1, 1, 1, 1, 1, 0), strict=True))
+    is_pointwise = all(window[name] == 1 for name in ("height", "width", "stride_y", "stride_x"))
+    if is_pointwise and all(window[a] == window[b] for a, b in (across[:2], down[:2])):
+        pixels = window["images"] * window["in_height"] * window["in_width"]
+        return window | flat | {"images": 1, "in_width": pixels, "out_width": pixels}
+    if all(window[name] == 1 for name in across[:3]):
+        return window | flat | {a: window[b] for a, b in zip(across, down, strict=True)}
+    return window
+
+
 class Layer(Emitter):
     family: ClassVar[str]  # How its functions in C start.
     folds_zero_point: ClassVar[bool] = False  # Its int8 kernel leaves that to the biases.
@@ -153,6 +170,7 @@ class Convolution(Layer):
     def record(self, site: Site, layer: dict[str, Any]) -> Record:
         window = window_fields(self.kernel.window, self.kernel.input.shape[0], self.image_channels)
         type_name = "conv_i8_params" if self.is_int8 else "conv_params"
+        window = window if self.is_int8 else in_long_lines(window)
         return site.record(type_name, {"window": window, "layer": layer})
 
 

@@ -1,5 +1,7 @@
 /* What all routines share. An export copies only the definitions that its model needs. */
 
+#include "extensions.h"
+
 /* With these, -ffreestanding and -fno-builtin cost no calls. */
 #if defined(__GNUC__)
 #define BUILTIN(function) __builtin_##function
@@ -39,6 +41,12 @@ KERNEL float square_root(float value) {
 KERNEL float add_product(float sum, float a, float b) {
     return BUILTIN(fmaf)(a, b, sum);
 }
+#elif defined(__clang__) && defined(__arm__) && defined(__ARM_FP) && defined(__ARM_FEATURE_FMA)
+KERNEL float add_product(float sum, float a, float b) {
+    /* Clang would call the C library for fmaf. */
+    __asm__("vfma.f32 %0, %1, %2" : "+t"(sum) : "t"(a), "t"(b));
+    return sum;
+}
 #else
 KERNEL float add_product(float sum, float a, float b) {
     return sum + a * b;
@@ -60,50 +68,33 @@ KERNEL float logistic(float x) {
     return 1.0f / (1.0f + expf(-x));
 }
 
+/* Helium's loops take four values at a time, and in their last round only those that are left. */
+#if HAS_HELIUM_FLOATS
+KERNEL void fill_f32(float *values, int count, float value) {
+    __asm__ volatile("vdup.32 q0, %2\n\twlstp.32 lr, %1, 2f\n"
+                     "1:\tvstrw.32 q0, [%0], #16\n\tletp lr, 1b\n2:"
+                     : "+&r"(values)
+                     : "r"(count), "r"(value)
+                     : "lr", "q0", "memory");
+}
+#else
 KERNEL void fill_f32(float *values, int count, float value) {
     UNROLLED for (int i = 0; i < count; i++) values[i] = value;
 }
+#endif
 
 /* to += factor * from */
+#if HAS_HELIUM_FLOATS
+KERNEL void add_scaled(float *to, const float *from, int count, float factor) {
+    __asm__ volatile("wlstp.32 lr, %2, 2f\n"
+                     "1:\tvldrw.32 q0, [%0]\n\tvldrw.32 q1, [%1], #16\n\tvfma.f32 q0, q1, %3\n\t"
+                     "vstrw.32 q0, [%0], #16\n\tletp lr, 1b\n2:"
+                     : "+&r"(to), "+&r"(from)
+                     : "r"(count), "r"(factor)
+                     : "lr", "q0", "q1", "memory");
+}
+#else
 KERNEL void add_scaled(float *to, const float *from, int count, float factor) {
     UNROLLED for (int i = 0; i < count; i++) to[i] = add_product(to[i], factor, from[i]);
 }
-
-/* One bit for each value: whether it lies strictly between the bounds. */
-KERNEL void mark_inside(const float *values, int count, float low, float high, uint8_t *mask) {
-    for (int start = 0; start < count; start += 8) {
-        unsigned bits = 0;
-        for (int i = 0; i < 8 && start + i < count; i++) {
-            const float value = values[start + i];
-            bits |= (unsigned)(value > low && (high >= FLT_MAX || value < high)) << i;
-        }
-        mask[start / 8] = (uint8_t)bits;
-    }
-}
-
-KERNEL int is_marked(const uint8_t *mask, int index) {
-    return mask[(unsigned)index / 8] >> (unsigned)index % 8 & 1;
-}
-
-/* The gradient of a clamp: none where it cut the value off. */
-KERNEL void keep_marked(float *gradient, int count, const uint8_t *mask) {
-    for (int i = 0; i < count; i++) {
-        if (!is_marked(mask, i)) gradient[i] = 0.0f;
-    }
-}
-
-/* Which of `choices` values won a maximum, in as few bytes as that takes. */
-KERNEL void note_winner(uint8_t *winners, int index, int choices, uint32_t winner) {
-    if (choices <= 256) {
-        winners[index] = (uint8_t)winner;
-    } else {
-        copy_bytes(winners + 4 * index, &winner, 4);
-    }
-}
-
-KERNEL int winner_at(const uint8_t *winners, int index, int choices) {
-    uint32_t winner;
-    if (choices <= 256) return winners[index];
-    copy_bytes(&winner, winners + 4 * index, 4);
-    return (int)winner;
-}
+#endif

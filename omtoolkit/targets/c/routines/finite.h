@@ -47,8 +47,21 @@ KERNEL int are_classes(const float *values, int count, int limit) {
     return 1;
 }
 
+#if HAS_HELIUM_FLOATS
+KERNEL float sum_of_squares(const float *values, int count) {
+    float sum;
+    __asm__("vmov.i32 q0, #0\n\twlstp.32 lr, %2, 2f\n"
+            "1:\tvldrw.32 q1, [%1], #16\n\tvfma.f32 q0, q1, q1\n\tletp lr, 1b\n"
+            "2:\tvadd.f32 s0, s0, s1\n\tvadd.f32 s2, s2, s3\n\tvadd.f32 %0, s0, s2"
+            : "=t"(sum), "+&r"(values)
+            : "r"(count)
+            : "lr", "q0", "q1", "memory");
+    return sum;
+}
+#else
 KERNEL float sum_of_squares(const float *values, int count) {
     float sum = 0.0f;
     UNROLLED for (int i = 0; i < count; i++) sum = add_product(sum, values[i], values[i]);
     return sum;
 }
+#endif

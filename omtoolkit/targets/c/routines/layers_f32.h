@@ -5,128 +5,74 @@
  * output channels, since those that are trained and those that are frozen lie in different memory.
  */
 
+#include "sums_f32.h"
 #include "windows.h"
 
-/* Floats or, if it has scales, int8 values with a scale for each output channel. */
-typedef struct {
-    const void *values;
-    const float *scales;
-} weights;
-
-KERNEL weights real_weights(const float *values) {
-    const weights w = {values, NULL};
-    return w;
-}
-
-KERNEL weights int8_weights(const int8_t *values, const float *scales) {
-    const weights w = {values, scales};
-    return w;
-}
-
-/* Without its scale, which is applied once for each sum. */
-KERNEL float weight_at(weights w, int index) {
-    return w.scales ? (float)((const int8_t *)w.values)[index] : ((const float *)w.values)[index];
-}
-
-KERNEL float scaled(weights w, int channel, float value) {
-    return w.scales ? value * w.scales[channel] : value;
-}
-
-typedef struct {
-    int rows;         /* Input vectors, or places of the window. */
-    int depth;        /* The input channels that each output channel reads. */
-    int channels;     /* The output channels of this call, */
-    int out_channels; /* and of the whole layer. */
-    float low, high;  /* The fused activation. */
-} layer_params;
-
-/* A sum starts at its bias, which saves an addition, unless the sum is still to be scaled. */
-KERNEL float start_sum(weights w, const float *bias, int channel) {
-    return bias && !w.scales ? bias[channel] : 0.0f;
-}
-
-KERNEL float finish(const layer_params *p, weights w, const float *bias, int channel, float sum) {
-    const float value = scaled(w, channel, sum);
-    return clamp_f32(bias && w.scales ? value + bias[channel] : value, p->low, p->high);
-}
-
-KERNEL void start_rows(weights w, const float *bias, int c, int rows, float *sums) {
-    UNROLLED for (int i = 0; i < rows; i++) sums[i] = start_sum(w, bias, c + i);
-}
-
-/* Adds the products of `x` with 1 or 4 rows of weights, so that each input is loaded once. */
-KERNEL void dot_rows(const float *x, int count, weights w, int start, int row_size, int rows,
-                     float *sums) {
-    UNROLLED for (int i = 0; i < count; i++) {
-        sums[0] = add_product(sums[0], x[i], weight_at(w, start + i));
-        if (rows == 4) {
-            sums[1] = add_product(sums[1], x[i], weight_at(w, start + row_size + i));
-            sums[2] = add_product(sums[2], x[i], weight_at(w, start + 2 * row_size + i));
-            sums[3] = add_product(sums[3], x[i], weight_at(w, start + 3 * row_size + i));
+/* The outputs of a tile, whose first channel is `c`. */
+KERNEL void weigh_tile(const layer_params *p, tile t, grid g, int length, int longest,
+                       const float *x, weights w, const float *bias, int c, float *y) {
+    float sums[16];
+    WRITTEN_OUT for (int n = 0; n < t.places; n++) {
+        WRITTEN_OUT for (int i = 0; i < t.channels; i++) {
+            sums[4 * n + i] = start_sum(w, bias, c + i);
+        }
+    }
+    dot_tile(t, g, length, longest, x, weights_from(w, c * t.channel_step), sums);
+    WRITTEN_OUT for (int n = 0; n < t.places; n++) {
+        WRITTEN_OUT for (int i = 0; i < t.channels; i++) {
+            y[n * p->out_channels + c + i] = finish(p, w, bias, c + i, sums[4 * n + i]);
         }
     }
 }
 
-KERNEL void finish_rows(const layer_params *p, weights w, const float *bias, int c, int rows,
-                        const float *sums, float *y) {
-    y[c] = finish(p, w, bias, c, sums[0]);
-    if (rows == 4) {
-        y[c + 1] = finish(p, w, bias, c + 1, sums[1]);
-        y[c + 2] = finish(p, w, bias, c + 2, sums[2]);
-        y[c + 3] = finish(p, w, bias, c + 3, sums[3]);
+/* All output channels at the places of a tile. */
+KERNEL void weigh_f32(const layer_params *p, tile t, grid g, int length, int longest,
+                      const float *x, weights w, const float *bias, float *y) {
+    const int in_fours = p->channels / 4 * 4;
+    ROLLED for (int c = 0; c < in_fours; c += 4) {
+        weigh_tile(p, t, g, length, longest, x, w, bias, c, y);
     }
-}
-
-KERNEL void add_scaled_weights(float *to, weights w, int start, int count, float factor) {
-    UNROLLED for (int i = 0; i < count; i++) {
-        to[i] = add_product(to[i], factor, weight_at(w, start + i));
+    t.channels = channels_in_last_tile(p->channels);
+    ROLLED for (int c = in_fours; c < p->channels; c += t.channels) {
+        weigh_tile(p, t, g, length, longest, x, w, bias, c, y);
     }
 }
 
 KERNEL void bias_gradient(const float *dy, int rows, int channels, float factor, float *bias) {
-    for (int row = 0; row < rows; row++) add_scaled(bias, dy + row * channels, channels, factor);
-}
-
-KERNEL void dense_channels(const layer_params *p, const float *x, weights w, const float *bias,
-                           int c, int rows, float *y) {
-    float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
-    start_rows(w, bias, c, rows, sums);
-    dot_rows(x, p->depth, w, c * p->depth, p->depth, rows, sums);
-    finish_rows(p, w, bias, c, rows, sums, y);
+    const float one = 1.0f;
+    add_rows(bias, channels, one_line(rows, 0, channels), &one, factor, real_weights(dy));
 }
 
 KERNEL void dense_f32(const layer_params *p, const float *x, weights w, const float *bias,
                       float *y) {
-    const int in_fours = p->channels / 4 * 4;
-    for (int row = 0; row < p->rows; row++) {
-        const float *input = x + row * p->depth;
-        float *output = y + row * p->out_channels;
-        for (int c = 0; c < in_fours; c += 4) dense_channels(p, input, w, bias, c, 4, output);
-        for (int c = in_fours; c < p->channels; c++) {
-            dense_channels(p, input, w, bias, c, 1, output);
-        }
+    const int depth = p->depth, places = places_in_tile(p->rows);
+    const int in_tiles = places > 1 ? p->rows / places * places : 0;
+    const tile several = {places, 4, depth, depth, 0}, single = {1, 4, 0, depth, places == 1};
+    for (int row = 0; row < in_tiles; row += places) {
+        weigh_f32(p, several, one_line(1, 0, 0), depth, depth, x + row * depth, w, bias,
+                  y + row * p->out_channels);
+    }
+    ROLLED for (int row = in_tiles; row < p->rows; row++) {
+        weigh_f32(p, single, one_line(1, 0, 0), depth, depth, x + row * depth, w, bias,
+                  y + row * p->out_channels);
     }
 }
 
-/* Behind a RELU about half of all gradients are zero, so these functions skip those. */
 KERNEL void dense_input_gradient(const layer_params *p, const float *dy, weights w, float *dx) {
     for (int row = 0; row < p->rows; row++) {
-        for (int c = 0; c < p->channels; c++) {
-            const float gradient = dy[row * p->out_channels + c];
-            if (gradient == 0.0f) continue;
-            add_scaled_weights(dx + row * p->depth, w, c * p->depth, p->depth,
-                               scaled(w, c, gradient));
-        }
+        add_rows(dx + row * p->depth, p->depth, one_line(p->channels, 1, p->depth),
+                 dy + row * p->out_channels, 1.0f, w);
     }
 }
 
 KERNEL void dense_weight_gradient(const layer_params *p, const float *dy, const float *x,
                                   float factor, float *dw) {
-    for (int row = 0; row < p->rows; row++) {
-        for (int c = 0; c < p->channels; c++) {
-            const float gradient = dy[row * p->out_channels + c];
-            if (gradient == 0.0f) continue;
-            add_scaled(dw + c * p->depth, x + row * p->depth, p->depth, factor * gradient);
+    const grid rows = one_line(p->rows, p->out_channels, p->depth);
+    for (int c = 0; c < p->channels; c++) {
+        if (p->rows > 1) {
+            add_rows(dw + c * p->depth, p->depth, rows, dy + c, factor, real_weights(x));
+        } else if (!is_zero(dy + c)) {
+            add_scaled(dw + c * p->depth, x, p->depth, factor * dy[c]);
         }
     }
 }
@@ -141,188 +87,124 @@ KERNEL int tap_weights(const conv_params *p, int channel, int row, int column) {
     return ((channel * p->window.height + row) * p->window.width + column) * p->layer.depth;
 }
 
-KERNEL void conv_channels(const conv_params *p, const float *x, window at, weights w,
-                          const float *bias, int c, int rows, float *y) {
-    const int run = taps_in_run(&p->window, at, p->layer.depth);
-    float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
-    start_rows(w, bias, c, rows, sums);
-    UNROLLED for (int row = at.first_row; row < at.end_row; row++) {
-        for (int column = at.first_column; column < at.end_column; column += run) {
-            dot_rows(x + under_tap(&p->window, at, row, column), run * p->layer.depth, w,
-                     tap_weights(p, c, row, column), tap_weights(p, 1, 0, 0), rows, sums);
-        }
-    }
-    finish_rows(&p->layer, w, bias, c, rows, sums, y);
+/* Whether the taps in a row of the window lie one after another in memory. */
+KERNEL int has_runs(const conv_params *p) {
+    return p->window.dilation_x == 1 && p->layer.depth == p->window.in_channels;
+}
+
+/* All output channels at one place of the window, or at several whose windows are cut alike. */
+KERNEL void conv_places(const conv_params *p, tile t, const float *x, window at, weights w,
+                        const float *bias, float *y) {
+    const window_params *v = &p->window;
+    const int depth = p->layer.depth, columns = at.end_column - at.first_column;
+    const grid taps = {at.end_row - at.first_row, has_runs(p) ? 1 : columns,
+                       v->dilation_y * v->in_width * v->in_channels, v->dilation_x * v->in_channels,
+                       v->width * depth, depth};
+    weigh_f32(&p->layer, t, taps, has_runs(p) ? columns * depth : depth,
+              has_runs(p) ? v->width * depth : depth,
+              x + under_tap(v, at, at.first_row, at.first_column),
+              weights_from(w, tap_weights(p, 0, at.first_row, at.first_column)), bias, y);
 }
 
 KERNEL void conv_f32(const conv_params *p, const float *x, weights w, const float *bias, float *y) {
-    const int channels = p->layer.channels, in_fours = channels / 4 * 4;
-    for (int position = 0; position < p->layer.rows; position++) {
-        const window at = window_at(&p->window, position);
-        float *output = y + position * p->layer.out_channels;
-        for (int c = 0; c < in_fours; c += 4) conv_channels(p, x, at, w, bias, c, 4, output);
-        for (int c = in_fours; c < channels; c++) conv_channels(p, x, at, w, bias, c, 1, output);
+    const window_params *v = &p->window;
+    const span inner = columns_inside(v, 0, v->width);
+    const int places = places_in_tile(inner.count), size = tap_weights(p, 1, 0, 0);
+    const int in_tiles = places > 1 ? inner.count / places * places : 0;
+    const tile several = {places, 4, v->stride_x * v->in_channels, size, 0};
+    const tile single = {1, 4, 0, size, places == 1};
+    for (int line = 0; line < v->images * v->out_height; line++) {
+        float *outputs = y + line * v->out_width * p->layer.out_channels;
+        ROLLED for (int column = inner.first; column < inner.first + in_tiles; column += places) {
+            window at = window_in_line(v, line, column);
+            at.first_column = 0, at.end_column = v->width;
+            conv_places(p, several, x, at, w, bias, outputs + column * p->layer.out_channels);
+        }
+        ROLLED for (int n = 0; n < v->out_width - in_tiles; n++) {
+            const int column = n < inner.first ? n : n + in_tiles;
+            conv_places(p, single, x, window_in_line(v, line, column), w, bias,
+                        outputs + column * p->layer.out_channels);
+        }
     }
 }
 
+/* Whether the gradients take a row of the window at once, wherever no padding cuts it. That pays
+ * if single taps would leave their blocks part empty. */
+KERNEL int takes_whole_rows(const conv_params *p) {
+    return has_runs(p) && p->window.width > 1 && (p->layer.depth % 16 || !HAS_FLOAT_REGISTERS);
+}
+
 KERNEL void conv_input_gradient(const conv_params *p, const float *dy, weights w, float *dx) {
+    const window_params *v = &p->window;
+    const grid channels = one_line(p->layer.channels, 1, tap_weights(p, 1, 0, 0));
+    const int is_never_cut = columns_inside(v, 0, v->width).count == v->out_width;
     for (int position = 0; position < p->layer.rows; position++) {
-        const window at = window_at(&p->window, position);
-        const int run = taps_in_run(&p->window, at, p->layer.depth);
-        for (int c = 0; c < p->layer.channels; c++) {
-            const float gradient = dy[position * p->layer.out_channels + c];
-            if (gradient == 0.0f) continue;
-            UNROLLED for (int row = at.first_row; row < at.end_row; row++) {
-                for (int column = at.first_column; column < at.end_column; column += run) {
-                    add_scaled_weights(dx + under_tap(&p->window, at, row, column), w,
-                                       tap_weights(p, c, row, column), run * p->layer.depth,
-                                       scaled(w, c, gradient));
-                }
+        const window at = window_at(v, position);
+        const float *gradients = dy + position * p->layer.out_channels;
+        const int is_whole = is_never_cut || at.end_column - at.first_column == v->width;
+        ROLLED for (int row = at.first_row; row < at.end_row; row++) {
+            if (takes_whole_rows(p) && is_whole) {
+                add_rows(dx + under_tap(v, at, row, 0), v->width * p->layer.depth, channels,
+                         gradients, 1.0f, weights_from(w, tap_weights(p, 0, row, 0)));
+                continue;
             }
+            ROLLED for (int column = at.first_column; column < at.end_column; column++) {
+                add_rows(dx + under_tap(v, at, row, column), p->layer.depth, channels, gradients,
+                         1.0f, weights_from(w, tap_weights(p, 0, row, column)));
+            }
+        }
+    }
+}
+
+/* The places of the window in a box, as a walk through an array of `step` values for each place,
+ * and through the image under a tap. */
+KERNEL grid places_grid(const window_params *v, span lines, span columns, int step) {
+    const grid g = {lines.count, columns.count, v->out_width * step, step,
+                    v->stride_y * v->in_width * v->in_channels, v->stride_x * v->in_channels};
+    return g;
+}
+
+/* The gradients of `taps` neighbouring taps, from the places in these columns. */
+KERNEL void conv_tap_gradients(const conv_params *p, int image, int row, int column, int taps,
+                               span columns, const float *dy, const float *x, float factor,
+                               float *dw) {
+    const window_params *v = &p->window;
+    const span lines = lines_inside(v, row);
+    if (lines.count <= 0 || columns.count <= 0) return;
+    const int line = image * v->out_height + lines.first;
+    const grid places = places_grid(v, lines, columns, p->layer.out_channels);
+    dy += (line * v->out_width + columns.first) * p->layer.out_channels;
+    x += under_tap(v, window_in_line(v, line, columns.first), row, column);
+    ROLLED for (int c = 0; c < p->layer.channels; c++) {
+        add_rows(dw + tap_weights(p, c, row, column), taps * p->layer.depth, places, dy + c, factor,
+                 real_weights(x));
+    }
+}
+
+/* A row's gradients come from the inner places at once, and then from those on either side. */
+KERNEL void conv_row_gradients(const conv_params *p, int image, int row, const float *dy,
+                               const float *x, float factor, float *dw) {
+    const window_params *v = &p->window;
+    const span inner = columns_inside(v, 0, v->width);
+    const int has_inner = takes_whole_rows(p) && inner.count > 0, end = inner.first + inner.count;
+    if (has_inner) conv_tap_gradients(p, image, row, 0, v->width, inner, dy, x, factor, dw);
+    if (has_inner && inner.count == v->out_width) return;
+    ROLLED for (int column = 0; column < v->width; column++) {
+        const span all = columns_inside(v, column, 1);
+        const span left = {all.first, inner.first - all.first};
+        const span right = {end, all.first + all.count - end};
+        ROLLED for (int side = 0; side < 1 + has_inner; side++) {
+            const span columns = !has_inner ? all : side ? right : left;
+            conv_tap_gradients(p, image, row, column, 1, columns, dy, x, factor, dw);
         }
     }
 }
 
 KERNEL void conv_weight_gradient(const conv_params *p, const float *dy, const float *x,
                                  float factor, float *dw) {
-    for (int position = 0; position < p->layer.rows; position++) {
-        const window at = window_at(&p->window, position);
-        const int run = taps_in_run(&p->window, at, p->layer.depth);
-        for (int c = 0; c < p->layer.channels; c++) {
-            const float gradient = dy[position * p->layer.out_channels + c];
-            if (gradient == 0.0f) continue;
-            UNROLLED for (int row = at.first_row; row < at.end_row; row++) {
-                for (int column = at.first_column; column < at.end_column; column += run) {
-                    add_scaled(dw + tap_weights(p, c, row, column),
-                               x + under_tap(&p->window, at, row, column), run * p->layer.depth,
-                               factor * gradient);
-                }
-            }
-        }
-    }
-}
-
-/* Weights are (height, width, channels). Several output channels may read one input channel. */
-KERNEL int depthwise_source(const conv_params *p, int channel) {
-    return (int)((unsigned)channel / (unsigned)(p->layer.channels / p->window.in_channels));
-}
-
-KERNEL void depthwise_f32(const conv_params *p, const float *x, weights w, const float *bias,
-                          float *y) {
-    const int channels = p->layer.channels;
-    for (int position = 0; position < p->layer.rows; position++) {
-        const window at = window_at(&p->window, position);
-        float *sums = y + position * channels;
-        start_rows(w, bias, 0, channels, sums);
-        for (int row = at.first_row; row < at.end_row; row++) {
-            for (int column = at.first_column; column < at.end_column; column++) {
-                const float *pixel = x + under_tap(&p->window, at, row, column);
-                const int tap = (row * p->window.width + column) * channels;
-                UNROLLED for (int c = 0; c < channels; c++) {
-                    const float value = pixel[depthwise_source(p, c)];
-                    sums[c] = add_product(sums[c], value, weight_at(w, tap + c));
-                }
-            }
-        }
-        for (int c = 0; c < channels; c++) sums[c] = finish(&p->layer, w, bias, c, sums[c]);
-    }
-}
-
-KERNEL void depthwise_input_gradient(const conv_params *p, const float *dy, weights w, float *dx) {
-    const int channels = p->layer.channels;
-    for (int position = 0; position < p->layer.rows; position++) {
-        const window at = window_at(&p->window, position);
-        const float *gradients = dy + position * channels;
-        for (int row = at.first_row; row < at.end_row; row++) {
-            for (int column = at.first_column; column < at.end_column; column++) {
-                float *pixel = dx + under_tap(&p->window, at, row, column);
-                const int tap = (row * p->window.width + column) * channels;
-                UNROLLED for (int c = 0; c < channels; c++) {
-                    float *to = pixel + depthwise_source(p, c);
-                    *to = add_product(*to, scaled(w, c, gradients[c]), weight_at(w, tap + c));
-                }
-            }
-        }
-    }
-}
-
-KERNEL void depthwise_weight_gradient(const conv_params *p, const float *dy, const float *x,
-                                      float factor, float *dw) {
-    const int channels = p->layer.channels;
-    for (int position = 0; position < p->layer.rows; position++) {
-        const window at = window_at(&p->window, position);
-        const float *gradients = dy + position * channels;
-        for (int row = at.first_row; row < at.end_row; row++) {
-            for (int column = at.first_column; column < at.end_column; column++) {
-                const float *pixel = x + under_tap(&p->window, at, row, column);
-                float *tap = dw + (row * p->window.width + column) * channels;
-                UNROLLED for (int c = 0; c < channels; c++) {
-                    const float value = pixel[depthwise_source(p, c)];
-                    tap[c] = add_product(tap[c], factor * gradients[c], value);
-                }
-            }
-        }
-    }
-}
-
-/* The reverse of a convolution: the window slides over the output, once for each input pixel. */
-KERNEL void transpose_conv_f32(const conv_params *p, const float *x, weights w, const float *bias,
-                               float *y) {
-    const layer_params *layer = &p->layer;
-    const int pixels = p->window.images * p->window.in_height * p->window.in_width;
-    for (int pixel = 0; pixel < pixels; pixel++) {
-        start_rows(w, bias, 0, layer->channels, y + pixel * layer->out_channels);
-    }
-    for (int position = 0; position < layer->rows; position++) {
-        const window at = window_at(&p->window, position);
-        for (int row = at.first_row; row < at.end_row; row++) {
-            for (int column = at.first_column; column < at.end_column; column++) {
-                float *sums = y + under_tap(&p->window, at, row, column);
-                for (int c = 0; c < layer->channels; c++) {
-                    float sum = sums[c];
-                    dot_rows(x + position * layer->depth, layer->depth, w,
-                             tap_weights(p, c, row, column), 0, 1, &sum);
-                    sums[c] = sum;
-                }
-            }
-        }
-    }
-    for (int pixel = 0; pixel < pixels; pixel++) {
-        float *sums = y + pixel * layer->out_channels;
-        for (int c = 0; c < layer->channels; c++) sums[c] = finish(layer, w, bias, c, sums[c]);
-    }
-}
-
-KERNEL void transpose_conv_input_gradient(const conv_params *p, const float *dy, weights w,
-                                          float *dx) {
-    const int depth = p->layer.depth;
-    for (int position = 0; position < p->layer.rows; position++) {
-        const window at = window_at(&p->window, position);
-        for (int row = at.first_row; row < at.end_row; row++) {
-            for (int column = at.first_column; column < at.end_column; column++) {
-                const float *gradients = dy + under_tap(&p->window, at, row, column);
-                for (int c = 0; c < p->layer.channels; c++) {
-                    add_scaled_weights(dx + position * depth, w, tap_weights(p, c, row, column),
-                                       depth, scaled(w, c, gradients[c]));
-                }
-            }
-        }
-    }
-}
-
-KERNEL void transpose_conv_weight_gradient(const conv_params *p, const float *dy, const float *x,
-                                           float factor, float *dw) {
-    const int depth = p->layer.depth;
-    for (int position = 0; position < p->layer.rows; position++) {
-        const window at = window_at(&p->window, position);
-        for (int row = at.first_row; row < at.end_row; row++) {
-            for (int column = at.first_column; column < at.end_column; column++) {
-                const float *gradients = dy + under_tap(&p->window, at, row, column);
-                for (int c = 0; c < p->layer.channels; c++) {
-                    add_scaled(dw + tap_weights(p, c, row, column), x + position * depth, depth,
-                               factor * gradients[c]);
-                }
-            }
+    ROLLED for (int image = 0; image < p->window.images; image++) {
+        ROLLED for (int row = 0; row < p->window.height; row++) {
+            conv_row_gradients(p, image, row, dy, x, factor, dw);
         }
     }
 }

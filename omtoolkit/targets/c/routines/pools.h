@@ -1,5 +1,6 @@
 /* Max and average pools. Padding counts in neither. */
 
+#include "notes.h"
 #include "windows.h"
 
 KERNEL int pixels_in(window at) {

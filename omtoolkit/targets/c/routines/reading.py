@@ -3,6 +3,7 @@
 A header holds a comment, its includes, and definitions. Each definition may have a comment right
 above it. It is one line, or ends with the first line that starts with a brace. A routine's variants
 stand together between `#if` and `#endif`, and the last one, after `#else`, is the plain one.
+Only those named `helium_...` and `dsp_...` have none, since only those variants call them.
 """
 
 import re
@@ -26,7 +27,9 @@ _PIECE = re.compile(
     re.DOTALL | re.MULTILINE | re.VERBOSE,
 )
 _FUNCTION = re.compile(r"^(?:KERNEL|static) [\w *]*?(\w+)\(([^)]*)\)", re.MULTILINE)
-_TYPE_OR_MACRO = re.compile(r"^#define (\w+)|(?:\}|^typedef .*) (\w+);$", re.MULTILINE)
+_TYPE_OR_MACRO = re.compile(
+    r"^#define (\w+)|(?:\}|^typedef .*) (\w+)(?:\[\d+\]| __attribute__.*)?;$", re.MULTILINE
+)
 _CONDITION = re.compile(r"^#(?:el)?if (.*)", re.MULTILINE)
 _FROM_LIBRARY = re.compile(r"\b(mem(?:cpy|set)|[a-z0-9]+f(?<!\bif)(?<!sizeof))\)?\(|\b(float)\b")
 
@@ -73,7 +76,8 @@ def _routine(source: str, earlier: dict[str, Routine]) -> Routine:
     else:
         name = "".join(_TYPE_OR_MACRO.findall(code)[0])
     variants = tuple(_CONDITION.findall(code))
-    if variants and ("\n#else\n" not in code or len(signatures) not in (0, len(variants) + 1)):
+    is_whole = "\n#else\n" in code and len(signatures) in (0, len(variants) + 1)
+    if variants and not (is_whole or name.startswith(("helium_", "dsp_"))):
         raise ValueError(f"{name} needs a whole function for each #if, and a plain one after #else")
     if len(set(signatures)) > 1:
         raise ValueError(f"the variants of {name} differ in their names or parameters")

@@ -4,6 +4,7 @@
 #include "conversions.h"
 #include "functions.h"
 #include "integers.h"
+#include "notes.h"
 #include "walks.h"
 
 typedef struct {

@@ -15,12 +15,13 @@ typedef struct {
 
 KERNEL void svdf_f32(const svdf_params *p, const float *x, float *memory, float *y) {
     const int filters = p->units * p->rank, last = p->memory - 1;
+    const tile four = {1, 4, 0, p->features, 1};
     for (int row = 0; row < p->rows; row++, x += p->features) {
         const float *w = p->time_weights;
         for (int first = 0; first < filters; first += 4) {
             float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
-            dot_rows(x, p->features, real_weights(p->feature_weights), first * p->features,
-                     p->features, 4, sums);
+            dot_tile(four, one_line(1, 0, 0), p->features, p->features, x,
+                     real_weights(p->feature_weights + first * p->features), sums);
             UNROLLED for (int i = 0; i < 4; i++) {
                 if (filters % 4 && first + i >= filters) break;
                 memory[(first + i) * p->memory] = sums[i];

@@ -12,14 +12,15 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from omtoolkit.targets.c.code import Call, Effort, Parameter
+from omtoolkit.targets.c.code import Effort, Parameter
+from omtoolkit.targets.c.routines import work_f32
 from omtoolkit.targets.c.routines.recurrent_work import GATES, recurrent_work
 from omtoolkit.targets.costs import Counts, Loops, only_with, taps_inside
 from omtoolkit.targets.hardware.cores import HELIUM
 
 _SIZES = ("count", "rows", "size", "cells", "classes", "channels")
 _ENUMS = ("operation", "loss_input")  # Their values pick another path through the routine.
-_SKIP_ZEROS = {f"{f}_{what}_gradient" for f in ("dense", "conv") for what in ("input", "weight")}
+_BY_BYTES = ("mark_inside", "keep_marked")  # They take eight values at once, and then the rest.
 _AT_ONCE = 4  # Output channels in one pass, and rounds in an unrolled loop.
 _FLOAT_LANES = 4  # In one of Helium's vectors.
 _SHORT = 16  # The compiler writes out a copy or a loop of up to this many values.
@@ -36,9 +37,12 @@ def _effort(
 ) -> Effort:
     kind = parameters[0].type_name if parameters else ""
     shape = {"calls": 1.0}
-    if kind in _NESTS:
-        share = nonzero_share if name in _SKIP_ZEROS else 1
-        counts, shape = _nest(*_NESTS[kind](arguments["p"].fields), arguments, share)
+    if name in work_f32.ROUTINES:
+        counts, shape = work_f32.layer_work(name, arguments, nonzero_share)
+    elif name == "bias_gradient":
+        counts, shape = work_f32.bias_work(arguments)
+    elif kind in _NESTS:
+        counts, shape = _nest(*_NESTS[kind](arguments["p"].fields), arguments)
     elif kind in GATES:
         counts, shape = recurrent_work(kind, arguments)
     elif kind in _WALKS:
@@ -47,6 +51,9 @@ def _effort(
     else:
         counts = _plain(arguments)
         shape["long"] = counts["values"] > _SHORT
+        if name in _BY_BYTES:
+            whole, rest = divmod(counts["values"], 8)
+            counts["rest"], shape["rest"], shape["bytes"] = rest, rest, whole > 0
     for path in (arguments[item.name] for item in parameters if item.type_name in _ENUMS):
         counts[f"values, {path}"], shape[f"calls, {path}"] = counts["values"], 1
     return Effort({name: counts}, {name: shape})
@@ -141,32 +148,27 @@ def _sliding(window: Fields, layer: Fields) -> tuple[Loops, Fields, int]:
 
 
 _NESTS: dict[str, Callable[[Fields], tuple[Loops, Fields, int]]] = {
-    "layer_params": _dense,
     "layer_i8_params": _dense,
-    "conv_params": lambda fields: _sliding(fields["window"], fields["layer"]),
     "conv_i8_params": lambda fields: _sliding(fields["window"], fields["layer"]),
     "integer_layer_params": lambda fields: _sliding(fields["window"], fields),
     "window_params": lambda fields: _sliding(fields, {}),
 }
 
 
-def _nest(
-    loops: Loops, layer: Fields, inputs: int, arguments: Fields, share: float
-) -> tuple[Counts, Counts]:
-    weights, bounds = arguments.get("w"), {**arguments, **layer}
-    is_int8 = isinstance(weights, Call) and weights.routine.name == "int8_weights"
+def _nest(loops: Loops, layer: Fields, inputs: int, arguments: Fields) -> tuple[Counts, Counts]:
+    bounds = {**arguments, **layer}
     limits = (bounds.get(name) for name in ("low", "high"))
     clamps = sum(isinstance(limit, float) and math.isfinite(limit) for limit in limits)
     outputs = loops.places * loops.channels
     counts = {"calls": 1, "inputs": inputs, "outputs": outputs, "clamps": outputs * clamps}
     counts["winners"] = outputs * (arguments.get("winners") is not None)
     shape = {"calls": 1, "clamps": clamps}
-    return counts | _loop_counts(loops, share, is_int8), shape | _loop_shape(loops, is_int8)
+    return counts | _loop_counts(loops), shape | _loop_shape(loops)
 
 
-def _loop_counts(loops: Loops, share: float, is_int8: bool) -> Counts:
-    outputs = loops.places * loops.channels * share
-    passes = loops.places * sum(divmod(loops.channels, _AT_ONCE)) * share
+def _loop_counts(loops: Loops) -> Counts:
+    outputs = loops.places * loops.channels
+    passes = loops.places * sum(divmod(loops.channels, _AT_ONCE))
     products = loops.taps_inside * loops.depth
     whole_window = loops.height * loops.width * loops.depth
     return {
@@ -176,20 +178,19 @@ def _loop_counts(loops: Loops, share: float, is_int8: bool) -> Counts:
         "padded_rows": outputs * loops.rows_inside * loops.is_padded,
         "macs": outputs * products,
         "padded_macs": outputs * products * loops.is_padded,
-        "int8_macs": outputs * products * is_int8,
         "passes": passes,
         "pass_macs": passes * products,
         "padded_pass_rows": passes * loops.rows_inside * loops.is_padded,
         "window_macs": outputs * whole_window,
         "odd_run_macs": outputs * loops.rows_inside * (loops.width * loops.depth % _AT_ONCE),
-        "single_macs": loops.places * (loops.channels % _AT_ONCE) * share * products,
+        "single_macs": loops.places * (loops.channels % _AT_ONCE) * products,
         "long_macs": outputs * products * (loops.width * loops.depth > 4 * _AT_ONCE),
         "odd_macs": outputs * (whole_window % _AT_ONCE),
         "patch_bytes": loops.places * whole_window * (loops.height * loops.width > 1),
     }
 
 
-def _loop_shape(loops: Loops, is_int8: bool) -> Counts:
+def _loop_shape(loops: Loops) -> Counts:
     """What decides how far the compiler unrolls it."""
     rows, run = min(loops.height, _AT_ONCE), loops.width * loops.depth
     has_fours, has_rest = loops.channels >= _AT_ONCE, bool(loops.channels % _AT_ONCE)
@@ -206,5 +207,4 @@ def _loop_shape(loops: Loops, is_int8: bool) -> Counts:
         "whole_products": rows * run * (run <= 4 * _AT_ONCE and not loops.is_padded),
         "whole_fours": rows * run * (run <= 4 * _AT_ONCE and not loops.is_padded) * has_fours,
         "rows_in_fours": rows * has_fours * (not loops.is_padded),
-        "int8_products": products * is_int8,
     }

@@ -16,16 +16,27 @@ typedef char state_size_check[sizeof(${name}_state) == ${NAME}_RAM_BYTES ? 1 : -
 
 #if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(${NAME}_SMALL_CODE)
 /* Each call of a kernel is compiled for its own constant shapes. */
-#define KERNEL static inline __attribute__((always_inline))
+#define KERNEL static inline __attribute__((always_inline, unused))
 /* A microcontroller pays for every branch of a short loop. */
 #if __GNUC__ >= 8 && (defined(__arm__) || defined(__riscv))
 #define UNROLLED _Pragma("GCC unroll 4")
+#define WRITTEN_OUT _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
+#elif defined(__clang__) && (defined(__arm__) || defined(__riscv))
+#define UNROLLED _Pragma("unroll 4")
+#define WRITTEN_OUT _Pragma("clang loop unroll(full)")
+#define ROLLED _Pragma("nounroll")
+#pragma clang diagnostic ignored "-Wpass-failed"
 #endif
+#elif defined(__GNUC__)
+#define KERNEL static inline __attribute__((unused))
 #else
 #define KERNEL static inline
 #endif
 #ifndef UNROLLED
 #define UNROLLED
+#define WRITTEN_OUT
+#define ROLLED
 #endif
 
 /* Steps stay functions of their own, so that they share the stack and show in a profile.
