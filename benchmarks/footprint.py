@@ -1,41 +1,53 @@
 """How close `om.footprint` comes to the emulator, and how its time grows with the model."""
 
 import time
-from dataclasses import replace
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
 import omtoolkit as om
-from benchmarks.measuring import Measured, duration, heading, isolated, noise, report
+from benchmarks.measuring import Measured, duration, heading, isolated, report
 from omtoolkit.runtime.model import Model
 from omtoolkit.targets import GENERATED_C
+from omtoolkit.targets.c import estimates, lowered
+from omtoolkit.targets.costs import CODE, INSTRUCTIONS, STACK
+from omtoolkit.targets.hardware.cores import CORES
+from scripts.cost_tasks import Task
 from scripts.networks import Network
-from scripts.price_measuring import invented_targets, real_tasks
+from scripts.price_measuring import real_tasks, task_rows
 
-_FIGURES = ("instructions", "flash_bytes", "ram_bytes")
+_PROMISED_ERROR = 0.15
 
 
-def _estimates_and_counts() -> Measured:
-    """The result's axes are the figure, the estimate or the count, and the task."""
-    rows = []
-    for model, plan, config in real_tasks():
-        config, data = replace(config, epochs=1), None
-        if training := GENERATED_C.job(model, plan, config).training:
-            data = (noise(model, config.batch_size), invented_targets(training, config.batch_size))
-        estimated = om.footprint(model, plan, config, target="c")
-        counted = om.emulate(model, data, plan, config)
-        rows.append([[getattr(side, name) for name in _FIGURES] for side in (estimated, counted)])
-    return Measured(0, np.array(rows).T)
+def _errors(task: Task) -> dict[str, list[float]]:
+    """By core: of the instructions, the flash and the RAM. It reuses what a fit has measured."""
+    lowering, rows, errors = lowered(GENERATED_C.job(*task)), task_rows(task, [*CORES]), {}
+    exact = {
+        INSTRUCTIONS: 0,
+        CODE: estimates.workload(lowering).table_bytes,
+        STACK: sum(part.size_bytes for part in estimates.exact_ram(lowering)),
+    }
+    for core in {row.core for row in rows}:
+        cost = om.footprint(*task, target="c", board=om.Board(core=core))
+        estimated = (cost.instructions, cost.flash_bytes, cost.ram_bytes)
+        counted = [
+            known + sum(row.measured for row in rows if (row.core, row.unit) == (core, unit))
+            for unit, known in exact.items()
+        ]
+        errors[core] = [ours / theirs - 1 for ours, theirs in zip(estimated, counted, strict=True)]
+    return errors
 
 
 def run_errors() -> None:
-    instructions, flash, ram = isolated(_estimates_and_counts).result
-    heading(f"{ram.shape[1]} tasks on the corpus's models", "Median error", "Lowest", "Highest")
-    for name, (estimated, counted) in (("instructions", instructions), ("flash", flash)):
-        own = estimated / counted - 1
-        report(name, f"{np.median(abs(own)):.1%}", f"{own.min():+.1%}", f"{own.max():+.1%}")
-    own = ram[0] - ram[1]  # Only the stack is estimated, so a share would say little.
-    report("RAM, in bytes", f"{np.median(abs(own)):.0f}", f"{own.min():+.0f}", f"{own.max():+.0f}")
+    with ProcessPoolExecutor() as pool:
+        tasks = [*pool.map(_errors, real_tasks())]
+    figures = ("Instructions", "Flash", "RAM")
+    heading("Median error (lowest, highest)", "Tasks", *figures, "Beyond 15%")
+    for core in CORES:
+        errors = np.array([task[core] for task in tasks if core in task]).T
+        cells = (f"{np.median(abs(e)):.1%} ({e.min():+.0%}, {e.max():+.0%})" for e in errors)
+        beyond = ", ".join(map(str, (abs(errors) > _PROMISED_ERROR).sum(axis=1)))
+        report(f"`{core}`", str(errors.shape[1]), *cells, beyond)
 
 
 def _chain(kernels: int) -> Model:

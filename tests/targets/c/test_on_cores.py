@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import omtoolkit as om
+from omtoolkit.runtime.host.samples import random_inputs
 from omtoolkit.targets.hardware import emulator
 from omtoolkit.targets.hardware.cores import CORES
 from tests.converted import converted, layer_indexes, samples
@@ -43,6 +44,15 @@ def test_the_self_test_passes(tuning, tmp_path, core):
 def test_a_learners_self_test_passes(tmp_path, core):
     om.export(next(item for item in covering_learners() if item.design.network), tmp_path)
     assert self_test(tmp_path, core) == 0
+
+
+@pytest.mark.parametrize("core", FAR_FROM_THE_M4F)
+def test_a_learner_is_emulated(core):
+    needs_emulator(core)
+    learner = next(item for item in covering_learners() if not item.design.network)
+    (x,) = random_inputs(learner.design.source, 4)
+    seen = om.emulate(learner, (x, [0, 1, 0, 1]), board=om.Board(core=core))
+    assert seen.equals_toolkit and seen.learner.counts.tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("core", FAR_FROM_THE_M4F)
