@@ -1,6 +1,7 @@
 import argparse
 
 from benchmarks import (
+    cores,
     firmware,
     footprint,
     inference,
@@ -19,6 +20,7 @@ BENCHMARKS = {
     "loading": loading.run,
     "firmware": firmware.run,
     "fusing": firmware.run_fusing,
+    "cores": cores.run,
     "learning": learning.run,
     "footprint-errors": footprint.run_errors,
     "footprint-growth": footprint.run_growth,

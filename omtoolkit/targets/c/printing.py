@@ -77,7 +77,8 @@ class Printer:
             case Table():
                 if node.content not in self._names:
                     name = self._new_name(node.content, node.name)
-                    self._definitions.append(text.table(name, node.values))
+                    start = "ALIGNED_TABLE\n" * (node.values.dtype.name == "int8")
+                    self._definitions.append(start + text.table(name, node.values))
                 return _shifted(self._names[node.content], node.offset)
             case Record():
                 fields = self._expression(dict(node.fields))

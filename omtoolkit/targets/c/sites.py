@@ -130,6 +130,7 @@ class KernelSite:
         self.rate: Any = RATE if self._lowering.updates_in_place else None
         self.is_at_logits = step.kernel_index in self._lowering.at_logits
         self.scratch = context.in_state(step.scratch, "int8") if step.scratch else None
+        self.has_optional_scratch = step.has_optional_scratch
         self.winners = self._note(WINNERS)
         self.memo = context.in_state(step.notes[MEMO], "float32") if MEMO in step.notes else None
 

@@ -40,6 +40,7 @@ class Step(NamedTuple):
     inputs: Mapping[int, Place] = {}  # By slot.
     outputs: Sequence[Place] = ()  # A forward step writes them, and a backward step reads them.
     scratch: Buffer | None = None
+    has_optional_scratch: bool = False
     notes: Mapping[str, Buffer] = {}  # Likewise.
     wanted: frozenset[int] = frozenset()  # The slots whose gradients it computes.
     dy: Sequence[Buffer | None] = ()  # None for an output that the loss does not see.

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 FPU, DSP, HELIUM = "fpu", "dsp", "helium"
+THUMB_1 = "thumb-1"  # The small instruction set. It has variants of its own, as an extension does.
 
 
 class Core(NamedTuple):
@@ -25,7 +26,7 @@ def _cortex(name: str, fpu: str | None = None) -> tuple[str, ...]:
 
 
 CORES = {
-    "cortex-m0plus": Core("arm", _cortex("m0plus"), (), "CORTEX_M0"),
+    "cortex-m0plus": Core("arm", _cortex("m0plus"), (THUMB_1,), "CORTEX_M0"),
     "cortex-m3": Core("arm", _cortex("m3"), (), "CORTEX_M3"),
     "cortex-m4f": Core("arm", _cortex("m4", "fpv4-sp-d16"), (FPU, DSP), "CORTEX_M4"),
     "cortex-m7": Core("arm", _cortex("m7", "fpv5-sp-d16"), (FPU, DSP), "CORTEX_M7", "cortex-m4f"),

@@ -15,6 +15,7 @@ from scripts.quantizing import quantized
 from tests.runtime.ops.test_operators import RECIPES, seeded_cases
 from tests.support import RECORDINGS
 from tests.targets.c.arithmetic_tasks import COMPARISONS, FAMILIES, arithmetic_cases
+from tests.targets.c.int8_tasks import int8_cases
 from tests.targets.c.random_graphs import random_task
 from tests.targets.c.recurrent_tasks import recurrent_tasks
 from tests.targets.c.typed_tasks import EMBEDDING_PLANS, TYPED_FAMILIES, embedding_task, typed_cases
@@ -129,6 +130,7 @@ def covering_tasks():
     """(model, plan, config) for each of some jobs that between them call every routine."""
     for opcode, type_name in SUPPORTED:
         yield side_by_side(list(usable_cases(opcode, type_name)))[0], None, om.TrainConfig()
+    yield side_by_side(list(int8_cases()))[0], None, om.TrainConfig()
     for family in TYPED_FAMILIES:
         yield side_by_side(typed_cases(family))[0], None, om.TrainConfig()
     for family in FAMILIES:

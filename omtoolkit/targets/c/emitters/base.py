@@ -33,6 +33,7 @@ class Site(Protocol):
     rate: Any
     is_at_logits: bool  # The loss has taken over part of this kernel's gradient.
     scratch: Pointer | None
+    has_optional_scratch: bool
     winners: Pointer | None  # None unless a backward step reads them.
     memo: Pointer | None  # Likewise, for the floats that `Reads.memo_bytes` asks for.
 
@@ -76,6 +77,7 @@ class Emitter:
     types: ClassVar[tuple[str, ...]] = ("float32", "int8")
 
     scratch_bytes = 0  # For the forward step.
+    optional_scratch_bytes = 0  # More would make it faster. It gets them if they cost little RAM.
     winners_bytes = 0  # What the forward step notes for the backward step.
     # For each output that is only another name for an input: that input's slot.
     aliases: Mapping[int, int] = {}
@@ -156,6 +158,15 @@ def emits(
 def require_constant_settings(kernel: Any) -> None:
     if not kernel.is_static:
         raise UnsupportedError("needs constants for its axes and bounds")
+
+
+def is_aligned(*addresses: Address, steps: Sequence[int]) -> bool:
+    """Whether these int8 values, and those whole `steps` on, lie at multiples of 4 bytes.
+
+    The user's own arrays may lie anywhere.
+    """
+    are_ours = all(isinstance(item, Table) or item.member == "arena" for item in addresses)
+    return are_ours and not any(n % 4 for n in (*steps, *(item.offset for item in addresses)))
 
 
 def winners_bytes(count: int, choices: int) -> int:

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from omtoolkit.runtime import quant
 from omtoolkit.runtime.ops import conv, dense
 from omtoolkit.runtime.ops.base.linear import WEIGHTS
 from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets.c.code import Block, Code, Pointer, Record
+from omtoolkit.targets.c.code import Address, Block, Call, Code, Pointer, Record
+from omtoolkit.targets.c.emitters import layers_i8
 from omtoolkit.targets.c.emitters.base import Emitter, Rows, Site, Statements, emits
 from omtoolkit.targets.c.emitters.pools import window_fields
 from omtoolkit.targets.c.routines import call
@@ -41,7 +41,6 @@ def in_long_lines(window: dict[str, int]) -> dict[str, int]:
 
 class Layer(Emitter):
     family: ClassVar[str]  # How its functions in C start.
-    folds_zero_point: ClassVar[bool] = False  # Its int8 kernel leaves that to the biases.
     updates_in_place = True
 
     def __init__(self, kernel: Any) -> None:
@@ -88,35 +87,12 @@ class Layer(Emitter):
             yield call(f"{self.family}_f32", record, x, part.weights, bias, y)
 
     def _forward_int8(self, site: Site, group: Group) -> Statements:
-        kernel, params = self.kernel, self.kernel.params
-        weights = site.values(WEIGHTS).take(group.channels, kernel.channel_axis)
-        biases = np.zeros(len(group.channels), np.int64)
-        if kernel.bias:
-            biases += site.values(kernel.bias_slot).ravel()[group.channels]
-        if self.folds_zero_point:
-            biases += params.input_offset * weights.reshape(len(biases), -1).sum(axis=1, dtype=int)
-        own = group.channels if kernel.per_channel else [0]
-        multipliers, shifts = (values[own] for values in kernel.multipliers)
-        low, high = params.quantized_activation_min, params.quantized_activation_max
-        output = {
-            "biases": site.table("biases", quant.wrap_int32(biases).astype(np.int32)),
-            "multipliers": site.table("multipliers", multipliers.astype(np.int32)),
-            "shifts": site.table("shifts", shifts.astype(np.int8)),
-            "per_channel": kernel.per_channel,
-            "range": (params.output_offset, low, high),
-        }
-        fields = {"input_zero_point": -params.input_offset, "output": output}
-        yield call(
-            f"{self.family}_i8",
-            self.record(site, self._counts(group.channels) | fields),
-            site.input(kernel.typed_by) + group.first_input,
-            site.table("weights", weights),
-            *self.int8_scratch(site),
-            site.output() + group.channels.start,
-        )
+        layer = layers_i8.Weighted(site, self.kernel, group.channels)
+        x = site.input(self.kernel.typed_by) + group.first_input
+        yield self.int8_call(layer, x, site.output() + group.channels.start)
 
-    def int8_scratch(self, site: Site) -> list[Pointer | None]:
-        return []
+    def int8_call(self, layer: layers_i8.Weighted, x: Address, y: Address) -> Call:
+        raise NotImplementedError
 
     def backward(self, site: Site, wanted: Set[int]) -> Statements:
         kernel, dy, source = self.kernel, site.dy(), self.kernel.typed_by
@@ -147,13 +123,15 @@ class Layer(Emitter):
 @emits(dense.FullyConnected)
 class Dense(Layer):
     family = "dense"
-    folds_zero_point = True
 
     def sizes(self) -> dict[str, int]:
         return {"rows": self.kernel.rows, "depth": self.kernel.depth}
 
     def record(self, site: Site, layer: dict[str, Any]) -> Record:
-        return site.record("layer_i8_params" if self.is_int8 else "layer_params", layer)
+        return site.record("layer_params", layer)
+
+    def int8_call(self, layer: layers_i8.Weighted, x: Address, y: Address) -> Call:
+        return layer.dense(self.kernel.rows, self.kernel.depth, x, y)
 
 
 class Convolution(Layer):
@@ -167,22 +145,23 @@ class Convolution(Layer):
         rows = self.kernel.input.shape[0] * height * width
         return {"rows": rows, "depth": self.kernel.weights.shape[3]}
 
+    @property
+    def window(self) -> dict[str, int]:
+        return window_fields(self.kernel.window, self.kernel.input.shape[0], self.image_channels)
+
     def record(self, site: Site, layer: dict[str, Any]) -> Record:
-        window = window_fields(self.kernel.window, self.kernel.input.shape[0], self.image_channels)
-        type_name = "conv_i8_params" if self.is_int8 else "conv_params"
-        window = window if self.is_int8 else in_long_lines(window)
-        return site.record(type_name, {"window": window, "layer": layer})
+        return site.record("conv_params", {"window": in_long_lines(self.window), "layer": layer})
 
 
 @emits(conv.Conv2D)
 class Conv(Convolution):
     family = "conv"
-    folds_zero_point = True
 
     def __init__(self, kernel: Any) -> None:
         super().__init__(kernel)
-        if self.is_int8 and kernel.window.area > 1:
-            self.scratch_bytes = kernel.weights.size // kernel.channels
+        if self.is_int8:
+            self.scratch_bytes = layers_i8.patch_bytes(self.window, kernel.weights.shape[3])
+            self.optional_scratch_bytes = self.scratch_bytes
 
     def groups(self) -> list[Group]:
         count, depth = self.kernel.channels // self.kernel.groups, self.kernel.weights.shape[3]
@@ -190,16 +169,28 @@ class Conv(Convolution):
             Group(range(n * count, (n + 1) * count), n * depth) for n in range(self.kernel.groups)
         ]
 
-    def int8_scratch(self, site: Site) -> list[Pointer | None]:
-        return [site.scratch]
+    def int8_call(self, layer: layers_i8.Weighted, x: Address, y: Address) -> Call:
+        return layer.conv(self.window, x, y)
 
 
 @emits(conv.DepthwiseConv2D)
 class Depthwise(Convolution):
     family = "depthwise"
 
+    def __init__(self, kernel: Any) -> None:
+        super().__init__(kernel)
+        # With one input channel it is an ordinary convolution, which takes fewer instructions.
+        self._is_ordinary = self.is_int8 and self.image_channels == 1 < kernel.channels
+        if self._is_ordinary:
+            self.optional_scratch_bytes = self.scratch_bytes = layers_i8.patch_bytes(self.window, 1)
+
     def sizes(self) -> dict[str, int]:
         return super().sizes() | {"depth": 1}
+
+    def int8_call(self, layer: layers_i8.Weighted, x: Address, y: Address) -> Call:
+        if self._is_ordinary:
+            return layer.conv(self.window, x, y)
+        return layer.sliding("depthwise_i8", self.window, self.sizes(), x, y)
 
 
 @emits(conv.TransposeConv)
@@ -209,3 +200,6 @@ class TransposeConv(Convolution):
     @property
     def image_channels(self) -> int:
         return self.kernel.channels
+
+    def int8_call(self, layer: layers_i8.Weighted, x: Address, y: Address) -> Call:
+        return layer.sliding("transpose_conv_i8", self.window, self.sizes(), x, y)

@@ -8,7 +8,14 @@ from omtoolkit.runtime.ops import pool
 from omtoolkit.runtime.ops.base import fused
 from omtoolkit.runtime.ops.base.windows import Window
 from omtoolkit.targets.c.code import Record
-from omtoolkit.targets.c.emitters.base import Emitter, Site, Statements, emits, winners_bytes
+from omtoolkit.targets.c.emitters.base import (
+    Emitter,
+    Site,
+    Statements,
+    emits,
+    is_aligned,
+    winners_bytes,
+)
 from omtoolkit.targets.c.routines import call
 
 
@@ -40,9 +47,9 @@ class MaxPool(Pool):
         return Reads(output_clamp=fused.is_fused(self.node))  # The winners stand in for the input.
 
     def forward(self, site: Site) -> Statements:
-        winners = [] if self.is_int8 else [site.winners]
-        arguments = (site.input(), *self.bounds, *winners, site.output())
-        yield call(f"max_pool_{self.suffix}", self.window(site), *arguments)
+        x, y = site.input(), site.output()
+        more = is_aligned(x, y, steps=self.node.output.shape[3:]) if self.is_int8 else site.winners
+        yield call(f"max_pool_{self.suffix}", self.window(site), x, *self.bounds, more, y)
 
     def backward(self, site: Site, wanted: Set[int]) -> Statements:
         yield call("max_pool_gradient", self.window(site), site.dy(), site.winners, site.dx())

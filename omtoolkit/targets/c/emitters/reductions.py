@@ -63,6 +63,7 @@ class Sum(Reduction):
             "multipliers": site.table("multiplier", np.array([params.output_multiplier], np.int32)),
             "shifts": site.table("shift", np.array([params.output_shift], np.int8)),
             "per_channel": False,
+            "shrinks": False,
             "range": (params.output_zero_point, -128, 127),
         }
         output = site.record("requantization", fields)

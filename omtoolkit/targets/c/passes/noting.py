@@ -4,16 +4,33 @@ import math
 
 from omtoolkit.runtime.schedule import Buffer
 from omtoolkit.runtime.support.errors import UnsupportedError
-from omtoolkit.targets.c.steps import MASK, MEMO, WINNERS, Step, Steps, aligned, signs_of
+from omtoolkit.targets.c.steps import MASK, MEMO, WINNERS, Step, Steps, aligned, buffers, signs_of
+
+_OPTIONAL_SHARE = 0.08  # Of the RAM that the model needs anyway, the most to spend on speed.
 
 
 def add_scratch(steps: Steps) -> Steps:
-    return [
-        step._replace(scratch=Buffer("scratch", step.kernel_index, aligned(size_bytes)))
-        if step.phase == "forward" and step.emitter and (size_bytes := step.emitter.scratch_bytes)
-        else step
-        for step in steps
-    ]
+    spare_bytes = _OPTIONAL_SHARE * max(map(_least_bytes, steps), default=0)
+    return [_with_scratch(step, spare_bytes) for step in steps]
+
+
+def _least_bytes(step: Step) -> int:
+    """What is sure to be live during the step."""
+    if not step.emitter or step.phase != "forward" or step.emitter.aliases:
+        return 0
+    inputs = () if step.emitter.in_place else step.inputs.values()
+    live = buffers(*inputs, *step.outputs)
+    return step.emitter.scratch_bytes + sum(buffer.size_bytes for buffer in live)
+
+
+def _with_scratch(step: Step, spare_bytes: float) -> Step:
+    if step.phase != "forward" or not step.emitter or not step.emitter.scratch_bytes:
+        return step
+    optional_bytes = step.emitter.optional_scratch_bytes
+    is_granted = 0 < optional_bytes <= spare_bytes
+    size_bytes = aligned(step.emitter.scratch_bytes + optional_bytes * is_granted)
+    scratch = Buffer("scratch", step.kernel_index, size_bytes)
+    return step._replace(scratch=scratch, has_optional_scratch=is_granted)
 
 
 def keep_what_gradients_read(steps: Steps) -> Steps:

@@ -1,126 +1,54 @@
 /* Dense and convolution layers in int8, bit for bit as in TFLite Micro. */
 
-#include "integers.h"
+#include "products_i8.h"
 #include "windows.h"
 
-typedef struct {
-    int rows;         /* Input vectors, or places of the window. */
-    int depth;        /* The input channels that each output channel reads. */
-    int channels;     /* The output channels of this call, */
-    int out_channels; /* and of the whole layer. */
-    int32_t input_zero_point;
-    requantization output;
-} layer_i8_params;
-
-/* Adds the products of the first inputs with four rows of weights, and returns how many it took.
- * Arm's DSP extension multiplies two pairs of 16 bits in one instruction. */
-#if defined(__GNUC__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_SIMD32)
-KERNEL int dot_rows_dsp(const int8_t *x, int count, const int8_t *w, int32_t *sums) {
-    const int8_t *const end = x + count / 4 * 4;
-    for (; x != end; x += 4, w += 4) {
-        uint32_t word, x_even, x_odd, part;
-        copy_bytes(&word, x, 4);
-        __asm__("sxtb16 %0, %1" : "=r"(x_even) : "r"(word));
-        __asm__("sxtb16 %0, %1, ror #8" : "=r"(x_odd) : "r"(word));
-        UNROLLED for (int row = 0; row < 4; row++) {
-            copy_bytes(&word, w + row * count, 4);
-            __asm__("sxtb16 %1, %2\n\tsmlad %0, %1, %3, %0\n\t"
-                    "sxtb16 %1, %2, ror #8\n\tsmlad %0, %1, %4, %0"
-                    : "+r"(sums[row]), "=&r"(part)
-                    : "r"(word), "r"(x_even), "r"(x_odd));
-        }
-    }
-    return count / 4 * 4;
-}
-#else
-KERNEL int dot_rows_dsp(const int8_t *x, int count, const int8_t *w, int32_t *sums) {
-    (void)x, (void)count, (void)w, (void)sums;
-    return 0;
-}
-#endif
-
-/* All output channels for one vector of inputs. The input's zero point is in the biases. */
-KERNEL void weigh_i8(const layer_i8_params *p, const int8_t *x, int count, const int8_t *w,
-                     int8_t *y) {
-    const int in_fours = p->channels / 4 * 4;
-    for (int c = 0; c < in_fours; c += 4) {
-        const int8_t *rows = w + c * count;
-        int32_t sums[4] = {0, 0, 0, 0};
-        UNROLLED for (int i = dot_rows_dsp(x, count, rows, sums); i < count; i++) {
-            sums[0] += x[i] * rows[i];
-            sums[1] += x[i] * rows[count + i];
-            sums[2] += x[i] * rows[2 * count + i];
-            sums[3] += x[i] * rows[3 * count + i];
-        }
-        UNROLLED for (int i = 0; i < 4; i++) y[c + i] = requantize(&p->output, c + i, sums[i]);
-    }
-    for (int c = in_fours; c < p->channels; c++) {
-        int32_t sum = 0;
-        for (int i = 0; i < count; i++) sum += x[i] * w[c * count + i];
-        y[c] = requantize(&p->output, c, sum);
-    }
-}
-
 KERNEL void dense_i8(const layer_i8_params *p, const int8_t *x, const int8_t *w, int8_t *y) {
-    for (int row = 0; row < p->rows; row++) {
-        weigh_i8(p, x + row * p->depth, p->depth, w, y + row * p->out_channels);
+    ROLLED for (int row = 0; row < p->rows; row = next_group(row, vectors_at_once(p), p->rows)) {
+        weigh_i8(p, x + row * p->step, w, y + row * p->out_channels);
     }
 }
 
 typedef struct {
     window_params window;
     layer_i8_params layer;
+    int has_aligned_pixels; /* The channels that it reads are whole, aligned words. */
 } conv_i8_params;
 
-/* `patch` has room for what one window sees. A window of one pixel needs none. */
-KERNEL void conv_i8(const conv_i8_params *p, const int8_t *x, const int8_t *w, int8_t *patch,
-                    int8_t *y) {
+/* Copies what the window sees at one place into a vector. Padding becomes the zero point. */
+KERNEL void gather_patch(const conv_i8_params *p, const int8_t *x, int position, int8_t *patch) {
     const window_params *shape = &p->window;
-    const int depth = p->layer.depth, count = shape->height * shape->width * depth;
-    for (int position = 0; position < p->layer.rows; position++) {
-        const window at = window_at(shape, position);
-        const int run = taps_in_run(shape, at, depth);
-        const int taps = (at.end_row - at.first_row) * (at.end_column - at.first_column);
-        if (patch && taps * depth != count) {
-            fill_bytes(patch, p->layer.input_zero_point, (size_t)count);
+    const window at = window_at(shape, position);
+    const int depth = p->layer.depth / (shape->height * shape->width);
+    const int columns = at.end_column - at.first_column;
+    if (at.end_row - at.first_row != shape->height || columns != shape->width) {
+        fill_words(patch, p->layer.input_zero_point, p->layer.step);
+    }
+    ROLLED for (int row = at.first_row; row < at.end_row; row++) {
+        int8_t *line = patch + row * shape->width * depth;
+        if (shape->dilation_x == 1 && depth == shape->in_channels) {
+            copy_run(line + at.first_column * depth, x + under_tap(shape, at, row, at.first_column),
+                     columns * depth, p->has_aligned_pixels);
+            continue;
         }
-        for (int row = at.first_row; patch && row < at.end_row; row++) {
-            for (int column = at.first_column; column < at.end_column; column += run) {
-                copy_bytes(patch + (row * shape->width + column) * depth,
-                       x + under_tap(shape, at, row, column), (size_t)(run * depth));
-            }
+        ROLLED for (int column = at.first_column; column < at.end_column; column++) {
+            copy_run(line + column * depth, x + under_tap(shape, at, row, column), depth,
+                     p->has_aligned_pixels);
         }
-        weigh_i8(&p->layer, patch ? patch : x + under_tap(shape, at, 0, 0), count, w,
-                 y + position * p->layer.out_channels);
     }
 }
 
-/* 1 or 4 neighbouring channels at one place. Weights are (height, width, channels). */
-KERNEL void depthwise_channels_i8(const conv_i8_params *p, const int8_t *x, window at,
-                                  const int8_t *w, int c, int count, int8_t *y) {
-    const int channels = p->layer.channels, multiplier = channels / p->window.in_channels;
-    int32_t sums[4] = {0, 0, 0, 0};
-    for (int row = at.first_row; row < at.end_row; row++) {
-        for (int column = at.first_column; column < at.end_column; column++) {
-            const int8_t *pixel = x + under_tap(&p->window, at, row, column);
-            const int8_t *tap = w + (row * p->window.width + column) * channels;
-            UNROLLED for (int i = 0; i < count; i++) {
-                sums[i] += (pixel[(c + i) / multiplier] - p->layer.input_zero_point) * tap[c + i];
-            }
+/* `patches` has room for `rows_at_once` vectors. */
+KERNEL void conv_i8(const conv_i8_params *p, const int8_t *x, const int8_t *w, int8_t *patches,
+                    int8_t *y) {
+    const layer_i8_params *layer = &p->layer;
+    const int at_once = vectors_at_once(layer);
+    ROLLED for (int row = 0; row < layer->rows; row = next_group(row, at_once, layer->rows)) {
+        for (int i = 0; i < at_once; i++) {
+            if (at_once > 1) OPAQUE(i); /* Unrolled, the loop would be large. */
+            gather_patch(p, x, row + i, patches + i * layer->step);
         }
-    }
-    UNROLLED for (int i = 0; i < count; i++) {
-        y[c + i] = requantize(&p->layer.output, c + i, sums[i]);
-    }
-}
-
-KERNEL void depthwise_i8(const conv_i8_params *p, const int8_t *x, const int8_t *w, int8_t *y) {
-    const int channels = p->layer.channels, in_fours = channels / 4 * 4;
-    for (int position = 0; position < p->layer.rows; position++) {
-        const window at = window_at(&p->window, position);
-        int8_t *output = y + position * channels;
-        for (int c = 0; c < in_fours; c += 4) depthwise_channels_i8(p, x, at, w, c, 4, output);
-        for (int c = in_fours; c < channels; c++) depthwise_channels_i8(p, x, at, w, c, 1, output);
+        weigh_i8(layer, patches, w, y + row * layer->out_channels);
     }
 }
 

@@ -1,4 +1,4 @@
-/* Max and average pools. Padding counts in neither. */
+/* Max and average pools in float32. Padding counts in neither. */
 
 #include "notes.h"
 #include "windows.h"
@@ -64,41 +64,6 @@ KERNEL void average_pool_gradient(const window_params *p, const float *dy, float
                 add_scaled(dx + under_tap(p, at, row, column), dy + position * p->in_channels,
                            p->in_channels, 1.0f / (float)pixels_in(at));
             }
-        }
-    }
-}
-
-KERNEL void max_pool_i8(const window_params *p, const int8_t *x, int32_t low, int32_t high,
-                        int8_t *y) {
-    for (int position = 0; position < window_count(p); position++) {
-        const window at = window_at(p, position);
-        for (int c = 0; c < p->in_channels; c++) {
-            int32_t largest = low;
-            UNROLLED for (int row = at.first_row; row < at.end_row; row++) {
-                UNROLLED for (int column = at.first_column; column < at.end_column; column++) {
-                    const int32_t value = x[under_tap(p, at, row, column) + c];
-                    if (value > largest) largest = value;
-                }
-            }
-            y[position * p->in_channels + c] = (int8_t)(largest < high ? largest : high);
-        }
-    }
-}
-
-KERNEL void average_pool_i8(const window_params *p, const int8_t *x, int32_t low, int32_t high,
-                            int8_t *y) {
-    for (int position = 0; position < window_count(p); position++) {
-        const window at = window_at(p, position);
-        const int32_t count = pixels_in(at);
-        for (int c = 0; c < p->in_channels; c++) {
-            int32_t sum = 0;
-            for (int row = at.first_row; row < at.end_row; row++) {
-                for (int column = at.first_column; column < at.end_column; column++) {
-                    sum += x[under_tap(p, at, row, column) + c];
-                }
-            }
-            sum += sum < 0 ? -(count / 2) : count / 2; /* Halves go away from zero. */
-            y[position * p->in_channels + c] = (int8_t)clamp_i32(sum / count, low, high);
         }
     }
 }

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from omtoolkit.targets.c.code import Effort, Parameter
-from omtoolkit.targets.c.routines import work_f32
+from omtoolkit.targets.c.routines import work_f32, work_i8
 from omtoolkit.targets.c.routines.recurrent_work import GATES, recurrent_work
 from omtoolkit.targets.costs import Counts, Loops, only_with, taps_inside
 from omtoolkit.targets.hardware.cores import HELIUM
@@ -41,6 +41,8 @@ def _effort(
         counts, shape = work_f32.layer_work(name, arguments, nonzero_share)
     elif name == "bias_gradient":
         counts, shape = work_f32.bias_work(arguments)
+    elif name in work_i8.BY_ROUTINE:
+        counts, shape = work_i8.BY_ROUTINE[name](arguments)
     elif kind in _NESTS:
         counts, shape = _nest(*_NESTS[kind](arguments["p"].fields), arguments)
     elif kind in GATES:
@@ -69,7 +71,8 @@ def _plain(arguments: Fields) -> Counts:
 
 def _walk(walk: Fields) -> Counts:
     rows = walk["rows"]
-    return {"rows": rows, "axes": rows * (walk["axes"] - 1), "values": math.prod(walk["lengths"])}
+    counts = {"rows": rows, "axes": rows * (walk["axes"] - 1), "values": math.prod(walk["lengths"])}
+    return counts | only_with(HELIUM, {"odd_values": rows * (walk["lengths"][-1] % _AT_ONCE)})
 
 
 def _reduction(fields: Fields) -> Counts:
@@ -127,13 +130,8 @@ _WALKS: dict[str, Callable[[Fields], Counts]] = {
 }
 
 
-def _dense(layer: Fields) -> tuple[Loops, Fields, int]:
-    """Its loops, the fields of its layer, and the values that it reads."""
-    loops = Loops(layer["rows"], layer["channels"], layer["depth"], 1, 1, 1, 1)
-    return loops, layer, layer["rows"] * layer["depth"]
-
-
 def _sliding(window: Fields, layer: Fields) -> tuple[Loops, Fields, int]:
+    """Its loops, the fields of its layer, and the values that it reads."""
     places = window["images"] * window["out_height"] * window["out_width"]
     inside = (
         taps_inside(*(window[name] for name in names))
@@ -148,7 +146,6 @@ def _sliding(window: Fields, layer: Fields) -> tuple[Loops, Fields, int]:
 
 
 _NESTS: dict[str, Callable[[Fields], tuple[Loops, Fields, int]]] = {
-    "layer_i8_params": _dense,
     "conv_i8_params": lambda fields: _sliding(fields["window"], fields["layer"]),
     "integer_layer_params": lambda fields: _sliding(fields["window"], fields),
     "window_params": lambda fields: _sliding(fields, {}),

@@ -39,6 +39,13 @@ typedef char state_size_check[sizeof(${name}_state) == ${NAME}_RAM_BYTES ? 1 : -
 #define ROLLED
 #endif
 
+/* Tables of int8 are read a word at a time. */
+#if defined(__GNUC__)
+#define ALIGNED_TABLE __attribute__((aligned(4)))
+#else
+#define ALIGNED_TABLE
+#endif
+
 /* Steps stay functions of their own, so that they share the stack and show in a profile.
  *
  * GCC 12 can rewrite a loop over two parts of the arena into offsets from address 0. It then takes
