@@ -62,19 +62,19 @@ KERNEL void add_tap(const conv_i8_params *p, int first, const int8_t *x, const i
 KERNEL void add_tap(const conv_i8_params *p, int first, const int8_t *x, const int8_t *w,
                     four_sums *sums) {
     const uint32_t offsets = (uint16_t)-p->layer.input_zero_point * UINT32_C(0x10001);
-    dsp_pairs weights;
+    dsp_pairs pairs;
     uint32_t word, values;
     if (p->layer.channels < 4 || depth_multiplier(p) > 1 ||
         (p->layer.channels % 4 && !HAS_UNALIGNED_WORDS)) {
         add_tap_by_channel(p, first, x, w, sums);
         return;
     }
-    weights = dsp_widen(load_word(w, p->layer.channels % 4 == 0));
+    pairs = dsp_widen(load_word(w, p->layer.channels % 4 == 0));
     word = load_word(x, p->has_aligned_pixels);
     __asm__ volatile("sxtab16 %0, %1, %2" : "=r"(values) : "r"(offsets), "r"(word));
-    dsp_add_both(values, weights.even, *sums);
+    dsp_add_both(values, pairs.even, *sums);
     __asm__ volatile("sxtab16 %0, %1, %2, ror #8" : "=r"(values) : "r"(offsets), "r"(word));
-    dsp_add_both(values, weights.odd, *sums + 1);
+    dsp_add_both(values, pairs.odd, *sums + 1);
 }
 #else
 KERNEL void add_tap(const conv_i8_params *p, int first, const int8_t *x, const int8_t *w,

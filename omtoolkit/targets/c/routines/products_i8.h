@@ -85,9 +85,9 @@ KERNEL void add_four_products(const layer_i8_params *p, const int8_t *x, const i
     if (vectors == 2) second = dsp_widen(load_word(x + p->step, p->is_aligned));
     first = dsp_widen(load_word(x, p->is_aligned));
     WRITTEN_OUT for (int c = channels_at_once(p) - 1; c >= 0; c--) {
-        const dsp_pairs weights = dsp_widen(load_word(w + c * p->weight_step, are_weights_aligned));
-        sums[c * vectors] = dsp_add_dot(sums[c * vectors], first, weights);
-        if (vectors == 2) sums[2 * c + 1] = dsp_add_dot(sums[2 * c + 1], second, weights);
+        const dsp_pairs pairs = dsp_widen(load_word(w + c * p->weight_step, are_weights_aligned));
+        sums[c * vectors] = dsp_add_dot(sums[c * vectors], first, pairs);
+        if (vectors == 2) sums[2 * c + 1] = dsp_add_dot(sums[2 * c + 1], second, pairs);
     }
 }
 #else
