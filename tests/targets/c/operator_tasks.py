@@ -18,7 +18,13 @@ from tests.targets.c.arithmetic_tasks import COMPARISONS, FAMILIES, arithmetic_c
 from tests.targets.c.int8_tasks import int8_cases
 from tests.targets.c.random_graphs import random_task
 from tests.targets.c.recurrent_tasks import recurrent_tasks
-from tests.targets.c.typed_tasks import EMBEDDING_PLANS, TYPED_FAMILIES, embedding_task, typed_cases
+from tests.targets.c.typed_tasks import (
+    EMBEDDING_PLANS,
+    TYPED_FAMILIES,
+    embedding_task,
+    padding_with,
+    typed_cases,
+)
 
 # The recorded loops, the typed cases and the arithmetic cases run these.
 ELSEWHERE = f"WHILE EMBEDDING_LOOKUP ONE_HOT {COMPARISONS} SELECT SELECT_V2 ARG_MAX ARG_MIN"
@@ -133,6 +139,7 @@ def covering_tasks():
     yield side_by_side(list(int8_cases()))[0], None, om.TrainConfig()
     for family in TYPED_FAMILIES:
         yield side_by_side(typed_cases(family))[0], None, om.TrainConfig()
+    yield padding_with(-300), None, om.TrainConfig()
     for family in FAMILIES:
         yield side_by_side(arithmetic_cases(family))[0], None, om.TrainConfig()
     yield from recurrent_tasks()

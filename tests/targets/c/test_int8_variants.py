@@ -13,10 +13,11 @@ from omtoolkit.targets.hardware import emulator
 from omtoolkit.targets.protocol import Order
 from scripts.networks import Network
 from scripts.quantizing import quantized
-from tests.support import needs_emulator, program_named
+from tests.support import needs_emulator, program_named, tflite_micro_outputs
 from tests.targets.c.firmware import Firmware
 from tests.targets.c.int8_tasks import int8_cases
 from tests.targets.c.operator_tasks import side_by_side
+from tests.targets.c.recurrent_tasks import WIDTHS, lstm_stack, svdf_stack
 from tests.targets.c.sanitized import STRICT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*TFLite Micro joins at most")
@@ -62,6 +63,16 @@ def test_on_each_core(task, core, compiler, flags):
     firmware = EmulatedLibrary(library, core, [*STRICT, *flags.split()], compiler)
     outputs = [firmware.predict(sample) for sample in samples]
     np.testing.assert_array_equal(np.ravel(outputs), expected.ravel())
+
+
+@pytest.mark.parametrize("core", WITH_ASSEMBLY)
+def test_kernels_with_state_on_each_core(core):
+    needs_emulator(core)
+    for model in (lstm_stack(WIDTHS[0][:6], 3, np.int8), svdf_stack(WIDTHS[0], np.int8, np.int16)):
+        sample = random_samples(model.tensors[model.inputs[0]], 1)
+        (expected,) = tflite_micro_outputs(model, [sample])
+        output = EmulatedLibrary(library_of(model), core, [*STRICT, "-O2"]).predict(sample[0])
+        np.testing.assert_array_equal(np.ravel(output), expected.ravel())
 
 
 def test_the_users_input_may_lie_at_any_address():

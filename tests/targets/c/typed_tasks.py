@@ -45,6 +45,13 @@ def between_casts(case):
     return replace(case, model=graph.build(*outputs), inputs=[x.astype("f") for x in case.inputs])
 
 
+def padding_with(zero_point):
+    """Only a zero point fills an int16 border with two bytes that differ."""
+    graph, scale = GraphBuilder(), quantization(1.0, zero_point)
+    inputs = [graph.input((1, 2), np.int16, scale), graph.constant(np.int32([[0, 0], [1, 2]]))]
+    return graph.build(graph.add("PAD", inputs, graph.tensor((1, 5), np.int16, scale)))
+
+
 def typed_cases(family) -> list[Case]:
     recipes = [
         recipe

@@ -30,7 +30,7 @@ _FUNCTION = re.compile(r"^(?:KERNEL|static) [\w *]*?(\w+)\(([^)]*)\)", re.MULTIL
 _TYPE_OR_MACRO = re.compile(
     r"^#define (\w+)|(?:\}|^typedef .*) (\w+)(?:\[\d+\]| __attribute__.*)?;$", re.MULTILINE
 )
-_CONDITION = re.compile(r"^#(?:el)?if (.*)", re.MULTILINE)
+_CONDITION = re.compile(r"^#(?:el)?if ((?:.*\\\n)*.*)", re.MULTILINE)
 _FROM_LIBRARY = re.compile(r"\b(mem(?:cpy|set)|[a-z0-9]+f(?<!\bif)(?<!sizeof))\)?\(|\b(float)\b")
 
 

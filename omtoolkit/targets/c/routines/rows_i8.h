@@ -12,14 +12,11 @@ KERNEL int32_t times_factor(int32_t value, fixed_factor factor) {
     return rescale(value, factor.multiplier, factor.shift);
 }
 
-/* Adds the products of `x` with four rows of weights. The sums may wrap around. */
+/* Adds the products of `x` with four rows of weights, the first aligned. The sums may wrap. */
 KERNEL void add_four_rows(const int8_t *x, int count, const int8_t *w, uint32_t *sums) {
-    int32_t own[4] = {0, 0, 0, 0};
-    UNROLLED for (int i = dot_rows_dsp(x, count, w, own); i < count; i++) {
-        own[0] += x[i] * w[i];
-        own[1] += x[i] * w[count + i];
-        own[2] += x[i] * w[2 * count + i];
-        own[3] += x[i] * w[3 * count + i];
+    const layer_i8_params rows = {
+        .depth = count, .weight_step = count, .rows_at_once = 1, .channels = 4};
+    WRITTEN_OUT for (int row = 0; row < 4; row += channels_at_once(&rows)) {
+        add_all_products(&rows, x, w + row * count, sums + row);
     }
-    UNROLLED for (int i = 0; i < 4; i++) sums[i] += (uint32_t)own[i];
 }
