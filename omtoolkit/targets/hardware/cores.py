@@ -29,10 +29,8 @@ CORES = {
     "cortex-m0plus": Core("arm", _cortex("m0plus"), (THUMB_1,), "CORTEX_M0"),
     "cortex-m3": Core("arm", _cortex("m3"), (), "CORTEX_M3"),
     "cortex-m4f": Core("arm", _cortex("m4", "fpv4-sp-d16"), (FPU, DSP), "CORTEX_M4"),
-    "cortex-m7": Core("arm", _cortex("m7", "fpv5-sp-d16"), (FPU, DSP), "CORTEX_M7", "cortex-m4f"),
-    "cortex-m33": Core(
-        "arm", _cortex("m33", "fpv5-sp-d16"), (FPU, DSP), "CORTEX_M33", "cortex-m4f"
-    ),
+    "cortex-m7": Core("arm", _cortex("m7", "fpv5-sp-d16"), (FPU, DSP), "CORTEX_M7"),
+    "cortex-m33": Core("arm", _cortex("m33", "fpv5-sp-d16"), (FPU, DSP), "CORTEX_M33", "cortex-m7"),
     "cortex-m55": Core("arm", _cortex("m55", "auto"), (FPU, DSP, HELIUM), None),
     "rv32imc": Core("riscv", ("-march=rv32imc", "-mabi=ilp32"), (), "SIFIVE_E31"),
 }
