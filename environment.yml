@@ -14,6 +14,7 @@ dependencies:
   - numba>=0.61.2
   - numpy>=2.0.2
   - pandas>=2.2.3
+  - pyserial>=3.5
   - python-flatbuffers>=24.3.25
   - threadpoolctl>=3.5.0
   - tqdm>=4.66.5

@@ -10,6 +10,7 @@ from benchmarks import (
     responsiveness,
     search,
     settings,
+    stack,
     training,
 )
 
@@ -20,7 +21,9 @@ BENCHMARKS = {
     "loading": loading.run,
     "firmware": firmware.run,
     "fusing": firmware.run_fusing,
+    "recomputing": firmware.run_recomputing,
     "cores": cores.run,
+    "stack": stack.run,
     "learning": learning.run,
     "footprint-errors": footprint.run_errors,
     "footprint-growth": footprint.run_growth,

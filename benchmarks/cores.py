@@ -30,13 +30,13 @@ class Counts(NamedTuple):
 
 # Recorded in the same emulators. docs/performance.md says how.
 _CMSIS_NN = {
-    ("kws_int8", "cortex-m4f"): Counts(7_692_849, 1_671_462, 239_593),
-    ("resnet8_int8", "cortex-m4f"): Counts(29_858_382, 7_504_792, 1_710_061),
-    ("vww_int8", "cortex-m4f"): Counts(24_092_802, 5_247_054, 858_450),
-    ("kws_int8", "cortex-m55"): Counts(1_780_044, 1_283_662, 244_549),
-    ("resnet8_int8", "cortex-m55"): Counts(4_806_198, 4_983_032, 527_984),
-    ("vww_int8", "cortex-m55"): Counts(6_424_047, 4_160_456, 970_978),
-    ("kws_int8", "cortex-m0plus"): Counts(28_988_187, 6_009_781, 2_580_199),
+    ("kws_int8", "cortex-m4f"): Counts(7_692_799, 1_671_466, 239_573),
+    ("resnet8_int8", "cortex-m4f"): Counts(29_858_323, 7_504_793, 1_710_041),
+    ("vww_int8", "cortex-m4f"): Counts(24_092_659, 5_247_019, 858_386),
+    ("kws_int8", "cortex-m55"): Counts(1_808_293, 1_298_666, 258_192),
+    ("resnet8_int8", "cortex-m55"): Counts(4_906_686, 5_061_361, 572_775),
+    ("vww_int8", "cortex-m55"): Counts(6_548_400, 4_218_179, 998_254),
+    ("kws_int8", "cortex-m0plus"): Counts(28_988_155, 6_009_776, 2_580_175),
 }
 
 

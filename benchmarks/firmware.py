@@ -114,3 +114,12 @@ def run_fusing() -> None:
             apart = _figures(_transformer(form, plan), ["-O2"])
         fused = _figures(_transformer(form, plan), ["-O2"])
         report(name, *(f"{a:,}, {b:,}" for a, b in zip(apart[:3], fused[:3], strict=True)))
+
+
+def run_recomputing() -> None:
+    heading("`max_ram_bytes`", "Instructions", "RAM", "Flash")
+    model = published("kws_int8")
+    for bound in (None, 240_000):
+        config = om.TrainConfig(optimizer="sgd", batch_size=1, max_ram_bytes=bound)
+        work = Workload(model, noise(model, 2), np.eye(12), om.TrainPlan.last(0), config)
+        report(f"{bound:,}" if bound else "None", *(f"{n:,}" for n in _figures(work, ["-O2"])[:3]))

@@ -20,6 +20,8 @@ from .jobs.train import Training as Training, train as train
 from .learning.features import features as features
 from .learning.learner import Learner as Learner, merge as merge
 from .learning.methods import Prototypes as Prototypes, Replay as Replay
+from .link.connecting import connect as connect
+from .link.virtual import virtual_board as virtual_board
 from .runtime.model_files import load as load, save as save, save_weights as save_weights
 from .runtime.ops.conv import ConvParams as ConvParams
 from .runtime.ops.pool import Pool2DParams as Pool2DParams

@@ -14,6 +14,7 @@ from omtoolkit.jobs.footprint import Footprint, footprint
 from omtoolkit.jobs.prepare import prepare
 from omtoolkit.runtime.model_files import save
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError
+from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.verdicts import Verdict
 
 
@@ -78,6 +79,9 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument(
         "--start-from", metavar="FILE", help="start from the weights that a board saved"
+    )
+    parser.add_argument(
+        "--package", choices=GENERATED_C.packages, help="write generated C as a library for this"
     )
     parser.add_argument(
         "--force",
@@ -179,5 +183,6 @@ def _export(args: Args) -> None:
         data=args.data and parsing.read_data(args, model, args.data, quantize="floats"),
         force=args.force,
         start_from=args.start_from,
+        package=args.package,
     )
     print(f"wrote {', '.join(map(str, paths))}")

@@ -47,6 +47,7 @@ def export(
     force: bool = False,
     class_names: Sequence[str] | None = None,
     start_from: Saved | Run | None = None,
+    package: str | None = None,
 ) -> list[Path]:
     """Write the firmware that runs the model or, given a plan, trains it. Returns the files.
 
@@ -55,6 +56,9 @@ def export(
     The self-test takes the first few samples of `data`, or else noise. The header gets the
     `class_names`, by default those of `data`. Generated C can `start_from` the weights of a run of
     the same plan, or from those that a board saved, as bytes or a file.
+
+    For generated C, `package` lays the folder out as a library of "cmake", "arduino", "platformio",
+    "zephyr" or "esp-idf".
 
     A verdict other than ok is refused, and so is a rate that diverges on `data`. `force` exports
     that rate all the same, and for onert-micro any verdict.
@@ -65,13 +69,19 @@ def export(
             raise ToolkitError(
                 "a learner is exported as it stands; give the bytes to its load first"
             )
-        learning = LearnerJob(model, plan, config, target)
-        return write_files(learning.files(name, data, class_names), folder)
-    job = resolve(model, plan, config, target=target)
-    contents = firmware_files(
-        job, name, data, force=force, class_names=class_names, start_from=start_from
-    )
-    return write_files(contents, folder)
+        contents = LearnerJob(model, plan, config, target).files(name, data, class_names, package)
+    else:
+        job = resolve(model, plan, config, target=target)
+        contents = firmware_files(
+            job,
+            name,
+            data,
+            force=force,
+            class_names=class_names,
+            start_from=start_from,
+            package=package,
+        )
+    return write_files(contents, folder, is_package=package is not None)
 
 
 def firmware_files(
@@ -82,9 +92,12 @@ def firmware_files(
     force: bool = False,
     class_names: Sequence[str] | None = None,
     start_from: Saved | Run | None = None,
+    package: str | None = None,
 ) -> dict[str, str]:
     """The text of each file that `export` writes, by its name."""
     require_c_name(name)
+    if package is not None and not job.target.packages:
+        raise ToolkitError("only generated C comes as a package; give target='c'")
     require_exportable(job, force=force)
     for warning in hybrid_warnings(job.source):
         warn(warning, DeviceWarning, stacklevel=3)
@@ -114,7 +127,7 @@ def firmware_files(
     names = tuple(samples.classes or ()) if samples else ()
     if class_names is not None:
         names = _checked_names(class_names, job)
-    return job.target.firmware(job, Order(name, names, first_weights), examples)
+    return job.target.firmware(job, Order(name, names, first_weights, package), examples)
 
 
 def _checked_names(names: Sequence[str], job: Job) -> tuple[str, ...]:

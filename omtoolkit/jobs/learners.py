@@ -57,15 +57,18 @@ class LearnerJob:
         return estimates.estimate(self.lowering, self.board.core, len(self.learned))
 
     def library(
-        self, name: str = "net", class_names: Sequence[str] | None = None
+        self,
+        name: str = "net",
+        class_names: Sequence[str] | None = None,
+        package: str | None = None,
     ) -> LearnerLibrary:
         learner, names = self.learner, self.learner.class_names or ()
         if class_names is not None:
             if np.ndim(class_names) != 1 or len(class_names) not in (0, learner.classes):
                 raise ToolkitError(f"class_names must be a list of {learner.classes} names")
             names = tuple(map(str, class_names))
-        threshold = learner.novelty_threshold
-        return LearnerLibrary(self.lowering, Order(name, names), self.learned, threshold)
+        order = Order(name, names, package=package)
+        return LearnerLibrary(self.lowering, order, self.learned, learner.novelty_threshold)
 
     def samples(self, data: Any) -> tuple[Dataset, Array | None]:
         """The inputs and any labels of `x`, `(x, y)`, `(x, y, users)`, a file or a data set."""
@@ -79,13 +82,16 @@ class LearnerJob:
         inputs, numbers = labels.labelled(learner.model, data, learner.classes, learner.class_names)
         return Dataset(tuple(inputs)), numbers
 
-    def files(self, name: str, data: Any, class_names: Sequence[str] | None) -> dict[str, str]:
+    def files(
+        self, name: str, data: Any, class_names: Sequence[str] | None, package: str | None = None
+    ) -> dict[str, str]:
         source = self.learner.design.source
         # Two samples of a class are the fewest that reach the scatter.
         count = max(selftests.sample_count(signature(source).input_bytes), 2)
         given = zip(self.samples(data)[0].inputs, random_inputs(source, count), strict=True)
         inputs = tuple(np.concatenate([x[:count], noise])[:count] for x, noise in given)
-        return learner_folder(self.library(name, class_names), _enrolment(self.learner, inputs))
+        library = self.library(name, class_names, package)
+        return learner_folder(library, _enrolment(self.learner, inputs))
 
 
 def _enrolment(learner: Learner, inputs: tuple[Array, ...]) -> Enrolment:

@@ -125,6 +125,7 @@ class Order(NamedTuple):
     name: str = "net"
     class_names: Sequence[str] = ()
     first_weights: Mapping[int, Array] = {}  # By tensor index, in place of the model's own.
+    package: str | None = None  # The ecosystem, or None for a plain folder.
 
 
 class Probe(NamedTuple):
@@ -183,6 +184,7 @@ class Target(ABC):
     interprets = True
     trains_scalings = False  # Whether scales, offsets and slopes can learn on it.
     recomputes = False  # Whether it trades time for RAM, under a config's `max_ram_bytes`.
+    packages: Sequence[str] = ()  # The ecosystems that its firmware can be written for.
     mendings: Sequence[Mending] = ()  # What `om.prepare` does about the kernels that it gets wrong.
 
     @property

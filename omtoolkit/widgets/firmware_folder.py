@@ -37,9 +37,10 @@ def _exports(folder: Path) -> dict[str, list[str]]:
         if header.is_file() and _is_generated(header):
             names = [pattern.format(header.stem) for pattern in _NAMED_FILES]
             names += _RUNTIME_FILES if header.with_suffix(".cpp").exists() else ()
-            store = folder / f"{header.stem}_store.c"  # The user may have one of their own.
-            if store.is_file() and _is_generated(store):
-                names += [store.name, store.with_suffix(".h").name]
+            for part in ("store", "link"):
+                source = folder / f"{header.stem}_{part}.c"  # The user may have one of their own.
+                if source.is_file() and _is_generated(source):
+                    names += [source.name, source.with_suffix(".h").name]
             found[header.stem] = [name for name in names if (folder / name).is_file()]
     return found
 

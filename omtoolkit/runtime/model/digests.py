@@ -49,7 +49,8 @@ def _graph_parts(graph: Graph) -> Iterator[object]:
 
 def _options(op: Operator) -> list[tuple[str, object]]:
     """Those at zero are left out, since a later schema may add more of those."""
-    return sorted((name, value) for name, value in op.options.items() if value)
+    given = ((name, value) for name, value in op.options.items() if value)
+    return sorted((name, [*value] if isinstance(value, bytes) else value) for name, value in given)
 
 
 def _parts(tensor: Tensor) -> list[object]:

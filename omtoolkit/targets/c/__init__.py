@@ -12,7 +12,8 @@ from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.targets.c import loops, rules  # noqa: F401  (loops registers its emitter)
 from omtoolkit.targets.c.estimates import estimate
 from omtoolkit.targets.c.lowering import Lowering
-from omtoolkit.targets.c.packages import Library, plain_folder
+from omtoolkit.targets.c.packages import Library, model_folder
+from omtoolkit.targets.c.packages.ecosystems import PACKAGES
 from omtoolkit.targets.costs import Costs
 from omtoolkit.targets.protocol import Examples, Job, Order, Target
 from omtoolkit.targets.retraining import Retraining
@@ -45,6 +46,7 @@ class GeneratedC(Target):
     interprets = False
     trains_scalings = True
     recomputes = True
+    packages = tuple(PACKAGES)
     mendings = (Mending(rules.kernel_problem, WORKAROUNDS),)
 
     def training_program(self, source: Program) -> Program:
@@ -77,4 +79,4 @@ class GeneratedC(Target):
         return rules.sharing_warnings(job.training) if job.training else ()
 
     def firmware(self, job: Job, order: Order, examples: Examples) -> dict[str, str]:
-        return plain_folder(Library(lowered(job), order), examples)
+        return model_folder(Library(lowered(job), order), examples)

@@ -49,6 +49,7 @@ class Step(NamedTuple):
     widens: Tensor | None = None  # An int8 tensor that it turns into floats.
     taps: Tensor | None = None  # A tensor that it hands to code outside the graph.
     absorbed: tuple[int, ...] = ()  # The other kernels whose work it does. Their steps are empty.
+    is_reordered: bool = False  # Its tensors may have their axes in another order than the model's.
     repeat: int = 0  # How often this forward step has run before, for the same sample.
     problem: str = ""  # Why it has no C. It completes "generated C ...".
 

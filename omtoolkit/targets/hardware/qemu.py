@@ -18,6 +18,8 @@ class QemuBoard(NamedTuple):
     flash_bytes: int
     ram_address: int
     ram_bytes: int
+    uart_address: int
+    clock_mhz: int
     options: tuple[str, ...] = ()
 
 
@@ -26,14 +28,22 @@ _LARGER_MICROBIT = tuple(
     for memory in ("flash", "sram")
     for word in ("-global", f"nrf51-soc.{memory}-size={4 * _MIB}")
 )
+_USUAL_MEMORY = (0, 4 * _MIB, 0x2000_0000, 4 * _MIB)
 BOARDS = {
-    "cortex-m0plus": QemuBoard("microbit", 0, 4 * _MIB, 0x2000_0000, 4 * _MIB, _LARGER_MICROBIT),
-    "cortex-m3": QemuBoard("mps2-an385", 0, 4 * _MIB, 0x2000_0000, 4 * _MIB),
-    "cortex-m4f": QemuBoard("mps2-an386", 0, 4 * _MIB, 0x2000_0000, 4 * _MIB),
-    "cortex-m7": QemuBoard("mps2-an500", 0, 4 * _MIB, 0x2000_0000, 4 * _MIB),
-    "cortex-m33": QemuBoard("mps2-an505", 0x1000_0000, 4 * _MIB, 0x3800_0000, 2 * _MIB),
-    "cortex-m55": QemuBoard("mps3-an547", 0, _MIB // 2, 0x2100_0000, 4 * _MIB),
+    "cortex-m0plus": QemuBoard("microbit", *_USUAL_MEMORY, 0x4000_2000, 16, _LARGER_MICROBIT),
+    "cortex-m3": QemuBoard("mps2-an385", *_USUAL_MEMORY, 0x4000_4000, 25),
+    "cortex-m4f": QemuBoard("mps2-an386", *_USUAL_MEMORY, 0x4000_4000, 25),
+    "cortex-m7": QemuBoard("mps2-an500", *_USUAL_MEMORY, 0x4000_4000, 25),
+    "cortex-m33": QemuBoard(
+        "mps2-an505", 0x1000_0000, 4 * _MIB, 0x3800_0000, 2 * _MIB, 0x5020_0000, 20
+    ),
+    "cortex-m55": QemuBoard("mps3-an547", 0, _MIB // 2, 0x2100_0000, 4 * _MIB, 0x5930_3000, 32),
 }
+
+
+def require_tools(core: str) -> None:
+    toolchain_for(CORES[core]).require()
+    require_qemu()
 
 
 def require_qemu() -> None:

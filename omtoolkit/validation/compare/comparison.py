@@ -11,6 +11,7 @@ import numpy as np
 from omtoolkit.runtime.host import samples
 from omtoolkit.runtime.kernel import Kernel, Unrunnable, same_samples
 from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.model.digests import model_digest
 from omtoolkit.runtime.model.graph import RESOURCE
 from omtoolkit.runtime.model_files import load
 from omtoolkit.runtime.program import Program, compile_model
@@ -20,6 +21,7 @@ from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_choice, require_int
 from omtoolkit.runtime.support.markup import captioned, counted, kernels_text
 from omtoolkit.runtime.support.messages import action, joined
+from omtoolkit.targets import GENERATED_C
 from omtoolkit.validation.compare import causes, dumps, peers, twins
 from omtoolkit.validation.compare.disagreement import Disagreement
 from omtoolkit.validation.compare.mixups import Mixup, suspected_mixup
@@ -201,8 +203,12 @@ def compare(
     `other` is a dump (a folder, an .npz or a dict), "tflite-micro", "litert", or the model's float
     or quantized twin. With a dump that holds the input, `x` may be None. Integers must be equal;
     floats agree within `tolerance`, relative or absolute; twins within one step. For twins,
-    `worst_kernel` is the kernel that quantization hurts most.
+    `worst_kernel` is the kernel that quantization hurts most. A device's `trace` is a dump that is
+    always held to the arithmetic of generated C.
     """
+    if isinstance(other, dumps.BoardRun):
+        is_exported = model_digest(model) == model_digest(other.model)
+        model, runtime = other.computed if is_exported else model, GENERATED_C.arithmetic
     program = compile_model(model, runtime)
     if numbered_by is not None:
         require_choice("numbered_by", numbered_by, ("kernel", "tensor"))

@@ -17,8 +17,21 @@ _SUFFIXES = (".npy", ".bin", ".raw", ".dat")
 _NUMBERED = re.compile(r"(?:(kernel|k|op|layer)|(tensor|t))?_?(\d+)(?:_(\d+))?")
 
 
+class BoardRun(dict[str, Array]):
+    """A dump of generated C, by names such as "tensor_3", which knows what the board computes.
+
+    Where firmware trains a quantized `model`, the `computed` one is its partly float32 form.
+    """
+
+    def __init__(self, tensors: Mapping[int, Array], model: Model, computed: Model) -> None:
+        super().__init__((f"tensor_{index}", values) for index, values in tensors.items())
+        self.tensors, self.model, self.computed = tensors, model, computed
+
+
 def read_dump(model: Model, source: Any, numbered_by: str | None) -> dict[int, Array]:
     """Arrays of (samples, *shape), by tensor index."""
+    if isinstance(source, BoardRun) and model is source.computed:
+        return dict(source.tensors)
     found: dict[int, Array] = {}
     for name, label, read in _entries(source):
         with concerning(label):

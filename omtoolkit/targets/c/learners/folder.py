@@ -10,8 +10,9 @@ from omtoolkit.targets import c_text as text
 from omtoolkit.targets.c.ends import ends
 from omtoolkit.targets.c.learners.estimates import workload
 from omtoolkit.targets.c.learners.library import LearnerLibrary
+from omtoolkit.targets.c.learners.link import learner_link_files
 from omtoolkit.targets.c.packages import companions
-from omtoolkit.targets.c.packages.store import store_files
+from omtoolkit.targets.c.packages.arranging import Contents, arranged
 from omtoolkit.targets.protocol import Probe, probe_tables
 
 TOLERANCE = 0.01
@@ -33,7 +34,7 @@ class Enrolment(NamedTuple):
 
 
 def learner_folder(library: LearnerLibrary, enrolment: Enrolment) -> dict[str, str]:
-    """The text of each file, by its name."""
+    """The text of each file, by its path."""
     name, saved = library.name, library.state.saved
     assert saved
     figures = {
@@ -42,14 +43,14 @@ def learner_folder(library: LearnerLibrary, enrolment: Enrolment) -> dict[str, s
         "Saved state": saved.size_bytes,
     }
     in_bytes = {what: f"{size_bytes:,} bytes" for what, size_bytes in figures.items()}
-    return {
-        f"{name}.h": library.header,
-        f"{name}.c": library.source,
-        **store_files(name),
-        f"{name}_selftest.c": _selftest(library, enrolment),
-        f"{name}_main.c": _example(library),
-        f"README_{name}.md": companions.readme_with(library, in_bytes, _CHECKS),
-    }
+    answering = library.own(
+        "main_answering.c",
+        arrays=library.example_arrays(library.inputs),
+        inputs=companions.listed(library.inputs),
+    )
+    link_files, selftest = learner_link_files(library), _selftest(library, enrolment)
+    contents = Contents(link_files, selftest, _example(library), answering, in_bytes, _CHECKS)
+    return arranged(library, contents)
 
 
 def _example(library: LearnerLibrary) -> str:

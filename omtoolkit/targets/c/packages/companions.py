@@ -1,15 +1,13 @@
-"""The files beside the library: a README, an example and a self-test."""
+"""What goes with a model's library: its README's figures, its examples and its self-test."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from omtoolkit.runtime.support.markup import shape_text
-from omtoolkit.targets import c_text as text, templating
+from omtoolkit.targets import c_text as text
 from omtoolkit.targets.c.code import table_bytes
 from omtoolkit.targets.c.ends import End
 from omtoolkit.targets.c.packages.library import Library
-from omtoolkit.targets.c.packages.library_files import LibraryFiles
 from omtoolkit.targets.protocol import Examples
 
 TOLERANCE = 1e-3  # A board's expf and its order of rounding are not the host's.
@@ -19,43 +17,43 @@ _TRAINING_CHECKS = (
 )
 
 
-def readme(library: Library, examples: Examples) -> str:
+def figures(library: Library) -> dict[str, str]:
     lowering = library.lowering
-    figures = {
+    found = {
         f"RAM, `sizeof({library.name}_state)`": f"{lowering.schedule.peak_bytes:,} bytes",
         "Of that, the arena for activations": f"{lowering.schedule.arena_bytes:,} bytes",
         "Constant tables, in flash": f"{table_bytes(library.functions):,} bytes",
     }
     if lowering.saved:
-        figures["Trained weights"] = f"{lowering.saved.count:,}"
-        figures["Saved state"] = f"{lowering.saved.format.size_bytes:,} bytes"
-    checks = _TRAINING_CHECKS if examples.lesson else "The self-test checks only the outputs."
-    return readme_with(library, figures, checks, library.outputs)
+        found["Trained weights"] = f"{lowering.saved.count:,}"
+        found["Saved state"] = f"{lowering.saved.format.size_bytes:,} bytes"
+    return found
 
 
-def readme_with(
-    library: LibraryFiles, figures: Mapping[str, str], checks: str, outputs: Sequence[End] = ()
-) -> str:
-    rows = "\n".join(f"| {name} | {value} |" for name, value in figures.items())
-    name, store_row, store = library.name, "", ""
-    if library.state.saved:
-        store_row = f"| `{name}_store.h`, `{name}_store.c` | Optional: keeps the state in flash |\n"
-        store = library.filled("README_store.md")
-    arrays = "\n".join(
-        f"| `{end.name}` | `{text.C_TYPES[end.tensor.type_name]}` | {shape_text(end.tensor.shape)} "
-        f"| `{templating.markdown_words(end.tensor.name) or end.tensor.index}` |"
-        for end in (*library.inputs, *outputs)
-    )
-    return library.filled(
-        "README.md", arrays=arrays, figures=rows, checks=checks, store_row=store_row, store=store
-    )
+def checks(examples: Examples) -> str:
+    return _TRAINING_CHECKS if examples.lesson else "The self-test checks only the outputs."
+
+
+def answering(library: Library) -> str:
+    return library.filled("answering.c", **_predicting(library))
+
+
+def _predicting(library: Library) -> dict[str, str]:
+    arrays = (*library.inputs, *library.outputs)
+    scores = library.outputs[library.lowering.signature.main_position]
+    return {
+        "arrays": library.example_arrays(arrays),
+        "inputs": listed(library.inputs),
+        "predict": text.block([_example_call(f"{library.name}_predict", arrays)]),
+        "scores": scores.name,
+        "scores_size": scores.size_in(library.name),
+    }
 
 
 def example(library: Library) -> str:
-    name, inputs, outputs = library.name, library.inputs, library.outputs
-    scores, learning = outputs[library.lowering.signature.main_position], ""
+    name, fields, learning = library.name, _predicting(library), ""
     if library.training:
-        sample, targets = (*inputs, *library.targets), library.targets
+        sample, targets = (*library.inputs, *library.targets), library.targets
         learning = library.filled("main_store.c") + library.filled(
             "main_learning.c",
             targets=text.block(f"static float {end.name}[{end.size_in(name)}];" for end in targets),
@@ -64,14 +62,10 @@ def example(library: Library) -> str:
         )
     return library.filled(
         "main.c",
-        arrays=library.example_arrays((*inputs, *outputs)),
         learning=learning,
         use="    learn(1);\n" * bool(learning),
-        inputs=listed(inputs),
-        predict=text.block([_example_call(f"{name}_predict", (*inputs, *outputs))]),
-        scores=scores.name,
-        scores_size=scores.size_in(name),
-        label=f"in {scores.name}, value" if outputs[1:] else "output",
+        label=f"in {fields['scores']}, value" if library.outputs[1:] else "output",
+        **fields,
     )
 
 

@@ -27,7 +27,7 @@ class LibraryFiles(ABC):
         self.order, self.name, self._summary = order, order.name, summary
         self.inputs, self.state = ends("input", inputs), state
 
-    def filled(self, template: str, package: str = __package__, **fields: object) -> str:
+    def filled(self, template: str, package: str = __package__, /, **fields: object) -> str:
         return templating.filled(package, template, self.name, self._summary, **fields)
 
     @abstractmethod

@@ -51,6 +51,8 @@ def _folded(uses: Uses, position: int, tensor: int) -> Steps | None:
     emitter = product.with_strides(tensor, strides)
     absorbed = (*step.absorbed, steps[other].kernel_index)
     new = {n: steps[n].renamed(places)._replace(emitter=emitter, absorbed=absorbed) for n in own}
+    if tensor == RESULT:
+        new[position] = new[position]._replace(is_reordered=True)
     return uses.merged(new, moves)
 
 

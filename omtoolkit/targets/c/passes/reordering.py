@@ -31,7 +31,7 @@ def cancel_transposes(steps: Steps, graph: Graph, ends: Collection[int]) -> Step
                     emitters.update(new)
                     changed |= new
     return [
-        step._replace(emitter=changed[step.kernel_index])
+        step._replace(emitter=changed[step.kernel_index], is_reordered=True)
         if step.emitter and step.kernel_index in changed
         else step
         for step in steps

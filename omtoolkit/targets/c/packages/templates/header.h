@@ -17,6 +17,9 @@ $banner
  * ${NAME}_BEFORE_STEP(state, step)
  *     Runs before each step, to time the steps or to feed a watchdog. `step` is the row in
  *     om.memory's timeline. It must not change the state.
+ * ${NAME}_TRACE
+ *     Lets om.connect step and time each kernel. ${name}_link.c needs it too, so the easiest place
+ *     to define it is here. It takes the place of ${NAME}_BEFORE_STEP.
  */
 
 #ifdef __cplusplus
@@ -43,6 +46,10 @@ void ${name}_set_rate(${name}_state *state, float learning_rate);
 /* In ${name}_selftest.c. Returns 0 if your board computes what the toolkit did, or else the number
  * of the first check that fails. It wipes what the state has learned. */
 int ${name}_selftest(${name}_state *state);
+
+#ifdef ${NAME}_TRACE
+void ${name}_link_before_step(int step); /* In ${name}_link.c. Only ${name}.c calls it. */
+#endif
 
 #ifdef __cplusplus
 }

@@ -7,10 +7,14 @@ $banner
 #include <stddef.h>
 #include <string.h>
 
-/* This fails to compile where the state would not have the promised size. */
+/* These fail to compile where a shift would lose the sign, or the state have another size. */
+typedef char signed_shift_check[(-2 >> 1) == -1 ? 1 : -1];
 typedef char state_size_check[sizeof(${name}_state) == ${NAME}_RAM_BYTES ? 1 : -1];
 
-#ifndef ${NAME}_BEFORE_STEP
+#if defined(${NAME}_TRACE)
+#undef ${NAME}_BEFORE_STEP
+#define ${NAME}_BEFORE_STEP(state, step) ((void)(state), ${name}_link_before_step(step))
+#elif !defined(${NAME}_BEFORE_STEP)
 #define ${NAME}_BEFORE_STEP(state, step) ((void)(state))
 #endif
 

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.20)
+get_filename_component(module_folder $${CMAKE_CURRENT_SOURCE_DIR}/../.. ABSOLUTE)
+list(APPEND EXTRA_ZEPHYR_MODULES $${module_folder})
+find_package(Zephyr REQUIRED HINTS $$ENV{ZEPHYR_BASE})
+project(${name}_example)
+target_sources(app PRIVATE src/main.c)

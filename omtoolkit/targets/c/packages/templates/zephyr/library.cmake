@@ -1,0 +1,7 @@
+if(CONFIG_OMTOOLKIT_${NAME})
+  zephyr_library_named(omtoolkit_${name})
+  zephyr_library_sources($units_above)
+  zephyr_include_directories(../src)
+  zephyr_compile_definitions_ifdef(CONFIG_OMTOOLKIT_${NAME}_TRACE ${NAME}_TRACE)
+  zephyr_compile_definitions_ifdef(CONFIG_OMTOOLKIT_${NAME}_SMALL_CODE ${NAME}_SMALL_CODE)
+endif()

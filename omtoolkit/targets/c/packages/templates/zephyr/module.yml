@@ -1,0 +1,6 @@
+name: omtoolkit_${name}
+build:
+  cmake: zephyr
+  kconfig: zephyr/Kconfig
+samples:
+  - samples

@@ -1,0 +1,7 @@
+macro(read_options file)
+  file(STRINGS ${file} lines REGEX "=y$")
+  foreach(line ${lines})
+    string(REPLACE "=y" "" option ${line})
+    set(${option} y)
+  endforeach()
+endmacro()
