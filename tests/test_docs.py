@@ -12,7 +12,7 @@ import pytest
 import omtoolkit as om
 from omtoolkit.cli import main
 from scripts import write_operator_page
-from tests.support import ROOT
+from tests.support import ROOT, program_named
 
 PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 
@@ -23,6 +23,8 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_the_python_runs(page, tmp_path):
+    if "virtual_board" in "".join(blocks(page, "python")):
+        program_named("cc")
     subprocess.run(
         [sys.executable, "-c", "".join(blocks(page, "python"))], cwd=tmp_path, check=True
     )

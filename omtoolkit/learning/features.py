@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from omtoolkit.data import load_data, load_or_invent
+from omtoolkit.data.sources import is_frame
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.heads import Head
 from omtoolkit.runtime.host.constants import known_values
@@ -46,7 +46,8 @@ def features(model: Model, x: Any, at: int | str | None = None) -> Array:
 
 
 def inputs_of(model: Model, x: Any) -> Sequence[Array]:
-    if isinstance(x, pd.Series) and len(x) == sum(model.tensors[i].size for i in model.inputs):
+    is_series = is_frame(x) and x.ndim == 1
+    if is_series and len(x) == sum(model.tensors[i].size for i in model.inputs):
         x = x.to_frame().T  # One row of a table. The loader would take it for a column.
     data = x if isinstance(x, Dataset) else load_data(model, x, quantize="floats")
     return load_or_invent(model, data).inputs

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from omtoolkit.data import load_labelled
 from omtoolkit.data.labels import MOST_CLASSES
+from omtoolkit.data.sources import is_frame
 from omtoolkit.learning.features import inputs_of
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.program import compile_model
@@ -45,7 +45,11 @@ def class_numbers(y: Any, samples: int, classes: int, names: Names = None) -> Ar
         if rows.shape[1] > 1 and np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all():
             given = rows.argmax(axis=1)
             # `pd.get_dummies` sorts its columns, and has none for a class that does not occur.
-            if isinstance(y, pd.DataFrame) and {*y.columns} <= {*range(classes), *(names or ())}:
+            if (
+                is_frame(y)
+                and np.ndim(y) == 2
+                and {*y.columns} <= {*range(classes), *(names or ())}
+            ):
                 given = np.array(y.columns.tolist(), object)[given]
     if given.size != samples:
         raise ToolkitError(

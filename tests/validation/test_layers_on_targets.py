@@ -16,7 +16,7 @@ from tests.widgets.test_widgets import shown
 @pytest.mark.parametrize(
     ("kind", "type_name", "lacking"),
     [
-        ("l2-pool", "F32", {"c"}),
+        ("l2-pool", "F32", set()),
         ("transpose-conv", "QASYMM8_SIGNED", {"onert-micro"}),
         ("conv", "F16", {"c", "onert-micro"}),
         ("conv", "F32", set()),
@@ -50,18 +50,18 @@ def test_generated_c_has_tflite_micros_arithmetic():
 
 
 def test_the_command_takes_a_target(capsys):
-    assert main(["validate", "l2-pool", "--target", "c", "--json"]) == 1
+    assert main(["validate", "conv", "--type=F16", "--target", "c", "--json"]) == 1
     found = json.loads(capsys.readouterr().out)
     assert (found["passed"], found["verdict"]) == (False, "unsupported")
-    assert main(["validate", "l2-pool", "--target", "onert-micro"]) == 0
+    assert main(["validate", "conv", "--type=F16"]) == 0
 
 
 def test_the_form_follows_the_dashboards_target(mlp):
     dashboard = om.explore(target="c")
     form = dashboard.layer_check
-    form.kind = "l2-pool"
+    form.kind, form.fields["type"].value = "conv", "F16"
     form.check()
-    assert "FAIL: l2-pool F32, verdict: unsupported (for generated C)" in shown(form)
+    assert "FAIL: conv F16, verdict: unsupported (for generated C)" in shown(form)
     dashboard.show_model(mlp)
     form.kind, form.fields["type"].value = "transpose-conv", "QASYMM8_SIGNED"
     form.check()

@@ -47,11 +47,10 @@ def estimate(job: Job) -> Costs:
     )
     basis = ESTIMATE if core == job.board.core else SCALED
     heap = heap_bytes(program, training)
-    weights_bytes = (
-        weight_file_bytes(training.program.model, training.selection.tensor_indexes())
-        if training
-        else 0
-    )
+    weights_bytes = 0
+    if training:  # A loop's weights are in no tensor of the main graph, and so in no such file.
+        own = [i for i in training.selection.tensor_indexes() if i < len(job.model.tensors)]
+        weights_bytes = weight_file_bytes(job.model, own)
     input_bytes = job.signature.input_bytes
     samples_bytes = training.config.batch_size * training.sample_bytes if training else input_bytes
     ram = (

@@ -92,7 +92,7 @@ def test_another_process_writes_the_same_text(tmp_path):
     assert main([*words, str(tmp_path / "a")]) == 0
     run(sys.executable, "-m", "omtoolkit", *words, tmp_path / "b")
     here, there = ({p.name: p.read_text() for p in (tmp_path / n).iterdir()} for n in "ab")
-    assert here == there and len(here) == 7
+    assert here == there and len(here) == 9
 
 
 def test_only_the_kernels_in_use_are_written(tmp_path):
@@ -207,7 +207,7 @@ def with_kernel(opcode, inputs, dtype=np.float32):
 @pytest.mark.parametrize(
     ("model", "reason"),
     [
-        (with_kernel("SIN", 1), r"kernel 0 \(SIN\): generated C"),
+        (with_kernel("ADD", 2, np.int64), r"kernel 0 \(ADD\): generated C"),
         (
             with_kernel("RESHAPE", 1, np.float16),
             r"kernel 0 \(RESHAPE\): generated C needs an input",

@@ -34,7 +34,9 @@ def forward_case(folder, opcode, type_name):
     cases = list(usable_cases(opcode, type_name))
     assert cases
     model, samples = side_by_side(cases)
-    return Firmware(folder, model), model, samples
+    # TFLite Micro refuses the negative values that the self-test's own noise would have.
+    options = {"data": samples} if (opcode, type_name) == ("RSQRT", "int8") else {}
+    return Firmware(folder, model, **options), model, samples
 
 
 @pytest.mark.parametrize(("opcode", "type_name"), SUPPORTED)

@@ -89,7 +89,8 @@ def test_an_int8_result_is_widened_once_before_its_first_float_reader(int8_model
 def test_a_padded_int8_window_gets_scratch(int8_model):
     steps = noting.add_scratch(started(int8_model)[1])
     weights = int8_model.tensors[int8_model.operators[0].inputs[1]]
-    assert steps[0].scratch.size_bytes == -(-weights.size // weights.shape[0] // 4) * 4
+    # Two windows in whole words, since another step needs more RAM anyway.
+    assert steps[0].scratch.size_bytes == 2 * -(-weights.size // weights.shape[0] // 4) * 4
 
 
 def test_a_peak_where_the_output_is_widened_can_be_described():

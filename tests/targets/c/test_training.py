@@ -20,6 +20,7 @@ CONVERTED = sorted(
     path
     for folder in (om.examples.MOTION_FOLDER, RECORDINGS / "converted")
     for path in folder.glob("*.tflite")
+    if path.name.startswith(("har_", "gru_", "lstm_"))  # Those for the motion data.
 )
 SHORT = om.TrainConfig(batch_size=4, epochs=2)
 

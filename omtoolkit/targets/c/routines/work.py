@@ -50,6 +50,8 @@ def _effort(
     elif kind in _WALKS:
         counts = {"calls": 1, **_WALKS[kind](arguments["p"].fields)}
         shape["axes"] = arguments["p"].fields.get("axes", 0)
+        if arguments.get("table") is not None:
+            counts["looked_up"] = counts["values"]
     else:
         counts = _plain(arguments)
         shape["long"] = counts["values"] > _SHORT
@@ -72,6 +74,8 @@ def _plain(arguments: Fields) -> Counts:
 def _walk(walk: Fields) -> Counts:
     rows = walk["rows"]
     counts = {"rows": rows, "axes": rows * (walk["axes"] - 1), "values": math.prod(walk["lengths"])}
+    # The compiler copies values that lie side by side in whole words.
+    counts["scattered"] = counts["values"] * any(strides[-1] != 1 for strides in walk["strides"])
     return counts | only_with(HELIUM, {"odd_values": rows * (walk["lengths"][-1] % _AT_ONCE)})
 
 

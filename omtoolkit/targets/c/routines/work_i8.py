@@ -146,7 +146,7 @@ def _depthwise(arguments: Fields) -> Growth:
     }
     taps = {
         f"{kind}_products": rows * columns * channels,
-        f"{kind}_rows": rows,
+        f"{kind}_rows": rows * (not is_written),
         "padded_rows": rows * window["is_padded"],
         "looped_taps": rows * columns * is_wide * (not is_written),
     }

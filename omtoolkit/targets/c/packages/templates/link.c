@@ -304,8 +304,8 @@ static void serve_call(${name}_link *link) {
 static void serve(${name}_link *link, uint32_t data_bytes) {
     const ${name}_port *port = link->port;
     const uint8_t command = link->request[COMMAND];
-    const int goes_on_loading = command == LOAD || (command == WRITE && link->request[AREA] == SAVED);
-    if (link->is_loading && !goes_on_loading) {
+    const int writes_saved = command == WRITE && link->request[AREA] == SAVED;
+    if (link->is_loading && command != LOAD && !writes_saved) {
         link->is_loading = 0;
         start_afresh(link);
     }
