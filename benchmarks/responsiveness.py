@@ -8,6 +8,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from benchmarks.measuring import (
     report,
 )
 from benchmarks.training import task
+from scripts.networks import Network
 
 _FIRST_CELL = (
     "import omtoolkit as om; model, train, test = om.examples.watch();"
@@ -63,6 +65,24 @@ def _redraws(kind: str) -> Measured:
     ]
     times = np.min(passes, axis=0)
     return Measured(times.max(), statistics.median(times))
+
+
+def _large_inspector(_kind: str) -> Measured:
+    network = Network(16)
+    for _ in range(498):
+        network.dense(16)
+    inspector = om.widgets.Inspector(network.classify(4), target="c")
+    times = [
+        fastest(partial(setattr, inspector, "kernel_index", i), 1).seconds
+        for i in range(1, 500, 25)
+    ]
+    return Measured(max(times), statistics.median(times))
+
+
+def _lessons(_kind: str) -> Measured:
+    player = om.widgets.Teacher(*om.examples.wearers(int8=True)).player
+    times = [fastest(player.buttons["Next"].click, 1).seconds for _ in range(70)]
+    return Measured(max(times), statistics.median(times))
 
 
 def _stops(kind: str) -> Measured:
@@ -109,6 +129,8 @@ def run() -> None:
     for work, measure, kind in (
         ("slowest step redrawn on `vww_int8`", _redraws, "step"),
         ("slowest selection redrawn on `vww_int8`", _redraws, "selection"),
+        ("slowest layer opened among 500 kernels", _large_inspector, ""),
+        ("slowest sample played in Learn", _lessons, ""),
         ("slowest Stop of training all of `vww_fp32`", _stops, "training"),
         ("slowest Stop of a sweep of `vww_fp32`", _stops, "sweep"),
     ):

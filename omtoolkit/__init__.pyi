@@ -37,6 +37,7 @@ from .search.few_shots import few_shot as few_shot
 from .search.sweeping import Sweep as Sweep, sweep as sweep
 from .stepping.interpreter import Interpreter as Interpreter
 from .studies.personalizing import Study as Study, personalize as personalize
+from .studies.playback import Playback as Playback
 from .targets.hardware.boards import Board as Board
 from .targets.onert_micro.metadata import (
     train_info as train_info,

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from omtoolkit.data import load_data
+from omtoolkit.data.user_files import is_pattern, load_by_user
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.model_files import load
 from omtoolkit.runtime.program import compile_model
@@ -185,6 +186,9 @@ def read_data(args: Args, model: Model, paths: list[str], **options: Any) -> Dat
         options[name] = text.split(",") if text and "," in text else text
     for name in ("label", "decimal", "header"):
         options[name] = getattr(args, name)
+    if is_pattern(x):
+        options.pop("user", None)  # The files' names say it.
+        return load_by_user(model, str(x), y and str(y), **options)
     return load_data(model, x, y, **options)
 
 

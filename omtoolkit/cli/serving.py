@@ -6,6 +6,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from omtoolkit.cli import parsing
 from omtoolkit.cli.parsing import Args
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C
 
 _LOOPBACK = "127.0.0.1"
 _TEMPLATES = Path(__file__).parents[1] / "widgets" / "static"
@@ -32,7 +35,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--train", nargs="+", metavar="FILE", help="training inputs and targets")
     parser.add_argument("--test", nargs="+", metavar="FILE", help="test inputs and targets")
     parser.add_argument("--keep", nargs="+", metavar="FILE", help="old data, to show forgetting")
+    parser.add_argument("--user", help="the column that says whose each sample is, for Learn")
     parsing.add_target(parser)
+    parser.set_defaults(target=None)  # The example is for generated C.
     parsing.add_board(parser)
     parser.add_argument("--port", type=int, default=8866, help=" ")
     parsing.add_table_options(parser)
@@ -71,20 +76,29 @@ def _subject(args: Args) -> tuple[Any, ...]:
     if args.model is None:
         if args.train or args.test or args.keep:
             raise ToolkitError("name the model that the data belongs to")
-        return *examples.watch(), None
-    return parsing.read_task(args, quantize=True)
+        return examples.wearers(int8=True)
+    if not args.user:
+        return parsing.read_task(args, quantize=True)
+    model, for_old = parsing.open_model(args), copy(args)
+    for_old.ignore = ",".join(filter(None, (args.ignore, args.user)))  # Old data needs no users.
+    read = partial(parsing.read_data, model=model, quantize=True)
+    train = args.train and read(args, paths=args.train, user=args.user)
+    test = args.test and read(args, paths=args.test, user=args.user, like=train)
+    return model, train, test, args.keep and read(for_old, paths=args.keep, like=train)
 
 
 def dashboard_for(args: Args) -> object:
     """The dashboard's notebook calls this."""
     *subject, keep = _subject(args)
-    return omtoolkit.explore(
-        *subject, keep=keep, target=args.target, board=parsing.read_board(args)
+    target, board = (
+        (DEFAULT_TARGET, None) if args.model else (GENERATED_C.name, examples.WEARERS_BOARD)
     )
+    board = parsing.read_board(args) or board
+    return omtoolkit.explore(*subject, keep=keep, target=args.target or target, board=board)
 
 
 def _dashboard(args: Args) -> int:
-    """serve the dashboard alone, by default on the smartwatch task"""
+    """serve the dashboard alone, by default on the task of a smartwatch's ten wearers"""
     _subject(args), parsing.read_board(args)  # So that bad input is reported here, and not there.
     settings = {name: value for name, value in vars(args).items() if name != "run"}
     # Each page load runs this again in the same kernel.

@@ -119,7 +119,7 @@ def load_labelled(
     They need targets for every output, and a learner only for the main one.
     """
     if isinstance(data, Dataset):
-        data = _refitted(model, data, like)
+        data = _refitted(model, data, like, any_classes=for_learner)
     elif isinstance(data, tuple | list) and len(data) == 2:
         data = load_data(model, *data, like=like, quantize="floats")
     elif sources.is_path(data) or sources.is_frame(data):
@@ -152,19 +152,28 @@ def load_or_invent(model: Model, data: Any, like: Dataset | None = None) -> Data
     if data is None:
         return Dataset(sample_arrays.random_inputs(compile_model(model), 1))
     if isinstance(data, Dataset):
-        return _refitted(model, data, like)
-    is_pair = is_labelled_tuple(model, data) and len(data) == 2
-    return load_data(model, *(data if is_pair else [data]), like=like, quantize="floats")
+        has_users = any(item and item.users is not None for item in (data, like))
+        return _refitted(model, data, like, any_classes=has_users)
+    x, y, users = (*data, None)[:3] if is_labelled_tuple(model, data) else (data, None, None)
+    return load_data(model, x, y, like=like, quantize="floats", user=users)
 
 
-def _refitted(model: Model, data: Dataset, like: Dataset | None) -> Dataset:
+def _refitted(
+    model: Model, data: Dataset, like: Dataset | None, *, any_classes: bool = False
+) -> Dataset:
     ends = signature(compile_model(model))
     outputs = ends.outputs if len(data.targets) != 1 else [ends.main_output]
+    outputs = [] if any_classes else outputs
     forms = [(array.shape[1:], array.dtype) for array in data.inputs]
     if forms != [(tensor.shape, tensor.dtype) for tensor in ends.inputs] or any(
         t.shape[1] != out.size for t, out in zip(data.target_rows, outputs, strict=False)
     ):
-        raise ToolkitError(f"these {data!r} were loaded for another model")
+        raise ToolkitError(
+            f"these {data!r} were loaded for another model"
+            if data.users is None
+            else f"these {data!r} have other classes or inputs than the model; only a learner "
+            "can take more classes"
+        )
     if like and like.classes and data.classes and like.classes != data.classes:
         raise ToolkitError(
             f"the data sets differ in their {like.class_order()} against {data.class_order()}; "

@@ -25,11 +25,15 @@ MOST_CLASSES = 1000  # Of a learner.
 TRUTHS = {"false": 0.0, "true": 1.0}
 _PREFIX = re.compile(r"[^_]*_")  # What pandas.get_dummies puts before a class.
 _CLASSES = argument("classes", "=")
-_GUESSED_ORDER = "the order of the classes is a guess, made by sorting their names"
+GUESSED_ORDER = "the order of the classes is a guess, made by sorting their names"
 _GIVE_ORDER = (
     "If the model's outputs are in another order, training and scores are wrong; give the order "
     "with " + _CLASSES
 )
+
+
+def warn_of_guessed_order(origin: str, order: Classes | None) -> None:
+    warn_caller(f"{origin}: {GUESSED_ORDER} ({class_order(order)}). " + _GIVE_ORDER)
 
 
 def class_names(classes: Any) -> Classes:
@@ -102,9 +106,7 @@ def read_targets(
             positions = _positions(block, names, codes, _checked(order, cell))
             targets = encode_targets(positions, count, head, block.place)
             if is_guessed:
-                warn_caller(
-                    f"{block.origin}: {_GUESSED_ORDER} ({class_order(order)}). " + _GIVE_ORDER
-                )
+                warn_of_guessed_order(block.origin, order)
             return targets, order
         values = np.array(numbers)[codes].reshape(values.shape)
     block.require_finite(as_numbers(values), count)

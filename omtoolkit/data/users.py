@@ -1,7 +1,7 @@
 """Whose each sample is."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,12 @@ from omtoolkit.runtime.support.errors import ToolkitError, concerning
 from omtoolkit.runtime.support.markup import counted
 
 USER_COLUMN = "user"  # Where a study looks, unless it is told another name.
+
+
+class OneUser(NamedTuple):
+    """All samples are this user's."""
+
+    name: str
 
 
 def checked_users(given: Any, samples: int, place: Callable[[int], str] = "row {}".format) -> Array:
@@ -42,7 +48,8 @@ def no_users(name: str, columns: Sequence[str]) -> ToolkitError:
 
 
 def users_of(user: Any, blocks: Sequence[Block], samples: int) -> Array | None:
-    """`user` is None, the users themselves, or the name under which a block has read them."""
+    """`user` is None, a `OneUser`, the users themselves, or their column's name in a block."""
+    user = [user.name] * samples if isinstance(user, OneUser) else user
     if not isinstance(user, str):
         return None if user is None else checked_users(user, samples)
     block = next((block for block in blocks if block.users is not None), blocks[0])

@@ -12,10 +12,13 @@ import numpy as np
 from omtoolkit.data import load_data
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.model_files import load
+from omtoolkit.targets.hardware.boards import Board
 
 WATCH_FOLDER = Path(__file__).parent / "watch"
 MOTION_FOLDER = Path(__file__).parent / "motion"
 WEARERS_FOLDER = Path(__file__).parent / "wearers"
+MODERN_FOLDER = Path(__file__).parent / "modern"
+WEARERS_BOARD = Board(ram_bytes=16_384)  # It keeps their study short.
 _FEWER_CLASSES = 5
 
 
@@ -91,3 +94,13 @@ def wearers_fewer() -> ExampleWithUsers:
     _, train, test, (x, y) = wearers()
     model, is_known = load(WEARERS_FOLDER / "wearers_fewer_int8.tflite"), y < _FEWER_CLASSES
     return ExampleWithUsers(model, train, test, (x[is_known], y[is_known]))
+
+
+def transformer() -> Model:
+    """One untrained block of a Keras transformer, for the windows and classes of `motion`."""
+    return load(MODERN_FOLDER / "transformer_f32.tflite")
+
+
+def gru() -> Model:
+    """An untrained Keras GRU behind a convolution, for the windows and classes of `motion`."""
+    return load(MODERN_FOLDER / "gru_f32.tflite")

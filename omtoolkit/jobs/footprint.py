@@ -239,9 +239,12 @@ def footprint(
 ) -> Footprint:
     """What the firmware of `om.export` takes of the board. It needs no compiler."""
     if isinstance(model, Learner):
-        job = LearnerJob(model, plan, config, target, board)
-        return LearnerFootprint(*learner_fields(job, job.costs()))
+        return learner_footprint(LearnerJob(model, plan, config, target, board))
     return footprint_of(resolve(model, plan, config, target=target, board=board))
+
+
+def learner_footprint(job: LearnerJob) -> LearnerFootprint:
+    return LearnerFootprint(*learner_fields(job, job.costs()))
 
 
 def footprint_of(job: Job) -> Footprint:

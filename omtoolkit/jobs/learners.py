@@ -1,6 +1,7 @@
 """A learner as a job: its verdict, its costs and its firmware, which is always generated C."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,11 @@ class LearnerJob:
             require_within(self.lowering.state.size_bytes, self.config, GENERATED_C)
         saved = learner.saved()
         self.learned = b"" if saved == learner.fresh().saved() else saved
+
+    def on(self, board: Board) -> "LearnerJob":
+        other = copy(self)
+        other.board = board
+        return other
 
     @property
     def words(self) -> str:

@@ -146,10 +146,13 @@ def memory(
 ) -> MemoryReport:
     """The target's RAM for one inference or, given a plan, for training."""
     if isinstance(model, Learner):
-        job = LearnerJob(model, plan, config, target)
-        fields = (job.plan, job.config, GENERATED_C.name, False, job.lowering.schedule, job.words)
-        return MemoryReport(model.model, *fields)
+        return learner_memory(LearnerJob(model, plan, config, target))
     return memory_of(resolve(model, plan, config, target=target))
+
+
+def learner_memory(job: LearnerJob) -> MemoryReport:
+    fields = (job.plan, job.config, GENERATED_C.name, False, job.lowering.schedule, job.words)
+    return MemoryReport(job.learner.model, *fields)
 
 
 def memory_of(job: Job) -> MemoryReport:

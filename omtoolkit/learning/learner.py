@@ -112,6 +112,11 @@ class Learner:
         """How many samples of each class it has learned."""
         return self._head.counts.astype(int)
 
+    @property
+    def prototypes(self) -> Array:
+        """A row for each class, like the rows of `observe(x).z`. Only a taught class's is used."""
+        return self._head.prototypes
+
     def observe(self, x: Any) -> Observed:
         """Runs the model on the samples. The result can be the `x` of any `fresh` copy."""
         return x if isinstance(x, Observed) else self._observe(inputs_of(self.model, x))

@@ -94,16 +94,20 @@ class PrototypeHead:
         self.counts[:], self.means[:] = totals > 0, mean
         self.scatter[:], self.freedom = scale * (within + between), np.float32(scale * freedom)
 
+    @property
+    def prototypes(self) -> Array:
+        """Each class's mean, drawn towards that of `old` while the user has given few samples."""
+        prior = self._prior
+        pull = (prior.has_mean * OLD_MEAN_SAMPLES / (self.counts + OLD_MEAN_SAMPLES))[:, None]
+        return self.means + pull * (prior.means - self.means)
+
     def distances(self, z: Array) -> tuple[Array, Array]:
         """Squared Mahalanobis distances for each value: to the user's prototypes, and the old."""
         prior, size = self._prior, len(self.scatter)
         lower = np.tril(prior.scatter.astype(float) + self.scatter)
         whitening = np.linalg.inv(np.linalg.cholesky(lower + np.tril(lower, -1).T)).T
         whitening *= np.sqrt((prior.samples + float(self.freedom)) / size)
-        pull = (prior.has_mean * OLD_MEAN_SAMPLES / (self.counts + OLD_MEAN_SAMPLES))[:, None]
-        points = (
-            np.vstack([self.means + pull * (prior.means - self.means), prior.means]) @ whitening
-        )
+        points = np.vstack([self.prototypes, prior.means]) @ whitening
         seen = z @ whitening
         squares = np.vecdot(seen, seen)[:, None] - 2 * seen @ points.T + np.vecdot(points, points)
         own, old = np.hsplit(np.maximum(squares, LEAST_DISTANCE), 2)

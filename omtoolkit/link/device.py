@@ -60,11 +60,17 @@ class Device(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def name(self) -> str:
+        """Its port, or what kind of virtual board it is."""
+        return self._connection.session.line.name
+
+    @property
+    def is_open(self) -> bool:
+        return self._connection.session.is_open
+
     def __repr__(self) -> str:
-        session = self._connection.session
-        return (
-            f"Device({self.model.name} on {session.line.name}{', closed' * (not session.is_open)})"
-        )
+        return f"Device({self.model.name} on {self.name}{', closed' * (not self.is_open)})"
 
     @abstractmethod
     def _inputs(self, x: Any) -> Sequence[Array]:

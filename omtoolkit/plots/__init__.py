@@ -2,7 +2,8 @@
 
 from omtoolkit.plots.arrays import feature_map, histogram
 from omtoolkit.plots.kernels import errors, multipliers, window
-from omtoolkit.plots.resources import arena, by_kernel, footprint, memory
+from omtoolkit.plots.playbacks import novelty, prototypes
+from omtoolkit.plots.resources import arena, by_kernel, footprint, memory, timing
 from omtoolkit.plots.studies import by_shots, by_user, learners
 from omtoolkit.plots.sweeps import by_layers, few_shot, forgetting, sweep
 from omtoolkit.plots.training import confusion, gradient_norms, history
@@ -25,6 +26,9 @@ __all__ = [
     "learners",
     "memory",
     "multipliers",
+    "novelty",
+    "prototypes",
     "sweep",
+    "timing",
     "window",
 ]

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from omtoolkit import tables
 from omtoolkit.jobs.footprint import Footprint
 from omtoolkit.jobs.memory import MEMORY_KINDS, MemoryReport
+from omtoolkit.link.timing import Timing
 from omtoolkit.plots.style import (
     GREY,
     RED,
@@ -156,4 +157,19 @@ def by_kernel(
         whole_numbers(ax.yaxis, 4)
     if len(names) > 1:
         legend_above(ax, 6)
+    return ax
+
+
+def timing(times: Timing, *, ax: Axes | None = None) -> Axes:
+    """Each kernel's time on a board, from `device.time()`, beside its estimate."""
+    if not isinstance(times, Timing):
+        raise ToolkitError(f"expected what device.time() returned, not a {type(times).__name__}")
+    table, ax = times.kernels, labelled(ax, "kernel_index", "time (ms)")
+    for column, label, colour, shift in (
+        ("seconds", times.basis, SERIES[0], -0.2),
+        ("estimated_seconds", "estimate", GREY, 0.2),
+    ):
+        ax.bar(table["kernel_index"] + shift, 1000 * table[column], 0.4, color=colour, label=label)
+    whole_numbers(ax.xaxis, 16)
+    legend_above(ax, 2)
     return ax

@@ -1,6 +1,8 @@
 """Running a model one kernel at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -15,17 +17,17 @@ from omtoolkit.runtime.host.loop import (
     release,
     separate_frame,
 )
-from omtoolkit.runtime.model import Array, Model
+from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.model.variables import VariableStore
 from omtoolkit.runtime.program import compile_model
-from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.quant import Arithmetic, real_values
 from omtoolkit.runtime.schedule import Schedule, Step, scheduler
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_choice, require_int
 from omtoolkit.runtime.training import preconditions
 from omtoolkit.runtime.training.config import TrainConfig, batching, config_or_default
 from omtoolkit.runtime.training.dataset import encode_targets
-from omtoolkit.runtime.training.losses import objectives
+from omtoolkit.runtime.training.losses import objectives, taken_at_logits
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import select
 from omtoolkit.stepping.history import History
@@ -40,6 +42,9 @@ class Interpreter:
     `target` is the wanted output. With it the interpreter is in train mode: the steps go on through
     the loss and the backward pass of `plan`, or of the last `num_train_layers` kernels. It computes
     gradients and changes no weights. The arithmetic is that of `runtime`, whatever the device.
+
+    With `device="c"` it trains an int8 model as generated C does: in int8 up to the first trained
+    kernel, and in float32 from there. Its tensors then hold real values.
     """
 
     def __init__(
@@ -54,7 +59,8 @@ class Interpreter:
         device: str = DEFAULT_TARGET,
     ) -> None:
         self.model = model
-        self._program = program = compile_model(model, runtime)
+        self._source = self._program = program = compile_model(model, runtime)
+        self._at_logits: frozenset[int] = frozenset()
         self.is_train_mode = target is not None
         self.num_train_layers = 0
         self.plan, self.config = plan, config
@@ -68,7 +74,8 @@ class Interpreter:
         self._begin(inputs, target, {}, {})
 
     def _prepare_training(self, plan: TrainPlan, config: TrainConfig | None) -> None:
-        program = self._program
+        interprets = self._job.target.interprets
+        self._program = program = self._source if interprets else self._job.trained_form
         self.plan, self.config = plan, config_or_default(program, config)
         preconditions.require_trainable(program, self.config)
         self._selection = select(program, plan)
@@ -77,7 +84,8 @@ class Interpreter:
         self.num_train_layers = len(program.kernels) - self._selection.first
         self._job = self._job.with_plan(plan, self.config)
         loss, from_logits = self.config.loss, self.config.from_logits
-        self._objectives = objectives(program, loss, from_logits)
+        self._at_logits = frozenset() if interprets else taken_at_logits(program, loss)
+        self._objectives = objectives(program, loss, from_logits, self._at_logits)
 
     def _new_schedule(self) -> Schedule:
         job, plain = self._job, scheduler(self._program)
@@ -92,14 +100,21 @@ class Interpreter:
         self, inputs: Sequence[Any], target: Any, state: dict[int, Any], variables: VariableStore
     ) -> None:
         # Copies, so that seeking back never sees an array that the caller has since changed.
-        arrays = [array.copy() for array in samples.stack(inputs, self._program.inputs)]
+        arrays = [array.copy() for array in samples.stack(inputs, self._source.inputs)]
         for position, array in enumerate(arrays):
-            input_doubts.warn_of_float_input(array, self._program, position, f"input {position}")
+            input_doubts.warn_of_float_input(array, self._source, position, f"input {position}")
         self._count = max(map(len, arrays), default=1)
         given = dict(zip(self.model.inputs, arrays, strict=True))
         frame = new_frame(self._program, state | given)
+        self._front: Interpreter | None = None
         if self.is_train_mode:
+            if self._program is not self._source:
+                runtime, device = self._source.arithmetic, self._job.target.name
+                with warnings.catch_warnings(action="ignore"):  # They were given just above.
+                    self._front = Interpreter(self.model, *arrays, runtime=runtime, device=device)
+                given = {index: self._widened(index, array) for index, array in given.items()}
             frame = separate_frame(self._program, given)  # Training starts each from a reset.
+            frame.at_logits = self._at_logits
             self._targets = self._encode(target)
             frame.loss_gradient, frame.first_trained = self._loss_gradient, self._selection.first
         self._inputs, self._first_state = arrays, state
@@ -108,6 +123,19 @@ class Interpreter:
         self._values, self._gradients = History(frame.values), History({})
         self._loss = 0.0
         self.position = 0
+
+    def _widened(self, index: int, stored: Array) -> Array:
+        is_kept = self._program.graph.tensors[index].dtype == stored.dtype
+        return stored if is_kept else real_values(stored, self.model.tensors[index])
+
+    def _is_in_front(self, kernel_index: int) -> bool:
+        return bool(self._front) and kernel_index < min(self._selection.ranks, default=math.inf)
+
+    def as_computed(self, kernel_index: int) -> tuple[Model, Callable[[int], Array]]:
+        """The model in the form in which this kernel runs, and `tensor` for that form."""
+        if self._front and self._is_in_front(kernel_index):
+            return self.model, self._front.tensor
+        return self._program.model, self.tensor
 
     def _encode(self, target: Any) -> list[Array]:
         outputs = self._program.outputs
@@ -166,7 +194,7 @@ class Interpreter:
     def _advance(self, step: Step) -> None:
         frame, touched = self._frame, self.model.outputs
         if step.phase != "loss":
-            operator = self.model.operators[step.kernel_index]
+            operator = self._program.graph.operators[step.kernel_index]
             touched = (*operator.inputs, *operator.outputs)
         touched = (*touched, *(buffer.owner for buffer in step.frees))
         uses_variables = (
@@ -175,6 +203,11 @@ class Interpreter:
         if uses_variables and not frame.variables:
             frame.variables = self._variables_before_each_call()
         execute(self._program, [step], frame, free=False)
+        if self._front and step.phase == "forward" and self._is_in_front(step.kernel_index):
+            self._front.seek(step.kernel_index + 1)
+            for index in operator.outputs:
+                if (stored := self._front._values.latest(index, self._front.position)) is not None:
+                    frame.values[index] = self._widened(index, stored)
         self._variables_at.append(
             dict(frame.variables[-1]) if uses_variables else self._variables_at[-1]
         )
@@ -222,20 +255,24 @@ class Interpreter:
         live = sorted(self._gradients.live(self.position))
         return MappingProxyType({index: self.gradient(index) for index in live})
 
+    @property
+    def _tensors(self) -> Sequence[Tensor]:
+        return self._program.graph.tensors
+
     def tensor(self, index: int) -> Array:
         """A tensor's value in this run, even if the device has freed it by now."""
-        index = require_int("the tensor index", index, 0, len(self.model.tensors) - 1)
+        index = require_int("the tensor index", index, 0, len(self._tensors) - 1)
         values = self._values.latest(index, self.position)
         if values is None:
-            raise ToolkitError(f"{self.model.tensors[index]} has not been computed yet")
+            raise ToolkitError(f"{self._tensors[index]} has not been computed yet")
         return _shown(values)
 
     def gradient(self, index: int) -> Array:
         """The loss's gradient for a tensor. For a half rank, the other rows are zero."""
-        index = require_int("the tensor index", index, 0, len(self.model.tensors) - 1)
+        index = require_int("the tensor index", index, 0, len(self._tensors) - 1)
         gradient = self._gradients.latest(index, self.position)
         if gradient is None:
-            raise ToolkitError(f"{self.model.tensors[index]} has no gradient at this step")
+            raise ToolkitError(f"{self._tensors[index]} has no gradient at this step")
         return _shown(self._trained_rows(index, gradient))
 
     def has_gradient(self, index: int) -> bool:
@@ -259,7 +296,7 @@ class Interpreter:
 
 def describe_step(model: Model, step: Step) -> str:
     if step.kernel_index == len(model.operators):
-        return "the loss"
+        return f"the {step.phase}"
     return f"{step.phase} {model.operators[step.kernel_index]}"
 
 

@@ -158,6 +158,15 @@ class StudyResult:
         names = None if isinstance(task.classes, int) else task.classes
         return "\n".join(filter(None, (*lines, *self._about_data(), class_order(names))))
 
+    def headline(self) -> list[str]:
+        """The lines of `summary` with the best learner, the promise and the worst user."""
+        promise, how, *worst = [*self._about_users()][: 2 + (len(self.scores.task.users) > 1)]
+        unfinished = "the study did not finish, so there may be better learners" * (
+            not self.is_complete
+        )
+        lines = ["; ".join((promise, *worst)), *self._about_best(), self.no_gain_warning]
+        return [*filter(None, (*lines, how * (how != _MANY_USERS), unfinished))]
+
     def _about_best(self) -> Iterator[str]:
         scores, best = self.scores, self.scores.choice
         yield (
@@ -218,7 +227,7 @@ class StudyResult:
         if task.left_out:
             yield f"left out, for being in only one of train and test: {some(task.left_out)}"
 
-    def readable(self) -> "pd.DataFrame":
+    def readable(self, most_rows: int = _SHOWN_ROWS) -> "pd.DataFrame":
         """The main columns of `table` as text, for the learners that were played."""
         table = self.table[self.table["state"] == "played"]
         text = table[["learner"]].copy()
@@ -228,7 +237,7 @@ class StudyResult:
             text[column] = table[column].map(share_text, na_action="ignore")
         text["ram_bytes"] = table["ram_bytes"].map("{:,.0f}".format)
         text["learning"] = table["learn_seconds"].map(duration_text, na_action="ignore")
-        is_shown = (table.index < _SHOWN_ROWS) | table["is_best"] | table["method"].isna()
+        is_shown = (table.index < most_rows) | table["is_best"] | table["method"].isna()
         return text[is_shown].astype(object).fillna("")
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import numpy as np
 
-from omtoolkit.data import load_data, sources
+from omtoolkit.data import load_data, load_with_users, sources
 from omtoolkit.data.block import some
 from omtoolkit.data.labels import MOST_CLASSES
 from omtoolkit.data.users import USER_COLUMN, checked_users
@@ -116,6 +116,18 @@ def task_of(model: Model, train: Any, test: Any, old: Any, classes: Any, keep: b
     return Task(model, names or count, keep, users, train, test, old, left_out)
 
 
+def classes_with_room(
+    model: Model, data: Sequence[Dataset], spare: int, keep_classes: bool, least: int
+) -> int | tuple[str, ...]:
+    """All classes of the model and of these labels, and so many empty ones behind them."""
+    own = model_classes(GENERATED_C.program(model), keep_classes) * keep_classes
+    labels = (_from_loaded(model, part, has_names=False).labels for part in data)
+    count = max(own, least, 2, *(int(numbers.max()) + 1 for numbers in labels))
+    if names := data[0].classes:
+        return (*names, *(f"spare {number + 1}" for number in range(spare)))
+    return count + spare
+
+
 def like_for_old(train: Dataset, keep_classes: bool) -> Dataset:
     """In a new task `old` has the columns of `train`, but classes of its own."""
     return train if keep_classes else replace(train, targets=(), classes=None, target_columns=None)
@@ -139,9 +151,7 @@ def _with_users(model: Model, given: Any, names: Names, like: Dataset | None) ->
         data, labels = _from_arrays(model, given[0], given[1], like)
         return _Given(replace(data, users=checked_users(given[2], len(data))), labels)
     if sources.is_path(given) or sources.is_frame(given):
-        given = load_data(
-            model, given, classes=names, like=like, quantize="floats", user=USER_COLUMN
-        )
+        given = load_with_users(model, given, classes=names, like=like)
     if not isinstance(given, Dataset) or given.users is None:
         raise ToolkitError(
             "a study needs to know whose each sample is; give (x, y, users), a file with a column "

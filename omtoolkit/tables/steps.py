@@ -17,6 +17,9 @@ from omtoolkit.stepping.interpreter import Interpreter
 from omtoolkit.tables.models import tensor_roles
 from omtoolkit.targets import DEFAULT_TARGET
 from omtoolkit.targets.protocol import Job
+from omtoolkit.validation.compare.dumps import BoardRun
+
+_TOLERANCE = 1e-4  # For floats, as in `om.compare`.
 
 
 def step_arrays(interpreter: Interpreter) -> Iterator[tuple[str, Tensor, Array]]:
@@ -26,6 +29,7 @@ def step_arrays(interpreter: Interpreter) -> Iterator[tuple[str, Tensor, Array]]
         yield from (("input", model.tensors[i], interpreter.tensor(i)) for i in model.inputs)
         return
     step = interpreter.steps[interpreter.position - 1]
+    model, values_of = interpreter.as_computed(step.kernel_index)
     if step.phase == "loss":
         for index in model.outputs:
             yield "output", model.tensors[index], interpreter.tensor(index)
@@ -33,7 +37,7 @@ def step_arrays(interpreter: Interpreter) -> Iterator[tuple[str, Tensor, Array]]
         return
     used = [item for item in tensor_roles(kernel_at(model, step.kernel_index)) if item[2].size]
     if step.phase == "forward":
-        yield from ((role, tensor, interpreter.tensor(tensor.index)) for _, role, tensor in used)
+        yield from ((role, tensor, values_of(tensor.index)) for _, role, tensor in used)
         return
     touched = [(role, tensor) for slot, role, tensor in used if slot is None]
     touched += [(role, tensor) for slot, role, tensor in used if slot in step.wanted]
@@ -70,6 +74,23 @@ def step_tensors(interpreter: Interpreter, *, dequantized: bool = False) -> pd.D
     return pd.DataFrame(rows, columns=columns.split())
 
 
+def on_board(interpreter: Interpreter, run: BoardRun, sample: int = 0) -> pd.DataFrame:
+    """The last step's outputs against those of one sample of a board's `trace`.
+
+    It has a row for each output that the board held in the same type, with the board's `values`.
+    """
+    rows = []
+    for role, tensor, ours in step_arrays(interpreter):
+        theirs = run.get(f"tensor_{tensor.index}", ())
+        if role == "output" and sample < len(theirs) and theirs[sample].dtype == ours.dtype:
+            values = theirs[sample].reshape(ours.shape)
+            margin = _TOLERANCE * (ours.dtype.kind == "f")
+            differ = ~np.isclose(ours, values, margin, margin, equal_nan=True)
+            largest = np.abs(ours.astype(float) - values).max()
+            rows.append((tensor.index, int(differ.sum()), largest, values))
+    return pd.DataFrame(rows, columns=["tensor_index", "mismatches", "max_error", "values"])
+
+
 def gradient_faults(interpreter: Interpreter, *, target: str = DEFAULT_TARGET) -> pd.DataFrame:
     """A row for each gradient that the target may get wrong, with the first fault that reaches it.
 
@@ -89,7 +110,7 @@ def gradient_faults_of(interpreter: Interpreter, job: Job) -> pd.DataFrame:
         if step.phase == "loss" and general:
             reached |= dict.fromkeys(model.outputs, general[0])
         elif step.phase == "backward":
-            operator = model.operators[step.kernel_index]
+            operator = interpreter.as_computed(step.kernel_index)[0].operators[step.kernel_index]
             causes = (*map(reached.get, operator.outputs), by_kernel.get(operator.index))
             if cause := next(filter(None, causes), None):
                 reached = {operator.inputs[slot]: cause for slot in step.wanted} | reached

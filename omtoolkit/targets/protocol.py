@@ -52,6 +52,12 @@ class Job:
         training = Retraining(program, selection, config_or_default(program, config), self.source)
         return replace(self, plan=plan, training=training, has_default_config=config is None)
 
+    def on(self, board: Board) -> "Job":
+        """The same job for another board. What `derived` keeps must not depend on the board."""
+        other = replace(self, board=board)
+        object.__setattr__(other, "_derived", self._derived)
+        return other
+
     @property
     def inference(self) -> "Job":
         """The same job without its plan."""

@@ -8,6 +8,7 @@ from omtoolkit.widgets.layer_check import LayerCheck
 from omtoolkit.widgets.preparer import Preparer
 from omtoolkit.widgets.stepper import Stepper
 from omtoolkit.widgets.sweeper import Sweeper
+from omtoolkit.widgets.teacher import Teacher
 from omtoolkit.widgets.trainer import Trainer
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Preparer",
     "Stepper",
     "Sweeper",
+    "Teacher",
     "Trainer",
     "explore",
 ]

@@ -13,7 +13,7 @@ from omtoolkit.runtime.quant import RUNTIMES
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import counted, share_text
 from omtoolkit.runtime.training.dataset import Dataset
-from omtoolkit.targets import target_named
+from omtoolkit.targets import GENERATED_C, target_named
 from omtoolkit.validation.compare.comparison import FLOAT_TWIN, Comparison, compare, open_other
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import Panel
@@ -28,6 +28,7 @@ _FIGURES = (
     *("mismatches", "own_mismatches", "max_error", "rmse", "unit"),
     *("cosine", "snr_db", "own_snr_db", "saturated"),
 )
+_BOARD = "board"  # Stands for the run that Deploy has sent.
 _MOST_SEARCHED = 1024  # Samples, for the one that a dump was recorded from.
 
 
@@ -74,7 +75,7 @@ class Comparer(Panel):
         self.dumped_input = checkbox("use the dump's own input")
         self.compare_button = self.button("Compare", self.compare, button_style="primary")
         self.twin_button = self.button("Compare with the float twin", self.compare_with_twin)
-        show(self.twin_button, self.setup.layers.model is not model)
+        show(self.twin_button, self.setup.has_float_twin)
         self.verdict, self._caption = Notes(), Notes()
         self.errors, self.map = (
             PlotView(410, 240, (62, 44, 12, 24)),
@@ -94,7 +95,9 @@ class Comparer(Panel):
         }
         self._lay_out(
             hint(
-                "A dump is a folder or .npz of tensors from a board, named like kernel_3, "
+                "To find the first kernel where another side differs, name it and press Compare. "
+                + "For a board with generated C, connect to it in Deploy. " * (not self.is_alone)
+                + "A dump is a folder or .npz of tensors, named like kernel_3, "
                 "tensor_12 or as in the model. A twin is its float or quantized version."
                 + " No data was given, so the input is noise."
                 * (data is None)
@@ -109,6 +112,8 @@ class Comparer(Panel):
         self.observe(lambda _change: self.when_shown(self._select_worst_output), "kernel_index")
         self._target = ""
         self.follow(self._take_targets_arithmetic)
+        self.follow(self._take_boards_run, "wanted_tab")
+        self.follow(self._mark, "board_trace")
         self._share_kernel()
         if other is not None:
             self.compare()
@@ -117,6 +122,19 @@ class Comparer(Panel):
         if self._target != self.setup.target:
             self._target = self.setup.target
             self.runtime.value = target_named(self._target).arithmetic.runtime
+
+    def _take_boards_run(self) -> None:
+        if self.workspace.wanted_tab == ("Compare", True):
+            self.other.value, self.dumped_input.value = _BOARD, True
+            self.runtime.value = GENERATED_C.arithmetic.runtime
+            self.compare()
+
+    def _other_side(self, name: str) -> Any:
+        if name != _BOARD or self.is_alone:
+            return open_other(name, self.model) if name else self._given
+        if self.workspace.board_trace is None:
+            raise ToolkitError("connect to a board in Deploy, and press 'Send its run to Compare'")
+        return self.workspace.board_trace.run
 
     def _facts(self) -> Facts:
         texts = {
@@ -129,6 +147,8 @@ class Comparer(Panel):
             "arithmetic": f"as {self.runtime.value}",
         }
         own = {name: Fact(item.value, texts.get(name, "")) for name, item in self._fields.items()}
+        if unquoted(self.other.value) == _BOARD and (trace := self.workspace.board_trace):
+            own["the board's run"] = Fact(trace, trace.source)
         return self.setup.facts("model") | own
 
     def _mark(self) -> None:
@@ -152,7 +172,7 @@ class Comparer(Panel):
             if not name and self._given is None:
                 raise ToolkitError("say what to compare with")
             x = None if self.dumped_input.value else _as_x(self._chosen_samples())
-            other = open_other(name, self.model) if name else self._given
+            other = self._other_side(name)
             terms = {"runtime": self.runtime.value, "numbered_by": self.numbered_by.value or None}
             searched = self._data.take(slice(max(_MOST_SEARCHED, self.samples.value)))
             result = compare(self.model, x, other, **terms).looking_in(_as_x(searched))

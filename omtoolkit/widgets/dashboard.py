@@ -26,13 +26,14 @@ from omtoolkit.widgets.preparer import Preparer
 from omtoolkit.widgets.settings import TargetForm
 from omtoolkit.widgets.stepper import Stepper
 from omtoolkit.widgets.sweeper import Sweeper
+from omtoolkit.widgets.teacher import Teacher
 from omtoolkit.widgets.trainer import Trainer
 from omtoolkit.widgets.workspace import SUBJECT, Setup, has_other_subject, new_setup
 
 
 class Dashboard(Panel):
-    """Its parts are `inspector`, `stepper`, `trainer`, `sweeper`, `deployer`, `comparer`,
-    `layer_check`, `opener` and `preparer`. The first six are made anew for each model.
+    """Its parts are `inspector`, `stepper`, `teacher`, `trainer`, `sweeper`, `deployer`,
+    `comparer`, `layer_check`, `opener` and `preparer`. The first seven are new for each model.
     """
 
     def __init__(
@@ -48,13 +49,13 @@ class Dashboard(Panel):
         board: Board | None = None,
     ) -> None:
         super().__init__()
-        self._config = config
+        self._config, self.workspace.has_tabs = config, True
         self._terms: dict[str, Any] = {"budget": budget, "target": target, "board": board}
         self._built: Setup | None = None
         self._parts: dict[str, Panel] = {}
         self._defaults: Entries = {}  # What their controls held when they were made.
         self.heading, self.target_form = ipywidgets.HTML(), TargetForm(self)
-        self.opener = Opener(self.workspace, self._open)
+        self.opener = Opener(self.workspace, self._open, self._open_example)
         self.layer_check = LayerCheck(target=target, workspace=self.workspace)
         self.preparer = Preparer(
             None, workspace=self.workspace, switch=self._switch_keeping_entries
@@ -64,6 +65,7 @@ class Dashboard(Panel):
         self._show_tabs({"Open": self.opener, "Layer check": self.layer_check}, 0)
         self._lay_out(self.heading, self.target_form, self.preparer, self._message, self._frame)
         self.follow(self._build)
+        self.follow(self._follow_wish, "wanted_tab")
         if model is not None:
             self.show_model(model, train, test, keep=keep)
 
@@ -79,7 +81,23 @@ class Dashboard(Panel):
         Work in progress is stopped. Runs and sweeps stay in their tables.
         """
         self.workspace.setup = self._setup_for(model, train, test, keep)
-        self.tabs.selected_index = 0
+        self._go_to(self._first_tab)
+
+    @property
+    def _first_tab(self) -> str:
+        return "Learn" if self.setup.train and self.setup.train.users is not None else "Inspect"
+
+    def _go_to(self, title: str) -> None:
+        self.tabs.selected_index = self.tabs.titles.index(title)
+
+    def _follow_wish(self) -> None:
+        if self.workspace.wanted_tab:
+            self._go_to(self.workspace.wanted_tab[0])
+
+    def _open_example(self, model: Model, train: Any, test: Any, keep: Any, **terms: Any) -> None:
+        setup = self._setup_for(model, train, test, keep)
+        self.workspace.switch_to(replace(setup, **terms))
+        self._go_to(self._first_tab)
 
     def _open(self, model: Model, train: Any, test: Any, keep: Any) -> None:
         setup = self._setup_for(model, train, test, keep)
@@ -90,7 +108,7 @@ class Dashboard(Panel):
             )
         else:
             self.workspace.switch_to(setup)
-        self.tabs.selected_index = self.tabs.children.index(self.opener) if self.opener.notes else 0
+        self._go_to("Open" if self.opener.notes else self._first_tab)
 
     def _switch_keeping_entries(self, setup: Setup) -> None:
         """Switch to another form of the model, and carry what was typed over to its tabs."""
@@ -114,12 +132,13 @@ class Dashboard(Panel):
         show(self.target_form, setup)
         if setup is None or (self._built and not has_other_subject(setup, self._built)):
             return
-        position = self.tabs.selected_index if self._built else 0
+        position = self.tabs.selected_index if self._built else 1
         for part in self._parts.values():
             part.retire()
         self._built, self.workspace.kernel_index = setup, 0
         self.inspector = Inspector(setup.model, **shared)
         self.stepper = Stepper(setup.model, **shared)
+        self.teacher = Teacher(setup.model, **shared)
         self.trainer = Trainer(setup.model, **shared)
         self.sweeper = Sweeper(setup.model, **shared)
         self.deployer = Deployer(setup.model, **shared)
@@ -127,6 +146,7 @@ class Dashboard(Panel):
         self._parts = {
             "Inspect": self.inspector,
             "Step": self.stepper,
+            "Learn": self.teacher,
             "Train": self.trainer,
             "Sweep": self.sweeper,
             "Deploy": self.deployer,
@@ -134,8 +154,9 @@ class Dashboard(Panel):
         }
         self._defaults = entries_of(self._parts)
         self._show_tabs(
-            self._parts | {"Layer check": self.layer_check, "Open": self.opener}, position
+            {"Open": self.opener, **self._parts, "Layer check": self.layer_check}, position
         )
+        self.tabs.add_class("om-tabs")  # The stylesheet names the groups, by their places.
         self._describe(setup)
 
     def _show_tabs(self, parts: dict[str, Panel], position: int) -> None:
@@ -156,7 +177,9 @@ class Dashboard(Panel):
         model = setup.model
         facts = [counted(len(model.operators), "kernel"), counted(model.size_bytes, "byte")]
         facts += [fact.text for fact in setup.facts(*SUBJECT[1:]).values()]
-        facts += [setup.train.class_order()] if setup.train else []
+        if setup.train:
+            users = () if setup.train.users is None else set(setup.train.users)
+            facts += [counted(len(users), "user") * bool(users), setup.train.class_order()]
         line = paragraph(" · ".join(filter(None, facts)), "om-hint")
         self.heading.value = heading(model.name) + line
 

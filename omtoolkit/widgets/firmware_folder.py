@@ -48,9 +48,9 @@ def _exports(folder: Path) -> dict[str, list[str]]:
 def _in_the_way(folder: Path, name: str, new_files: Mapping[str, str]) -> list[str]:
     """The files of other firmware that saving would leave, and the user's that it would replace."""
     exports = _exports(folder)
-    earlier = exports.pop(name, [])
-    replaced = (file for file in new_files if file not in earlier and (folder / file).exists())
-    removed = earlier_files(folder, new_files)
+    earlier, removed = exports.pop(name, []), earlier_files(folder, new_files)
+    own = {*removed, *(folder / file for file in (*earlier, f"README_{name}.md" * bool(removed)))}
+    replaced = (file for file in new_files if folder / file not in own and (folder / file).exists())
     left = (file for file in earlier if file not in new_files and folder / file not in removed)
     return sorted({*replaced, *left, *itertools.chain(*exports.values())})
 

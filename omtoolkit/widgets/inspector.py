@@ -12,19 +12,33 @@ from omtoolkit.jobs.footprint import footprint_of
 from omtoolkit.plots.kernels import has_window
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.support.markup import counted
+from omtoolkit.tables.by_layer import layers_from
 from omtoolkit.tables.models import with_unknowns_named
 from omtoolkit.targets import DEFAULT_TARGET, target_named
 from omtoolkit.widgets.figures import PlotView
+from omtoolkit.widgets.graphs import GraphView
+from omtoolkit.widgets.loop_view import LoopView
 from omtoolkit.widgets.panel import Panel
-from omtoolkit.widgets.parts import Notes, column, control, heading, hint, paragraph, row, show
+from omtoolkit.widgets.parts import (
+    Notes,
+    checkbox,
+    column,
+    control,
+    heading,
+    hint,
+    paragraph,
+    row,
+    show,
+)
 from omtoolkit.widgets.settings import TargetForm
 from omtoolkit.widgets.values import ValuesView
-from omtoolkit.widgets.views import GraphView, TableView
+from omtoolkit.widgets.views import TableView
 from omtoolkit.widgets.wording import unquoted
 from omtoolkit.widgets.workspace import Workspace, new_setup
 
 _COUNTS = {"MACs": "macs", "weights": "weights", "live bytes": "live_bytes"}
 _RUNNING, _TRAINING = "instructions to run (estimate)", "instructions to train (estimate)"
+_FOLDED_FROM_KERNELS = 30
 _OWN = "your own, from a CSV file"
 
 
@@ -34,9 +48,13 @@ def _amount(count: int | str, noun: str) -> str:
 
 
 class Inspector(Panel):
-    """Link `kernel_index` to keep other views on the same kernel."""
+    """Link `kernel_index` to keep other views on the same kernel.
+
+    With `by_layer`, all layers but that kernel's are folded. A large model starts so.
+    """
 
     kernel_index = traitlets.Int(0)
+    by_layer = traitlets.Bool(False)
     cost = traitlets.Enum([*_COUNTS, _RUNNING, _TRAINING, _OWN], "MACs")
 
     def __init__(
@@ -49,11 +67,14 @@ class Inspector(Panel):
     ) -> None:
         super().__init__(workspace or new_setup(model, target=target), kernel_index=kernel_index)
         self.model, self._target = model, ""
-        self.graph, self.list = GraphView(model), TableView(280, selectable=True, longest=22)
+        self.graph, self.list = GraphView(), TableView(280, selectable=True, longest=22)
+        self.by_layer, folding = len(model.operators) >= _FOLDED_FROM_KERNELS, checkbox("by layer")
+        traitlets.link((self, "by_layer"), (folding, "value"))
+        self.loop, self._drawn = LoopView(self), object()
         self.filter = ipywidgets.Text(
             placeholder="Filter: conv, 1x64, wrong…", layout={"width": "auto"}
         )
-        picker = control(ipywidgets.Dropdown, "cost", 300, options=self.traits()["cost"].values)
+        picker = control(ipywidgets.Dropdown, "cost", 270, options=self.traits()["cost"].values)
         traitlets.link((self, "cost"), (picker, "value"))
         self.timings = control(ipywidgets.Text, "CSV file", 300, continuous_update=False)
         self.heading, self.warnings, self._cost_problem = ipywidgets.HTML(), Notes(), Notes()
@@ -66,7 +87,12 @@ class Inspector(Panel):
         # On a narrow page the details move below, and then these two stand side by side.
         outline = row(
             column(
-                picker, self.timings, self._cost_problem, self.graph, self._key, flex="1 1 380px"
+                row(picker, folding),
+                self.timings,
+                self._cost_problem,
+                self.graph,
+                self._key,
+                flex="1 1 380px",
             ),
             column(self.filter, self.list, flex="1 1 260px"),
             top=True,
@@ -76,6 +102,7 @@ class Inspector(Panel):
             self.heading,
             self.warnings,
             self._message,
+            self.loop,
             self.tensors,
             self.params,
             row(self.window, self.weights, self.multipliers, top=True),
@@ -85,12 +112,12 @@ class Inspector(Panel):
         )
         forms = [TargetForm(self, with_board=False)] if self.is_alone else []
         self._lay_out(*forms, row(outline, details, top=True))
-        for view in (self.graph, self.list):
-            traitlets.link((self, "kernel_index"), (view, "selected"))
+        traitlets.link((self, "kernel_index"), (self.graph, "selected"))
+        self.list.observe(self._pick_row, "selected")
         self.filter.observe(lambda _change: self._list_kernels(), "value")
         self.timings.observe(lambda _change: self._show_costs(), "value")
         self.tensors.observe(lambda _change: self._show_values(), "selected")
-        self.observe(lambda _change: self._show_costs(), "cost")
+        self.observe(lambda _change: self._show_costs(), ["cost", "by_layer"])
         self.observe(lambda _change: self.when_shown(self._render), "kernel_index")
         self.follow(lambda: self.when_shown(self._judge))
         self._share_kernel()
@@ -100,20 +127,49 @@ class Inspector(Panel):
         if is_new:
             self._target = self.setup.target
             self._kernels = tables.kernels(self.model, target=self._target)
+            self._layers = layers_from(self._kernels, self.setup.job(trains=False))
             self._readable = with_unknowns_named(self._kernels)
             self._findings = check_job(self.setup.job(trains=False)).findings
             show(self._key, self._findings)
-            self._render()
         if is_new or self.cost in (_RUNNING, _TRAINING):
             self._show_costs()
+        if is_new:
+            self._render()
 
     def _show_costs(self) -> None:
         self._costs = pd.Series(None, self._kernels.index, object)
         show(self.timings, self.cost == _OWN)
         with self.errors_shown(self._cost_problem):
             self._costs = self._chosen_costs()
-        self.graph.annotate((item.kernel_index for item in self._findings), self._costs)
+        self._drawn = object()
+        self._draw_graph()
         self._list_kernels()
+
+    @property
+    def _open_layer(self) -> int | None:
+        """Its first kernel. None unless the layers are folded."""
+        own = (ks[0] for ks in self._layers["kernels"] if self.by_layer and self.kernel_index in ks)
+        return next(own, None)
+
+    def _draw_graph(self) -> None:
+        if self._drawn != (opened := self._open_layer):
+            self._drawn, faulty = opened, {item.kernel_index for item in self._findings}
+            layers = self._layers if self.by_layer else None
+            self.graph.show(
+                self.model, costs=self._costs, faulty=faulty, layers=layers, opened=opened
+            )
+
+    @property
+    def _own_row(self) -> int | None:
+        return (
+            self._open_layer
+            if self.by_layer and not self.filter.value.strip()
+            else self.kernel_index
+        )
+
+    def _pick_row(self, change: Any) -> None:
+        if change.new not in (None, self._own_row):
+            self.kernel_index = change.new
 
     def _chosen_costs(self) -> pd.Series:
         setup, path = self.setup, unquoted(self.timings.value)
@@ -126,6 +182,10 @@ class Inspector(Panel):
 
     def _list_kernels(self) -> None:
         table, name = self._kernels, self.cost.partition(" to ")[0].partition(",")[0]
+        self.list.selected = self._own_row
+        if self.by_layer and not self.filter.value.strip():
+            self._list_layers(name)
+            return
         searched = table[["kernel_index", "operator", "layer", "inputs", "outputs", "device"]]
         words = self.filter.value.lower().split()
         lines = (" ".join(cells).lower() for cells in searched.astype(str).to_numpy())
@@ -134,10 +194,21 @@ class Inspector(Panel):
         text = shown[[name]].astype(object).where(shown[[name]].notna(), "unknown")
         self.list.show(shown.loc[is_found].rename(columns={"kernel_index": "#"}), text)
 
+    def _list_layers(self, name: str) -> None:
+        kernels, costs = self._layers["kernels"], self._costs.groupby(self._kernels["layer"])
+        costs = costs.max() if self.cost == "live bytes" else costs.sum(min_count=1)
+        shown = self._layers[["layer", "kind"]].assign(
+            kernels=kernels.map(len), **{name: self._layers["layer"].map(costs)}
+        )
+        self.list.show(shown.set_axis([own[0] for own in kernels]))
+
     def _render(self) -> None:
         model, index = self.model, self.kernel_index
+        self._draw_graph()
+        self.list.selected = self._own_row
         for view in (self.tensors, self.params, self.window, self.weights, self.multipliers):
             view.clear()
+        self.loop.clear()
         with self.errors_shown():
             kernel = tables.kernel_at(model, index)
             facts = self._readable.loc[index]
@@ -153,6 +224,8 @@ class Inspector(Panel):
             reasons = (item.reason for item in self._findings if item.kernel_index == index)
             self.warnings.say(*map(self.words, reasons))
             self._show_tensors()
+            if model.operators[index].opcode == "WHILE":
+                self.loop.show(model, index)
             arithmetic = target_named(self._target).arithmetic
             channels = tables.channels(model, index, runtime=arithmetic)
             self.channels.show(channels)

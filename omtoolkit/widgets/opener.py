@@ -6,7 +6,9 @@ from typing import Any
 
 import ipywidgets
 
+from omtoolkit import examples
 from omtoolkit.data import load_data
+from omtoolkit.data.user_files import is_pattern, load_by_user
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.model_files import load
 from omtoolkit.runtime.program import compile_model
@@ -14,6 +16,8 @@ from omtoolkit.runtime.rewrites.new_head import with_classes
 from omtoolkit.runtime.signature import signature
 from omtoolkit.runtime.support.errors import ToolkitError, warn
 from omtoolkit.runtime.training.dataset import Dataset
+from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C
+from omtoolkit.targets.hardware.boards import Board
 from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import Notes, column, form_field, hint, row, show
 from omtoolkit.widgets.uploads import Upload
@@ -32,7 +36,7 @@ _FILES = {
         "train_y": ("training targets", _SAME_FILE),
     },
     "test": {
-        "test_x": ("test inputs", "optional; a sweep needs them"),
+        "test_x": ("test inputs", "optional; Learn and Sweep need them"),
         "test_y": ("test targets", _SAME_FILE),
     },
     "keep": {
@@ -43,6 +47,7 @@ _FILES = {
 _OPTIONS = {
     "class_count": ("number of classes", "only to widen or cut the model's last layer"),
     "label": ("label column", "label"),
+    "user": ("user column", "for the Learn tab: whose each sample is"),
     "classes": ("class names", "in the order of the outputs, with commas; else sorted"),
     "columns": ("input columns", "in order, with commas; else all the others"),
     "ignore": ("columns to leave out", "with commas"),
@@ -53,13 +58,28 @@ _OPTIONS = {
 }
 _FOR_ONE_MODEL = ("class_count", "wof")
 _HEADER = {None: None, "yes": True, "no": False}
+_FOR_LEARNERS = {"target": GENERATED_C.name, "board": examples.WEARERS_BOARD}
+_EXAMPLES: dict[str, tuple[Callable[[], Any], dict[str, Any]]] = {
+    "Learn each wearer": (partial(examples.wearers, int8=True), _FOR_LEARNERS),
+    "Learn two new classes": (examples.wearers_fewer, _FOR_LEARNERS),
+    "Retrain layers on onert-micro": (examples.watch, {"target": DEFAULT_TARGET, "board": Board()}),
+}
+
+
+def _open_example(
+    on_example: Callable[..., None], load_example: Callable[[], Any], terms: dict[str, Any]
+) -> None:
+    on_example(*(*load_example(), None)[:4], **terms)
 
 
 class Opener(Panel):
-    def __init__(self, workspace: Workspace, on_open: Callable[..., None]) -> None:
+    def __init__(
+        self, workspace: Workspace, on_open: Callable[..., None], on_example: Callable[..., None]
+    ) -> None:
         """`on_open` takes the model, and the data to train on, to test on and to keep.
 
-        By then `notes` has what the user should read about these files.
+        By then `notes` has what the user should read about these files. `on_example` takes
+        the same, and a target and a board.
         """
         super().__init__(workspace)
         self._on_open = on_open
@@ -80,17 +100,27 @@ class Opener(Panel):
         for name, (label, placeholder) in _OPTIONS.items():
             self.fields[name] = form_field(label, ipywidgets.Text, placeholder=placeholder)
         self.open_button = self.button("Open", self._open_files, button_style="primary")
+        problem = Notes()
+        self.examples = {
+            name: self.button(
+                name, partial(_open_example, on_example, load_example, terms), problem
+            )
+            for name, (load_example, terms) in _EXAMPLES.items()
+        }
         self._lay_out(
+            row(hint("Try an example:"), *self.examples.values()),
+            problem,
             hint(
-                "Give paths, or upload. For one part of an .npz file, add its name, as in "
-                "data.npz:train. Float data for an int8 model is quantized."
+                "Or give your own paths, or upload. For one part of an .npz file, add its name, as "
+                "in data.npz:train. For a file for each user, put a * in place of the name, as in "
+                "data/*_train.csv. Float data for an int8 model is quantized."
             ),
-            column(*lines),
+            column(*lines, self.fields["user"]),
             row(self.open_button, hint("Your runs and sweeps are kept.")),
             self._message,
             self._outcome,
             hint("Only where the files need them:"),
-            column(*(self.fields[name] for name in _OPTIONS)),
+            column(*(self.fields[name] for name in _OPTIONS if name != "user")),
         )
         self.fields["model"].observe(lambda _change: self._clear_leftovers(), "value")
 
@@ -185,4 +215,9 @@ class Opener(Panel):
         if (header := options["header"] and options["header"].lower()) not in _HEADER:
             raise ToolkitError(f"'header' must be yes or no, not {header!r}")
         options["header"] = _HEADER[header]
-        return load_data(model, x, y, quantize=True, like=like, **options)
+        user = options.pop("user")
+        if is_pattern(x):
+            return load_by_user(model, x, y, quantize=True, like=like, **options)
+        if user and group == "keep":  # Old samples need no users, and may have them.
+            options["ignore"], user = [*(options["ignore"] or ()), user], None
+        return load_data(model, x, y, quantize=True, like=like, user=user, **options)

@@ -30,7 +30,7 @@ class Panel(ipywidgets.VBox):
         self.error = ""
         self._message = self._error_place = Notes()
         self.field_problems: dict[str, Notes] = {}  # Where each shared field's refusal appears.
-        self._followers: list[tuple[Callable[[Any], None], str]] = []
+        self._followers: list[tuple[Callable[[Any], None], str | list[str]]] = []
         self._deferred: dict[Callable[[], None], None] | None = None  # None while it is shown.
         super().__init__(**traits)
         name = type(self).__name__.lower()
@@ -51,8 +51,8 @@ class Panel(ipywidgets.VBox):
             show(sheet, False)
         self.children = [*sheets, *children]
 
-    def follow(self, update: Callable[[], None], trait: str = "setup") -> None:
-        """Call this now, and whenever the workspace changes."""
+    def follow(self, update: Callable[[], None], trait: str | list[str] = "setup") -> None:
+        """Call this now, and whenever such a trait of the workspace changes."""
 
         def changed(_change: object) -> None:
             if self._followers:  # A new model may have closed this panel in the same change.

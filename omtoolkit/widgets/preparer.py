@@ -116,7 +116,7 @@ class Preparer(Panel):
             self._reason.say(*map(self.words, report.reasons[:1]), style="om-hint")
             show(self.buttons["Prepare"], not is_good)
             show(self.for_training, not (is_good and self.workspace.trains))
-            show(self.buttons["Float twin"], setup.layers.model is not setup.model)
+            show(self.buttons["Float twin"], setup.has_float_twin)
             last = self._rewrites.get(_subject(setup))
             show(self.buttons["Undo"], last)
             self._show_changes(last.ready if last else None)

@@ -60,7 +60,7 @@ class Shelf(ipywidgets.VBox):
         self._doomed: list[Record[Any]] = []
         actions: dict[str, Callable[[], None]] = {
             f"Remove this {noun}": lambda: self._ask([*filter(None, [self.selected])]),
-            f"Clear {noun}s": lambda: self._ask(records[:]),
+            f"Clear {noun}s".replace("ys", "ies"): lambda: self._ask(records[:]),
             "Discard": lambda: self.remove(self._doomed),
             "Keep": lambda: self._ask([]),
         }

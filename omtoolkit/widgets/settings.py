@@ -110,13 +110,19 @@ class ConfigForm(_Form):
             "epochs": control(ipywidgets.IntText, "epochs", 125),
             "shuffle": checkbox("shuffle"),
             "from_logits": checkbox("from logits"),
+            "max_ram_bytes": control(ipywidgets.IntText, "recompute to fit bytes (0: no)", 290),
         }
+        fields[
+            "max_ram_bytes"
+        ].tooltip = "Generated C trades time for RAM, to stay within this peak"
         super().__init__(panel, fields)
 
     def _values(self, setup: Setup) -> dict[str, Any]:
-        return {name: getattr(setup.config, name) for name in self.fields}
+        values = {name: getattr(setup.config, name) for name in self.fields}
+        return values | {"max_ram_bytes": values["max_ram_bytes"] or 0}
 
     def _applied(self, setup: Setup, values: dict[str, Any]) -> Setup:
+        values = values | {"max_ram_bytes": values["max_ram_bytes"] or None}
         return replace(setup, config=replace(setup.config, **values))
 
     def read(self) -> TrainConfig:
@@ -124,8 +130,9 @@ class ConfigForm(_Form):
 
 
 class TargetForm(_Form):
-    def __init__(self, panel: Panel, *, with_board: bool = True) -> None:
+    def __init__(self, panel: Panel, *, with_board: bool = True, with_target: bool = True) -> None:
         fields = {"target": control(ipywidgets.Dropdown, "target", 160, options=TARGETS)}
+        show(fields["target"], with_target)
         if with_board:
             fields |= {
                 "core": control(ipywidgets.Dropdown, "board", 180, options=list(CORES)),

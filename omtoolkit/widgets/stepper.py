@@ -1,7 +1,9 @@
 """A run, one kernel at a time."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
+from html import escape
 from typing import Any
 
 import ipywidgets
@@ -10,17 +12,19 @@ import traitlets
 from omtoolkit import plots, tables
 from omtoolkit.data import load_or_invent
 from omtoolkit.jobs.check import check_job
+from omtoolkit.runtime.layers import in_layer
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import is_quantized, real_values
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.support.markup import kernels_text, share_text
-from omtoolkit.runtime.support.messages import DEQUANTIZE, Message
+from omtoolkit.runtime.support.markup import counted, kernels_text, share_text
+from omtoolkit.runtime.support.messages import Message, setting
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
-from omtoolkit.stepping.interpreter import Interpreter, describe_step
+from omtoolkit.stepping.interpreter import Interpreter
 from omtoolkit.tables.steps import gradient_faults_of, is_written
-from omtoolkit.targets import DEFAULT_TARGET, target_named
+from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, target_named
+from omtoolkit.widgets.courses import Stop, course_in_c, own_course
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.panel import Panel
 from omtoolkit.widgets.parts import (
@@ -42,13 +46,15 @@ from omtoolkit.widgets.workspace import Workspace, new_setup
 
 # The share of saturated values that stops a run. NaN stops it at any of them.
 _STOPS = {"nothing": None, "NaN": math.inf, "any saturation": 0.0, "5% saturation": 0.05}
+_ON_BOARD = "output on the board"
 
 
 class Stepper(Panel):
     """Shows the step at `position`, which in the forward pass is its `kernel_index`.
 
     Train mode follows the shared plan and config. `num_train_layers` sets a last-n plan,
-    where 0 means all kernels, as on the device.
+    where 0 means all kernels, as on the device. For the target "c" the steps are those of
+    generated C, and `position` is the row of `om.tables.c_steps`.
     """
 
     position = traitlets.Int(0)
@@ -76,12 +82,14 @@ class Stepper(Panel):
         given = self.setup.test or self.setup.train
         self.model, self._data = model, load_or_invent(model, given)
         self.interpreter: Interpreter | None = None
+        self._course: list[Stop] = []
+        self.code, self._remark, self._board_note = ipywidgets.HTML(), Notes(), Notes()
         self._arrays: list[Any] = []
         self._role: str | None = None
         self._has_stopped = False  # Whether `stop_at` halted the last run at the step on show.
         self._started_with: object = None
         self.heading, self.warnings, self._refusal = ipywidgets.HTML(), Notes(), Notes()
-        self.tensors, self.values = TableView(150, selectable=True, longest=28), ValuesView()
+        self.tensors, self.values = TableView(150, selectable=True, longest=22), ValuesView()
         self.map, self.histogram = PlotView(480, 230, (50, 58, 8, 6)), PlotView(300, 230)
         self._memory = StepMemory(self)
         self.timeline, self.live = self._memory.timeline, self._memory.live
@@ -89,6 +97,7 @@ class Stepper(Panel):
         self._trained = Notes()
         self._training_forms = column(row(PlanField(self), self._trained), self.form)
         source = "No data was given, so the input is noise. " if given is None else ""
+        self._key = hint(f"{source}Click a row to draw it. 'dead' is the share of zeros.")
         self._lay_out(
             *([TargetForm(self, with_board=False)] if self.is_alone else []),
             *self._controls(),
@@ -96,9 +105,12 @@ class Stepper(Panel):
             self._refusal,
             self._message,
             self.heading,
+            self._remark,
             self.warnings,
+            self.code,
+            self._board_note,
             self.tensors,
-            hint(f"{source}Click a row to draw it. 'dead' is the share of zeros."),
+            self._key,
             row(self.map, self.histogram, top=True),
             self.values,
             self._memory,
@@ -110,6 +122,8 @@ class Stepper(Panel):
         self.observe(self._follow_kernel, "kernel_index")
         self.tensors.observe(self._draw_tensor, "selected")
         self.follow(lambda: self.when_shown(self._restart))
+        self.follow(self._take_boards_run, "wanted_tab")
+        self.follow(lambda: self.when_shown(self._render), "board_trace")
         self._share_kernel()
 
     def _controls(self) -> list[ipywidgets.Widget]:
@@ -153,12 +167,22 @@ class Stepper(Panel):
         if share is not None and self.interpreter:
             # The step on show counts too, unless it is the one that stopped the last run.
             start = self.position + self._has_stopped if position >= self.position else 0
-            trouble = tables.first_trouble(self.interpreter, start, position + 1, share)
+            shown = ((n, self._course[n].shown_step) for n in range(start, position + 1))
+            found = (n for n, step in shown if step is not None and self._is_trouble(step, share))
+            trouble = next(found, None)
         self.seek(position if trouble is None else trouble)
         self._has_stopped = trouble is not None
         if trouble is not None:
             self.play.playing = False
             self._message.say(f"Stopped: {self._trouble_text()}.")
+
+    def _is_trouble(self, step: int, share: float) -> bool:
+        assert self.interpreter
+        return tables.first_trouble(self.interpreter, step, step + 1, share) is not None
+
+    def _take_boards_run(self) -> None:
+        if self.workspace.wanted_tab == ("Step", True):
+            self.sample, self.is_train_mode = 0, self.workspace.board_trace.trains
 
     def _trouble_text(self) -> str:
         assert self.interpreter
@@ -182,11 +206,13 @@ class Stepper(Panel):
 
     def _follow_kernel(self, _change: object) -> None:
         if self.interpreter and self._kernel_at(self.position) != self.kernel_index:
-            self.seek(self.kernel_index)
+            later = (
+                n for n, stop in enumerate(self._course) if stop.kernel_index >= self.kernel_index
+            )
+            self.seek(next(later, len(self._course)))
 
     def _kernel_at(self, position: int) -> int:
-        assert self.interpreter
-        return min(self.interpreter.steps[position].kernel_index, len(self.model.operators) - 1)
+        return min(self._course[position].kernel_index, len(self.model.operators) - 1)
 
     def _restart(self) -> None:
         setup = self.setup
@@ -207,12 +233,16 @@ class Stepper(Panel):
 
     def _begin(self, *, trains: bool) -> None:
         setup, sample = self.setup, self._data.take(slice(self.sample, self.sample + 1))
+        is_in_c = target_named(setup.target) is GENERATED_C
         terms: dict[str, Any] = {"runtime": target_named(setup.target).arithmetic}
+        terms |= {"device": GENERATED_C.name} if is_in_c else {}
         try:
             if trains and not sample.targets:
                 raise ToolkitError("it needs data with targets")
-            if trains and any(map(is_quantized, compile_model(self.model).outputs)):
-                raise ToolkitError("it steps through float32 alone; " + DEQUANTIZE + " gives that")
+            if trains and not is_in_c and any(map(is_quantized, compile_model(self.model).outputs)):
+                raise ToolkitError(
+                    f"{setup.target} trains only float32 layers; choose " + setting("target", "c")
+                )
             if trains:
                 target = sample.targets[0] if len(sample.targets) == 1 else sample.targets
                 terms |= {"target": target, "plan": setup.chosen_plan(), "config": setup.config}
@@ -227,8 +257,11 @@ class Stepper(Panel):
         self._findings = check_job(job).findings
         faults = gradient_faults_of(interpreter, job)
         self._faults = dict(zip(faults["tensor_index"], faults["cause"], strict=True))
-        self._memory.begin(interpreter, job)
-        last = len(interpreter.steps) - 1
+        self._course = own_course(interpreter)
+        with suppress(ToolkitError):  # The note under the tensors says why it has no steps.
+            self._course = course_in_c(interpreter, job) if is_in_c else self._course
+        self._memory.begin(self._course, job)
+        last = len(self._course) - 1
         self.position = min(self.position, last)
         runs_to_the_end = self.run_target.value == self.run_target.max
         self._slider.max = self.play.max = self.run_target.max = last
@@ -239,28 +272,68 @@ class Stepper(Panel):
             which = "every layer: " * (ranks.keys() == setup.layers.trainable.keys())
             trained = f"{which}{kernels_text(ranks)}" if ranks else "no weights"
             self._trained.say(f"It trains {trained}.", style="om-hint")
-        self._slider.description = "step" if trains else "kernel_index"
+        self._slider.description = "step" if trains or is_in_c else "kernel_index"
         self.interpreter = interpreter
 
     def _render(self, *, clear: bool = True) -> None:
         interpreter, self._arrays = self.interpreter, []
         with self.errors_shown(clear=clear):
             try:
-                if interpreter and 0 <= self.position < len(interpreter.steps):
-                    self.kernel_index = self._kernel_at(self.position)
-                    self._show_step(interpreter)
-                    interpreter.seek(self.position + 1)
-                    self._show_tensors(interpreter)
+                if interpreter and 0 <= self.position < len(self._course):
+                    self.kernel_index, stop = (
+                        self._kernel_at(self.position),
+                        self._course[self.position],
+                    )
+                    self._show_step(stop)
+                    if stop.shown_step is not None:
+                        interpreter.seek(stop.shown_step + 1)
+                        self._show_tensors(interpreter)
             finally:
-                show(self.tensors, self._arrays)
+                for part in (self.tensors, self._key):
+                    show(part, self._arrays)
                 self._draw_tensor()
 
-    def _show_step(self, interpreter: Interpreter) -> None:
-        step = interpreter.steps[self.position]
-        line = f"sample {self.sample} · {self._memory.show(self.position)}"
-        self.heading.value = heading(describe_step(self.model, step)) + paragraph(line, "om-hint")
-        reasons = (f.reason for f in self._findings if f.kernel_index == step.kernel_index)
+    def _show_step(self, stop: Stop) -> None:
+        layer = (
+            in_layer(self.setup.layers, stop.kernel_index)
+            if stop.kernel_index < len(self.model.operators)
+            else ""
+        )
+        facts = filter(None, (layer, f"sample {self.sample}", self._memory.show(self.position)))
+        self.heading.value = heading(stop.title) + paragraph(" · ".join(facts), "om-hint")
+        reasons = (f.reason for f in self._findings if f.kernel_index == stop.kernel_index)
         self.warnings.say(*map(self.words, reasons))
+        self._remark.say(stop.remark, style="om-hint")
+        self._board_note.say()
+        self.code.value = f'<pre class="om-code">{escape(stop.code)}</pre>'
+        show(self.code, stop.code)
+
+    def _with_boards_rows(self, table: Any) -> Any:
+        """It adds what the board of Deploy had here, if its run was sent."""
+        trace, stop = self.workspace.board_trace, self._course[self.position]
+        if not (trace and self.interpreter and stop.phase in ("forward", "recompute")):
+            return table
+        found, tensors = tables.on_board(self.interpreter, trace.run, self.sample), self._arrays[:]
+        if found.empty:
+            self._board_note.say(
+                f"The run from {trace.source} has nothing for this step and sample, in this type.",
+                style="om-hint",
+            )
+        for item in found.itertuples():
+            tensor = next(tensor for _, tensor, _ in tensors if tensor.index == item.tensor_index)
+            self._arrays.append((_ON_BOARD, tensor, item.values))
+            table.loc[len(table), ["role", "tensor", "type"]] = (
+                _ON_BOARD,
+                tensor.index,
+                tensor.type_name,
+            )
+            text = f"differs in {counted(item.mismatches, 'value')}, by up to {item.max_error:.4g}"
+            style = f"om-note om-{'error' if item.mismatches else 'good'}"
+            self._board_note.say(
+                f"On {trace.source}, this output {text if item.mismatches else 'is the same'}.",
+                style=style,
+            )
+        return table
 
     def _show_tensors(self, interpreter: Interpreter) -> None:
         table = tables.step_tensors(interpreter, dequantized=self.dequantized)
@@ -275,16 +348,23 @@ class Stepper(Panel):
                 for cause in causes.unique()
             )
             self.warnings.say(*lines)
-        self.tensors.show(table, table[["saturated", "dead", "NaN"]].map(share_text))
-        if interpreter.steps[self.position].phase == "loss":
+        self._arrays, roles = list(tables.step_arrays(interpreter)), table["role"].tolist()
+        table = self._with_boards_rows(table.astype(object))
+        shares = table[["saturated", "dead", "NaN"]].map(share_text, na_action="ignore")
+        self.tensors.show(table.where(table.notna(), None), shares.fillna(""))
+        if self._course[self.position].phase == "loss":
             self.heading.value += paragraph(f"loss {interpreter.loss:.6g}")
         # Stay on the same role from step to step; at first, show what the step wrote.
-        roles = table["role"].tolist()
         if not roles:  # A CALL_ONCE has no tensors.
             return
         written = max(row for row, role in enumerate(roles) if "bias" not in role or not row)
+        arrays, self._arrays, roles = (
+            self._arrays,
+            [],
+            table["role"].tolist(),
+        )  # Or this would draw.
         self.tensors.selected = roles.index(self._role) if self._role in roles else written
-        self._arrays = list(tables.step_arrays(interpreter))
+        self._arrays = arrays
 
     def _draw_tensor(self, change: object = None) -> None:
         if not self._arrays:

@@ -35,12 +35,17 @@ from omtoolkit.widgets.workspace import (
     Fact,
     Facts,
     Record,
+    Setup,
     Workspace,
     has_other_subject,
     new_setup,
 )
 
 _REDRAW_SECONDS = 0.7
+_FIRST = (
+    "Press Sweep to find which layers are best to retrain within the board's RAM, on a device that "
+    "stores many samples. A click on a result gives that plan to every tab."
+)
 
 
 class Sweeper(WorkingPanel):
@@ -79,12 +84,15 @@ class Sweeper(WorkingPanel):
         # While the shared plan and config are these, nobody has chosen others, and the plan
         # follows the best row.
         self._followed: tuple[TrainPlan | None, TrainConfig] | None = None
+        # A plan that fits only by recomputing brings its own bound: that, and the user's.
+        self._bounds: tuple[int | None, int | None] = (None, None)
         self._share("budget", "target")
         if isinstance(terms.get("holdout"), Real):
             self.workspace.change(holdout=terms.pop("holdout"))
         self.holdout_field = HoldoutField(self)
         show(self.holdout_field, self.setup.test and terms.get("holdout") is None)
         self.form, self._notes, self.summary = ConfigForm(self), Notes(), Notes()
+        self._advice = Notes()
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "220px"})
         self.status, self.views = ipywidgets.HTML(), SweepViews(self._pick)
         self.plot, self.table, self.all_rows = (
@@ -108,6 +116,7 @@ class Sweeper(WorkingPanel):
         self.save_as, self.save_buttons, self.overwrite = bar.name, bar.buttons, bar.overwrite
         self._lay_out(
             *([TargetForm(self)] if self.is_alone else []),
+            self._advice,
             *self._controls(),
             row(self.form, self.holdout_field, top=True),
             row(*self.buttons.values(), self.progress, self.status),
@@ -149,7 +158,7 @@ class Sweeper(WorkingPanel):
 
     def _offer_metrics(self) -> None:
         setup, names = self.setup, [LOSSES[self.setup.config.loss].metric]
-        if setup.train and setup.train.targets:
+        if setup.train and not setup.lack_for_training("train"):
             names = metrics_for(setup.job(trains=False), setup.train, setup.config)
         if self._metrics.options == METRICS:  # At first, keep the one that was asked for.
             names = list(dict.fromkeys((*names, self.metric)))
@@ -157,8 +166,15 @@ class Sweeper(WorkingPanel):
             metric = self.metric if self.metric in names else names[0]
             self._metrics.options, self.metric = names, metric
 
+    def _as_asked(self, setup: Setup) -> Setup:
+        """Without the bound that came with a chosen plan, which is a result and no term."""
+        chosen, users = self._bounds
+        if chosen is None or setup.config.max_ram_bytes != chosen:
+            return setup
+        return replace(setup, config=replace(setup.config, max_ram_bytes=users))
+
     def _facts(self) -> Facts:
-        setup = self.setup
+        setup = self._as_asked(self.setup)
         facts = setup.facts(*SUBJECT, "target", "board", "config", "holdout")
         if not setup.board.is_bounded:
             facts["board"] = Fact(None, "")
@@ -185,7 +201,7 @@ class Sweeper(WorkingPanel):
                 raise ToolkitError("a sweep is in progress; stop it first")
             self.budget_field.entered()
             self.holdout_field.entered()
-            setup = self.form.entered()
+            setup = self._as_asked(self.form.entered())
             if setup.train is None or setup.test is None:
                 raise ToolkitError("a sweep needs training and test data; open or pass both")
             self.wait()
@@ -199,7 +215,7 @@ class Sweeper(WorkingPanel):
                     self.model, setup.train, setup.test, setup.config, **terms
                 )
             self._notes.say(*notes)
-            self.progress.value = 0
+            self.progress.value, self._started_from = 0, (self.setup.plan, self.setup.config)
             self.status.value, self.state = paragraph("listing plans…"), "sweeping"
             record = Record(self.shelf.next_number, setup, self._facts(), sweep.result, "sweeping")
             self.shelf.add(record)
@@ -226,7 +242,7 @@ class Sweeper(WorkingPanel):
             record.result, record.state = sweep.result, outcome
             if outcome != "done" and not any(trial.epochs for trial in record.result.trials):
                 self.shelf.remove([record])  # It has nothing to show, so the one before comes back.
-            self._followed = (record.setup.plan, record.setup.config) if outcome == "done" else None
+            self._followed = self._started_from if outcome == "done" else None
             self.progress.value = sweep.fraction_done
             self.status.value = paragraph(f"{outcome} after {time.monotonic() - started:.0f} s")
             self.state = outcome
@@ -298,6 +314,7 @@ class Sweeper(WorkingPanel):
         with self._drawing:
             self._list_sweeps()
             self.result = None
+            self._mark()
             try:
                 self.result = self._finished() if self.shelf.selected else None
             finally:
@@ -333,6 +350,8 @@ class Sweeper(WorkingPanel):
         self.buttons["Sweep"].disabled = self.state == "sweeping"
         self.buttons["Stop"].disabled = self.state != "sweeping"
         self._save_bar.forget()
+        advice = self.setup.lack_for_training("train", "test") or _FIRST * (not self.shelf.records)
+        self._advice.say(advice, style="om-note om-next")
         if (record := self.shelf.selected) and self.result:
             self.outcome.mark(f"Sweep {record.number}", record.facts, self._facts())
             if record.setup.model is self.model:
@@ -346,9 +365,10 @@ class Sweeper(WorkingPanel):
 
     def _choose(self, trial: Trial) -> None:
         """Every tab then has the plan, with the settings and the target that gave its score."""
-        assert self.result
+        assert self.result and self.shelf.selected
+        self._bounds = (trial.config.max_ram_bytes, self.shelf.selected.setup.config.max_ram_bytes)
         self.workspace.change(plan=trial.plan, config=trial.config, target=self.result.target)
-        self.plan = trial.plan
+        self.plan, self.workspace.deploys_learner = trial.plan, False
         if (record := self.shelf.selected) and trial.config == record.setup.config:
             record.setup = replace(record.setup, plan=trial.plan)  # To be restored with it.
 

@@ -31,6 +31,7 @@ from omtoolkit.widgets.results import Outcome, SaveBar, Shelf
 from omtoolkit.widgets.settings import ConfigForm, HoldoutField, RankPickers, TargetForm
 from omtoolkit.widgets.workspace import SUBJECT, Record, Workspace, new_setup
 
+_FIRST = "Choose which layers to retrain, and press Start. Or let Sweep choose them for you."
 _REDRAW_SECONDS = 0.5
 _MOST_CURVES = 6  # As many as there are colours.
 _DEPENDS_ON = (*SUBJECT, "target", "plan", "config", "holdout")
@@ -74,7 +75,7 @@ class Trainer(WorkingPanel):
         self.holdout_field, self.budget_field = HoldoutField(self), cost.budget_field
         self.ranks, self.timeline = pickers.fields, cost.timeline
         self.shelf = Shelf(self, self.workspace.runs, "run", self._show_runs)
-        self.status, self._summary = ipywidgets.HTML(), Notes()
+        self.status, self._summary, self._advice = ipywidgets.HTML(), Notes(), Notes()
         self.loss, self.metric, self.old, self.norms = (
             PlotView(390, 230, (72, 44, 12, 22)) for _ in range(4)
         )
@@ -108,6 +109,7 @@ class Trainer(WorkingPanel):
         choice = hint(f"What to train of {counted(len(self.ranks), 'layer')}, last first:")
         self._lay_out(
             *([TargetForm(self)] if self.is_alone else []),
+            self._advice,
             row(column(choice, pickers, flex="0 0 360px"), cost, top=True),
             row(self.form, self.holdout_field, top=True),
             actions,
@@ -200,6 +202,8 @@ class Trainer(WorkingPanel):
             self._show_runs()
 
     def _mark(self) -> None:
+        advice = self.setup.lack_for_training("train") or _FIRST * (not self.shelf.records)
+        self._advice.say(advice, style="om-note om-next")
         record: Any = self.shelf.selected
         is_busy = self.state == "training"
         self._save_bar.forget()

@@ -1,8 +1,8 @@
-"""The table and the graph, which `static/view.js` draws."""
+"""The table, which `static/view.js` draws."""
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,9 @@ import anywidget
 import pandas as pd
 import traitlets
 
-from omtoolkit.runtime.model import Model
-from omtoolkit.runtime.support.markup import shape_text
-
 STATIC = Path(__file__).parent / "static"
 
-_SHORT_CELL, _LONGEST_NAME, _LONGEST_TOOLTIP = 22, 18, 2000
+_SHORT_CELL, _LONGEST_TOOLTIP = 22, 2000
 _MOST_LISTED = 8  # Of a tuple's values. A tensor has fewer axes than that.
 
 
@@ -125,43 +122,3 @@ def _look(texts: Sequence[str]) -> str:
     if all(re.fullmatch(r"([-+\d.,e%<>]|nan|inf|unknown)*", text) for text in texts):
         return "om-number"
     return "om-short" if max(map(len, texts)) <= _SHORT_CELL else "om-long"
-
-
-class GraphView(View):
-    """A row per kernel, in order. A branch that skips rows runs down a lane on the left."""
-
-    kind = traitlets.Unicode("graph").tag(sync=True)
-
-    def __init__(self, model: Model) -> None:
-        graph = model.graphs[0]
-
-        def node(key: int | None, label: str, tensors: Sequence[int]) -> dict[str, Any]:
-            shape = model.tensors[tensors[0]].shape if tensors else ()
-            text = clipped(shape_text(shape[1:] if len(shape) > 2 and shape[0] == 1 else shape), 11)
-            name = "input" if key is None else graph.operators[key]
-            title = f"{name}: {model.describe(tuple(tensors))}"
-            return {"key": key, "label": label, "shape": text, "title": title}
-
-        nodes = [node(None, "input", [index]) for index in graph.inputs]
-        rows = {index: row for row, index in enumerate(graph.inputs)}
-        edges: list[dict[str, int]] = []
-        for op in graph.operators:
-            for source in sorted({rows[i] for i in op.inputs if i in rows}, reverse=True):
-                taken = {edge["lane"] for edge in edges if edge["to"] > source}
-                lane = next(lane for lane in range(1, len(taken) + 2) if lane not in taken)
-                is_next = source == len(nodes) - 1
-                edges.append({"from": source, "to": len(nodes), "lane": 0 if is_next else lane})
-            rows |= dict.fromkeys(op.outputs, len(nodes))
-            nodes.append(
-                node(op.index, f"{op.index} {clipped(op.name, _LONGEST_NAME)}", op.outputs)
-            )
-        super().__init__(content={"nodes": nodes, "edges": edges})
-
-    def annotate(self, faulty: Iterable[int | None], costs: pd.Series) -> None:
-        """Dash the faulty kernels, and give each a bar for its cost."""
-        known = costs.dropna()
-        bars = {
-            str(key): [float(max(cost, 0) / (known.abs().max() or 1)), cell_text(cost)]
-            for key, cost in known.items()
-        }
-        self.content = self.content | {"faulty": [*set(faulty) - {None}], "bars": bars}

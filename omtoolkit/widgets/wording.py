@@ -20,7 +20,7 @@ _CONTROLS = {
     ("argument", "label_dtype"): "the field 'raw target type'",
     ("argument", "learning_rate"): "the rate",
     ("argument", "max_drop"): "'most accuracy to lose'",
-    ("argument", "max_ram_bytes"): "the settings' bound on RAM",
+    ("argument", "max_ram_bytes"): "'recompute to fit bytes'",
     ("argument", "ram_bytes"): "the board's ram",
     ("argument", "tune"): "'tune the settings'",
     ("setting", "learning_rate"): "a rate of {:g}",

@@ -5,11 +5,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import traitlets
 
-from omtoolkit.data import load_or_invent
+from omtoolkit.data import load_labelled, load_or_invent
 from omtoolkit.jobs import resolve
+from omtoolkit.learning.learner import Learner
 from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import Program, compile_model
-from omtoolkit.runtime.rewrites.dequantizing import refitted_data
+from omtoolkit.runtime.rewrites.dequantizing import float_twin, refitted_data
 from omtoolkit.runtime.support.errors import ToolkitError, require_count
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
@@ -20,6 +21,7 @@ from omtoolkit.runtime.training.selection import resolved, select
 from omtoolkit.targets import DEFAULT_TARGET, GENERATED_C, target_named
 from omtoolkit.targets.hardware.boards import Board, board_or_default
 from omtoolkit.targets.protocol import Job
+from omtoolkit.validation.compare.dumps import BoardRun
 
 Result = TypeVar("Result")
 
@@ -52,6 +54,20 @@ class Fact(NamedTuple):
 Facts = dict[str, Fact]  # By what the screen calls each.
 
 
+class ChosenLearner(NamedTuple):
+    name: str  # As in a study's table.
+    learner: Learner
+
+
+@dataclass(frozen=True, eq=False)
+class BoardTrace:
+    """Of the first samples of the test data, or else of the training data."""
+
+    run: BoardRun
+    source: str  # Which board.
+    trains: bool  # Whether its firmware does.
+
+
 @dataclass(frozen=True)
 class Setup:
     """All that is chosen at one moment."""
@@ -67,6 +83,7 @@ class Setup:
     budget: int = 0  # Bytes of peak; 0 for none.
     holdout: float = 0  # The share of the test data that is set aside.
     trained_by: str = ""  # The run that made the model's weights, unless they are as opened.
+    learner: ChosenLearner | None = None
     _jobs: dict[tuple[str, bool], Job] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -74,11 +91,18 @@ class Setup:
     def __post_init__(self) -> None:
         if self.budget:
             object.__setattr__(self, "budget", require_count("budget", self.budget))
+        if self.learner and self.learner.learner.model is not self.model:
+            object.__setattr__(self, "learner", None)
 
     @property
     def layers(self) -> Program:
         """The model with every layer in a form that a plan can list."""
         return GENERATED_C.training_program(compile_model(self.model))
+
+    @property
+    def has_float_twin(self) -> bool:
+        program = compile_model(self.model)
+        return program.derived(float_twin) is not program
 
     def chosen_plan(self) -> TrainPlan:
         """The plan, with its layers resolved to kernel indexes. It raises if there is none."""
@@ -94,6 +118,22 @@ class Setup:
             job = resolve(self.model, plan, self.config, target=target, board=self.board)
             self._jobs[target, trains] = job
         return self._jobs[target, trains]
+
+    def lack_for_training(self, *names: str) -> str:
+        """What to do first, if one of these data sets is missing or cannot train the model."""
+        for name in names:
+            if (data := getattr(self, name)) is None or not data.targets:
+                return (
+                    f"This needs {_DATA_WORDS[name]} data with targets. Open some, or pass it in."
+                )
+            try:
+                load_labelled(self.model, data)
+            except ToolkitError:
+                return (
+                    "The data's labels do not fit the model's outputs. For more classes, use a "
+                    "learner in Learn, or set 'number of classes' in Open."
+                )
+        return ""
 
     def with_last_layer(self) -> "Setup":
         last = max(self.layers.trainable, default=None)
@@ -121,6 +161,8 @@ class Setup:
                 found[f"{_DATA_WORDS[name]} data"] = Fact(value, text)
             elif name == "model":
                 found[name] = Fact(value, value.name)
+            elif name == "learner":
+                found[name] = Fact(value, f"the learner '{value.name}'" if value else "")
             elif name == "board":
                 found[name] = Fact(value, board_text(value))
             else:
@@ -170,7 +212,7 @@ def new_setup(
 
 @dataclass(eq=False)
 class Record(Generic[Result]):
-    """A run or a sweep, with what made it. It outlives a change of model."""
+    """A run, a sweep or a study, with what made it. It outlives a change of model."""
 
     number: int
     setup: Setup
@@ -181,13 +223,17 @@ class Record(Generic[Result]):
 
     @property
     def is_in_progress(self) -> bool:
-        return self.state in ("training", "sweeping")
+        return self.state in ("training", "sweeping", "studying")
 
 
 class Workspace(traitlets.HasTraits):
     setup: Any = traitlets.Instance(Setup, allow_none=True)
     kernel_index = traitlets.Int(0)
     trains = traitlets.Bool(True)  # Whether the device is to learn, or only to run the model.
+    deploys_learner = traitlets.Bool(False)  # In place of the model, if the setup has one.
+    board_trace: Any = traitlets.Instance(BoardTrace, allow_none=True)
+    # Set for a moment: the title of a tab to show, and whether it is to show `board_trace`.
+    wanted_tab: Any = traitlets.Tuple()
     works_ended = traitlets.Int(0)  # How many runs, sweeps and emulations have ended.
     selected_run: Any = traitlets.Instance(Record, allow_none=True)  # In the Train tab's table.
     # Set for a moment, to tell the tabs which record's setup has just come back.
@@ -197,6 +243,17 @@ class Workspace(traitlets.HasTraits):
         super().__init__(setup=setup)
         self.runs: list[Record[Any]] = []
         self.sweeps: list[Record[Any]] = []
+        self.studies: list[Record[Any]] = []
+        self.has_tabs = False
+
+    @traitlets.observe("setup")
+    def _drop_what_was_for_the_last(self, change: Any) -> None:
+        if isinstance(change.old, Setup) and has_other_subject(change.new, change.old):
+            self.board_trace = None
+
+    def go_to(self, title: str, *, with_trace: bool = False) -> None:
+        self.wanted_tab = (title, with_trace)
+        self.wanted_tab = ()
 
     def change(self, **fields: Any) -> None:
         self.setup = replace(self.setup, **fields)
@@ -208,7 +265,8 @@ class Workspace(traitlets.HasTraits):
     def switch_to(self, setup: Setup) -> None:
         """Like setting `setup`, but it refuses to take the model from work that is in progress."""
         if self.setup is not None and has_other_subject(setup, self.setup):
-            for kind, records in (("run", self.runs), ("sweep", self.sweeps)):
+            shelves = {"run": self.runs, "sweep": self.sweeps, "study": self.studies}
+            for kind, records in shelves.items():
                 if any(record.is_in_progress for record in records):
                     raise self.busy(f"a {kind} is in progress; stop it first, and it is kept")
         self.setup = setup

@@ -48,7 +48,7 @@ def serving(folder, *words, opens_browser=False):
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     private = {f"JUPYTER_{name}_DIR": str(folder / name) for name in ("CONFIG", "RUNTIME")}
-    command = [sys.executable, "-m", "omtoolkit", *words, f"--port={port}"]
+    command = [sys.executable, "-m", "omtoolkit", *map(str, words), f"--port={port}"]
     command += ["--no-browser"] * (not opens_browser)
     log = folder / "server.log"
     with log.open("w") as stream:

@@ -13,7 +13,7 @@ def expect(locator):
 def tab(page, title):
     """Go to a tab of the dashboard, and give its panel."""
     page.locator(".om-dashboard").get_by_role("tab", name=title, exact=True).click()
-    return page.locator(".om-dashboard .om-panel:visible").last
+    return page.locator(".om-dashboard .widget-tab-contents > .om-panel:visible").first
 
 
 def button(panel, name):

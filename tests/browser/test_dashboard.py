@@ -19,7 +19,55 @@ MOTION = om.examples.MOTION_FOLDER
 _KERNEL_IS_IDLE = """() =>
     window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === "idle"
 """
+BOUND = "recompute to fit bytes (0: no)"
 THEMES = ("Light", "Dark") if os.environ.get("OMTOOLKIT_SCREENSHOTS") else ("Light",)
+
+
+def to_a_learners_firmware(page, name):
+    """As a new user would, by what the screen says."""
+    teacher = page.locator(".om-teacher")
+    expect(teacher).to_contain_text("Press 'Run the study'")
+    photograph(page, f"{name}-learn-empty")
+    enter(teacher, "samples a class", 5)
+    button(teacher, "Run the study").click()
+    expect(teacher.locator(".om-good")).to_contain_text(["the worst user", "best: Prototypes"])
+    expect(teacher.locator('circle[aria-pressed="true"]')).to_have_count(1)
+    expect(button(teacher, "Run the study")).to_be_enabled()
+    for step in range(1, 13):
+        button(teacher, "Next").click()
+        expect(teacher).to_contain_text(f"step {step} of 35")
+    field(teacher, "class").select_option("6")
+    button(teacher, "Give the next sample this label").click()
+    expect(teacher).to_contain_text("a sample of the class 2, labelled 6")
+    photograph(page, f"{name}-learn")
+
+    button(teacher, "Deploy this learner").click()
+    deployer = page.locator(".om-deployer")
+    field(deployer, "as").select_option("arduino")
+    button(deployer, "Build firmware").click()
+    with page.expect_download() as download:
+        deployer.get_by_role("link", name=re.compile("Download net-arduino-.*-learner-")).click()
+    with zipfile.ZipFile(download.value.path()) as archive:
+        header = archive.read(download.value.suggested_filename.replace(".zip", "/src/net.h"))
+    assert b"int net_learn(" in header
+    button(deployer, "Connect").click()
+    expect(deployer).to_contain_text("the self-test passed")
+    button(deployer, "Time it").click()
+    expect(deployer).to_contain_text("one inference took")
+    photograph(page, f"{name}-deploy-learner")
+    button(deployer, "Send its run to Compare").click()
+    comparer = page.locator(".om-comparer:visible")
+    expect(comparer).to_contain_text("no kernel diverges")
+    expect(comparer.locator(".om-origin")).to_contain_text("an emulated cortex-m4f")
+    photograph(page, f"{name}-compare-board")
+    button(tab(page, "Deploy"), "Send its run to Step").click()
+    stepper = page.locator(".om-stepper:visible")
+    button(stepper, "Step").click()
+    expect(stepper).to_contain_text("this output is the same")
+    expect(stepper.locator("pre")).to_contain_text("STEP void forward_1")
+    photograph(page, f"{name}-step-c")
+    field(page, "target").first.select_option("onert-micro")
+    enter(page, "RAM in bytes (0: any)", 0)
 
 
 def open_and_prepare(page, name):
@@ -67,6 +115,7 @@ def train_and_sweep(page, name):
     expect(sweeper.locator(".om-origin")).to_contain_text("target c")
     expect(sweeper.locator("tbody").last).to_contain_text("done")
     expect(sweeper.locator('circle[aria-pressed="true"]')).to_have_count(1)
+    expect(sweeper.locator(".om-stale")).to_have_count(0)
     photograph(page, f"{name}-sweep")
     point = sweeper.locator("circle[data-key]").last
     point.hover()
@@ -82,6 +131,7 @@ def to_firmware(page, name):
     deployer = tab(page, "Deploy")
     expect(field(deployer, "plan")).to_have_value(plan)
     expect(deployer).to_contain_text("offset in the arena")
+    expect(field(deployer, "as")).to_have_value("a plain folder")
     button(deployer, "Emulate").click()
     expect(deployer).to_contain_text("its trained weights equal the toolkit's")
     button(deployer, "Build firmware").click()
@@ -93,7 +143,9 @@ def to_firmware(page, name):
     job = (
         om.load(MOTION / "har_int8.tflite"),
         om.TrainPlan.parse(plan),
-        om.TrainConfig(batch_size=8),
+        om.TrainConfig(
+            batch_size=8, max_ram_bytes=int(field(deployer, BOUND).input_value()) or None
+        ),
     )
     assert f"NET_RAM_BYTES {om.memory(*job, target='c').peak_bytes} " in header
     assert deployer.locator("pre").inner_text() == header
@@ -121,10 +173,11 @@ def assert_needs_its_token(page, url, path):
 
 @pytest.mark.parametrize("theme", THEMES)
 def test_in_voila(page, tmp_path, theme):
-    needs_emulator()
+    needs_emulator("cortex-m55")  # That takes QEMU, as a virtual board does.
     with serving(tmp_path, "dashboard", f"--theme={theme.lower()}") as url:
         assert_needs_its_token(page, url, "")
         page.goto(url)
+        to_a_learners_firmware(page, f"voila-{theme}")
         to_firmware(page, f"voila-{theme}")
 
 
@@ -157,8 +210,10 @@ def notebook_with(page, folder, *sources, theme="Light"):
 
 @pytest.mark.parametrize("theme", THEMES)
 def test_in_jupyterlab(page, tmp_path, theme):
-    needs_emulator()
+    needs_emulator("cortex-m55")
     with notebook_with(page, tmp_path, "import omtoolkit as om\nom.explore()", theme=theme):
+        button(page, "Learn each wearer").click()
+        to_a_learners_firmware(page, f"lab-{theme}")
         to_firmware(page, f"lab-{theme}")
 
 

@@ -25,9 +25,16 @@ _CUT_OFF_LABELS = """plots => plots.flatMap(svg => {
 })"""
 
 
+_WATCH = [
+    om.examples.WATCH_FOLDER / "model.circle",
+    *("--train", *(om.examples.WATCH_FOLDER / f"train_{part}.bin" for part in ("input", "target"))),
+    *("--test", *(om.examples.WATCH_FOLDER / f"test_{part}.bin" for part in ("input", "target"))),
+]
+
+
 @pytest.fixture
 def dashboard(page, tmp_path):
-    with serving(tmp_path, "dashboard") as url:
+    with serving(tmp_path, "dashboard", *_WATCH) as url:
         page.goto(url)
         yield page
 
@@ -144,7 +151,7 @@ def test_everything_can_be_read(dashboard, tmp_path):
 def test_views_outlive_anywidgets_two_seconds_to_load(page, tmp_path):
     """As on a slow computer, but without waiting for one: the time is up at once."""
     page.add_init_script(_NO_PATIENCE)
-    with serving(tmp_path, "dashboard") as url:
+    with serving(tmp_path, "dashboard", *_WATCH) as url:
         page.goto(url)
         page.get_by_role("cell", name="MAX_POOL_2D").click()
         expect(button(page, "kernel 1 MAX_POOL_2D")).to_have_attribute("aria-pressed", "true")
@@ -167,4 +174,4 @@ def test_the_browser_is_opened_past_the_login(page, tmp_path, monkeypatch):
             time.sleep(0.1)
         assert "token" not in opened.read_text()
         page.goto(opened.read_text(), wait_until="commit")
-        expect(page.locator(".om-inspector")).to_be_visible()
+        expect(page.locator(".om-teacher")).to_be_visible()

@@ -84,7 +84,7 @@ def test_a_guessed_order_of_classes_stays_in_view_until_it_is_given(data_file, m
     assert "give the order with the field 'class names'" in shown(dashboard.opener)
     assert dashboard.tabs.children[dashboard.tabs.selected_index] is dashboard.opener
     opened(dashboard, classes="e, d, c, b, a")
-    assert "is a guess" not in shown(dashboard.opener) and dashboard.tabs.selected_index == 0
+    assert "is a guess" not in shown(dashboard.opener) and dashboard.tabs.selected_index == 1
 
 
 def test_the_advice_for_labels_that_count_from_one_works(data_file, mlp_data):

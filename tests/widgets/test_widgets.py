@@ -108,7 +108,7 @@ def test_the_stepper_shows_raw_or_real_values(watch, int8_model):
     stepper.dequantized = True
     assert stepper.tensors.column("min")[-1] == "0"
     stepper.is_train_mode = True
-    assert "om.dequantize" in shown(stepper)
+    assert "choose the target 'c'" in shown(stepper)
     stepper.position, stepper.sample, stepper.dequantized = 9, 3, False
     expected = om.predict(int8_model, om.quantize_input(int8_model, watch.test[0][3]))
     assert stepper.values.table.content["rows"][0][1:] == [str(value) for value in expected[0]]
@@ -264,7 +264,7 @@ def test_the_layer_form():
 def test_the_dashboard_links_its_parts(watch):
     dashboard = om.explore(*watch, QUICK, budget=14_000)
     dashboard.inspector.kernel_index = 4
-    dashboard.tabs.selected_index = 1
+    dashboard.tabs.selected_index = 2
     assert (dashboard.stepper.position, dashboard.sweeper.budget) == (4, 14_000)
     dashboard.sweeper.plan = om.TrainPlan({5: "only_bias"})
     assert dashboard.tabs.titles[dashboard.tabs.selected_index] == "Step"

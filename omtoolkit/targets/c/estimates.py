@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from omtoolkit.runtime.training.sparsity import nonzero_shares
 from omtoolkit.targets import costs
@@ -56,9 +57,14 @@ def stack(work: Work, core: str) -> Part:
     return Part("the stack and static data", round(priced(work, core, costs.STACK)), ESTIMATE)
 
 
+_workloads = WeakKeyDictionary[Lowering, "Workload"]()  # The same for every core.
+
+
 def estimate(lowering: Lowering, core: str) -> Costs:
+    if lowering not in _workloads:
+        _workloads[lowering] = workload(lowering)
     ram = (*exact_ram(lowering), stack(stack_work(lowering), core))
-    steps, constant_bytes = workload(lowering)
+    steps, constant_bytes = _workloads[lowering]
     code_bytes = sum(priced(step.code, core, "code_bytes") for step in steps)
     flash = (
         Part("the weights and tables", constant_bytes, EXACT),

@@ -21,9 +21,13 @@ from omtoolkit.targets.c.routines import routines
 
 
 class Printer:
-    """For one file. Each constant is written once, before the first function that uses it."""
+    """For one file. Each constant is written once, before the first function that uses it.
 
-    def __init__(self) -> None:
+    Without `shows_tables` it names the tables, but leaves out their values.
+    """
+
+    def __init__(self, *, shows_tables: bool = True) -> None:
+        self._shows_tables = shows_tables
         self._names: dict[object, str] = {}
         self._taken: set[str] = set()
         self._definitions: list[str] = []
@@ -78,7 +82,8 @@ class Printer:
                 if node.content not in self._names:
                     name = self._new_name(node.content, node.name)
                     start = "ALIGNED_TABLE\n" * (node.values.dtype.name == "int8")
-                    self._definitions.append(start + text.table(name, node.values))
+                    if self._shows_tables:
+                        self._definitions.append(start + text.table(name, node.values))
                 return _shifted(self._names[node.content], node.offset)
             case Record():
                 fields = self._expression(dict(node.fields))

@@ -45,7 +45,7 @@ function walkable(model, items, keys) {
 }
 
 function drawGraph(model, el) {
-  const { nodes, edges, faulty = [], bars = {} } = model.get("content");
+  const { nodes, edges, bars = {} } = model.get("content");
   const left = MARGIN + LANE * Math.max(0, ...edges.map((edge) => edge.lane));
   const size = { width: left + WIDTH + BAR + 2 * MARGIN, height: nodes.length * ROW + MARGIN };
   const svg = add(el, "svg", { ...size, role: "group", "aria-label": "model graph" });
@@ -54,17 +54,18 @@ function drawGraph(model, el) {
     const [start, end] = [top(from) + BOX / 2, top(to) + BOX / 2];
     const d = lane
       ? `M${left} ${start + 4}H${left - LANE * lane}V${end - 4}H${left}m-5 -3l5 3l-5 3`
-      : `M${left + 40} ${top(from) + BOX}V${top(to)}m-3 -4l3 4l3 -4`;
+      : `M${left + 40} ${top(from) + BOX}V${top(from + 1)}m-3 -4l3 4l3 -4`;
     add(svg, "path", { d });
   }
   const kernels = [];
-  nodes.forEach(({ key, label, shape, title }, row) => {
-    const group = add(svg, "g", { class: faulty.includes(key) ? "om-faulty" : "" });
-    const y = top(row) + BOX / 2;
+  nodes.forEach(({ key, label, shape, title, look = "", spoken }, row) => {
+    const group = add(svg, "g", { class: look });
+    const y = top(row) + BOX / 2, indent = look.includes("om-inside") ? LANE : 0;
     if (key !== null) {
       group.setAttribute("role", "button");
-      group.setAttribute("aria-label", `kernel ${label}`);
-      add(group, "rect", { x: left, y: top(row), width: WIDTH, height: BOX, rx: 4, class: "om-box" });
+      group.setAttribute("aria-label", spoken);
+      const box = { x: left + indent, y: top(row), width: WIDTH - indent, height: BOX, rx: 4 };
+      add(group, "rect", { ...box, class: "om-box" });
       kernels.push(group);
     }
     if (key in bars) {
@@ -73,7 +74,7 @@ function drawGraph(model, el) {
       add(group, "text", { x: x + BAR - 2, y, class: "om-shape" }, text);
     }
     add(group, "title", {}, title);
-    add(group, "text", { x: left + 6, y }, label);
+    add(group, "text", { x: left + indent + 6, y }, label);
     add(group, "text", { x: left + WIDTH - 6, y, class: "om-shape" }, shape);
   });
   walkable(model, kernels, nodes.map(({ key }) => key).filter((key) => key !== null));
@@ -217,7 +218,7 @@ function render({ model, el }) {
     for (const node of el.querySelectorAll("[data-focus]")) {
       if (node.dataset.focus === focus) node.focus({ preventScroll: true });
     }
-    mark(false);
+    mark(kind === "graph"); // Opening a layer moves the rows.
   };
   model.on("change:content", draw);
   model.on("change:sort", draw);
