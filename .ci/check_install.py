@@ -28,7 +28,7 @@ assert Path("omtoolkit-demo/firmware-learner/net.c").is_file()
 om.export(om.examples.watch_int8(), "generated", om.TrainPlan.last(2), target="c")
 
 notebooks = copy_notebooks("notebooks")
-assert len(notebooks) == 9, notebooks
+assert len(notebooks) == 8, notebooks
 for notebook in notebooks:
     scope: dict[str, object] = {}
     for cell in json.loads(notebook.read_text())["cells"]:

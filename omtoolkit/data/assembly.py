@@ -168,12 +168,8 @@ def _refitted(
     if forms != [(tensor.shape, tensor.dtype) for tensor in ends.inputs] or any(
         t.shape[1] != out.size for t, out in zip(data.target_rows, outputs, strict=False)
     ):
-        raise ToolkitError(
-            f"these {data!r} were loaded for another model"
-            if data.users is None
-            else f"these {data!r} have other classes or inputs than the model; only a learner "
-            "can take more classes"
-        )
+        or_more = ", or have more classes, which only a learner can take" * (data.users is not None)
+        raise ToolkitError(f"these {data!r} were loaded for another model{or_more}")
     if like and like.classes and data.classes and like.classes != data.classes:
         raise ToolkitError(
             f"the data sets differ in their {like.class_order()} against {data.class_order()}; "

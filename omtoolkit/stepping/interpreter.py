@@ -296,7 +296,7 @@ class Interpreter:
 
 def describe_step(model: Model, step: Step) -> str:
     if step.kernel_index == len(model.operators):
-        return f"the {step.phase}"
+        return "the loss"
     return f"{step.phase} {model.operators[step.kernel_index]}"
 
 

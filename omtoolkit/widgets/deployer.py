@@ -1,10 +1,5 @@
 """The firmware of the model or of a learner: to build, to emulate, and to try on a board."""
 
-import base64
-import hashlib
-import io
-import re
-import zipfile
 from contextlib import suppress
 from dataclasses import replace
 from html import escape
@@ -32,6 +27,7 @@ from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.templating import require_c_name
 from omtoolkit.widgets.board_link import BoardLink, Firmware
 from omtoolkit.widgets.deploy_costs import DeployCosts
+from omtoolkit.widgets.downloads import download_link
 from omtoolkit.widgets.figures import PlotView
 from omtoolkit.widgets.firmware_folder import FirmwareFolder
 from omtoolkit.widgets.first_weights import FirstWeights
@@ -42,7 +38,6 @@ from omtoolkit.widgets.settings import ConfigForm, PlanField, TargetForm
 from omtoolkit.widgets.workspace import ChosenLearner, Fact, Facts, Workspace, new_setup
 
 _EMULATED_SAMPLES, _PLAIN = 8, "a plain folder"
-_LONGEST_MODEL_NAME = 32  # In the name of a download.
 
 
 class Deployer(WorkingPanel):
@@ -305,7 +300,7 @@ class Deployer(WorkingPanel):
             self.header.value = f'<pre class="om-code">{escape(header)}</pre>'
             work = "learner" if self.learner else "training" if self.trains else "inference"
             words = [name, package or self.setup.target, self.model.name, work]
-            self._link = _download_link(words, self.files)
+            self._link = download_link(words, self.files)
             self._made[self.firmware] = ("Built for", self._facts(self.firmware))
             self._mark()
 
@@ -385,17 +380,3 @@ class Deployer(WorkingPanel):
                 facts,
             )
             self._mark()
-
-
-def _download_link(words: list[str], contents: dict[str, str]) -> str:
-    """The archive's name ends in a digest, so two builds share a name only if they are the same."""
-    digest = hashlib.sha256(repr(contents).encode()).hexdigest()[:6]
-    plain = (re.sub(r"\.(tflite|circle)\b\W*|[^\w-]+", "_", word, flags=re.ASCII) for word in words)
-    stem = "-".join([*(word[:_LONGEST_MODEL_NAME].strip("_") for word in plain), digest])
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
-        for name, text in contents.items():
-            packed.writestr(f"{stem}/{name}", text)
-    address = f"data:application/zip;base64,{base64.b64encode(archive.getvalue()).decode()}"
-    name = escape(f"{stem}.zip")
-    return f'<a class="om-download" download="{name}" href="{address}">Download {name}</a>'

@@ -49,7 +49,9 @@ def _in_the_way(folder: Path, name: str, new_files: Mapping[str, str]) -> list[s
     """The files of other firmware that saving would leave, and the user's that it would replace."""
     exports = _exports(folder)
     earlier, removed = exports.pop(name, []), earlier_files(folder, new_files)
-    own = {*removed, *(folder / file for file in (*earlier, f"README_{name}.md" * bool(removed)))}
+    own = {folder / file for file in earlier}
+    if folder / "src" / f"{name}.h" in removed:  # A package, whose README lists its files.
+        own |= {*removed, folder / f"README_{name}.md"}
     replaced = (file for file in new_files if folder / file not in own and (folder / file).exists())
     left = (file for file in earlier if file not in new_files and folder / file not in removed)
     return sorted({*replaced, *left, *itertools.chain(*exports.values())})

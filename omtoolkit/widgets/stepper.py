@@ -17,7 +17,7 @@ from omtoolkit.runtime.model import Model
 from omtoolkit.runtime.program import compile_model
 from omtoolkit.runtime.quant import is_quantized, real_values
 from omtoolkit.runtime.support.errors import ToolkitError
-from omtoolkit.runtime.support.markup import counted, kernels_text, share_text
+from omtoolkit.runtime.support.markup import kernels_text, share_text
 from omtoolkit.runtime.support.messages import Message, setting
 from omtoolkit.runtime.training.config import TrainConfig
 from omtoolkit.runtime.training.plan import TrainPlan
@@ -39,6 +39,7 @@ from omtoolkit.widgets.parts import (
     show,
 )
 from omtoolkit.widgets.settings import ConfigForm, PlanField, TargetForm
+from omtoolkit.widgets.step_board import BoardNote
 from omtoolkit.widgets.step_memory import StepMemory
 from omtoolkit.widgets.values import ValuesView
 from omtoolkit.widgets.views import TableView
@@ -46,7 +47,6 @@ from omtoolkit.widgets.workspace import Workspace, new_setup
 
 # The share of saturated values that stops a run. NaN stops it at any of them.
 _STOPS = {"nothing": None, "NaN": math.inf, "any saturation": 0.0, "5% saturation": 0.05}
-_ON_BOARD = "output on the board"
 
 
 class Stepper(Panel):
@@ -83,7 +83,7 @@ class Stepper(Panel):
         self.model, self._data = model, load_or_invent(model, given)
         self.interpreter: Interpreter | None = None
         self._course: list[Stop] = []
-        self.code, self._remark, self._board_note = ipywidgets.HTML(), Notes(), Notes()
+        self.code, self._remark, self._board_note = ipywidgets.HTML(), Notes(), BoardNote()
         self._arrays: list[Any] = []
         self._role: str | None = None
         self._has_stopped = False  # Whether `stop_at` halted the last run at the step on show.
@@ -308,33 +308,6 @@ class Stepper(Panel):
         self.code.value = f'<pre class="om-code">{escape(stop.code)}</pre>'
         show(self.code, stop.code)
 
-    def _with_boards_rows(self, table: Any) -> Any:
-        """It adds what the board of Deploy had here, if its run was sent."""
-        trace, stop = self.workspace.board_trace, self._course[self.position]
-        if not (trace and self.interpreter and stop.phase in ("forward", "recompute")):
-            return table
-        found, tensors = tables.on_board(self.interpreter, trace.run, self.sample), self._arrays[:]
-        if found.empty:
-            self._board_note.say(
-                f"The run from {trace.source} has nothing for this step and sample, in this type.",
-                style="om-hint",
-            )
-        for item in found.itertuples():
-            tensor = next(tensor for _, tensor, _ in tensors if tensor.index == item.tensor_index)
-            self._arrays.append((_ON_BOARD, tensor, item.values))
-            table.loc[len(table), ["role", "tensor", "type"]] = (
-                _ON_BOARD,
-                tensor.index,
-                tensor.type_name,
-            )
-            text = f"differs in {counted(item.mismatches, 'value')}, by up to {item.max_error:.4g}"
-            style = f"om-note om-{'error' if item.mismatches else 'good'}"
-            self._board_note.say(
-                f"On {trace.source}, this output {text if item.mismatches else 'is the same'}.",
-                style=style,
-            )
-        return table
-
     def _show_tensors(self, interpreter: Interpreter) -> None:
         table = tables.step_tensors(interpreter, dequantized=self.dequantized)
         table = table.rename(columns={"tensor_index": "tensor", "nan": "NaN"})
@@ -349,7 +322,11 @@ class Stepper(Panel):
             )
             self.warnings.say(*lines)
         self._arrays, roles = list(tables.step_arrays(interpreter)), table["role"].tolist()
-        table = self._with_boards_rows(table.astype(object))
+        table, trace = table.astype(object), self.workspace.board_trace
+        if trace and self._course[self.position].phase in ("forward", "recompute"):
+            for role, tensor, values in self._board_note.compare(interpreter, trace, self.sample):
+                self._arrays.append((role, tensor, values))
+                table.loc[len(table), ["role", "tensor"]] = (role, tensor.index)
         shares = table[["saturated", "dead", "NaN"]].map(share_text, na_action="ignore")
         self.tensors.show(table.where(table.notna(), None), shares.fillna(""))
         if self._course[self.position].phase == "loss":

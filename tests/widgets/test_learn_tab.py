@@ -134,7 +134,7 @@ def test_classes_beyond_the_models_work_in_every_tab():
     dashboard.deployer.build()
     assert "NET_CLASSES 7" in dashboard.deployer.files["net.h"]
     dashboard.trainer.start()
-    assert "another model" not in dashboard.trainer.error and "classes" in dashboard.trainer.error
+    assert "have more classes" in dashboard.trainer.error
     for part in dashboard.tabs.children:
         go_to(dashboard, part)
         assert "unexpected" not in shown(part)
