@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from numbers import Integral
@@ -133,12 +134,25 @@ def head_for_learner(block: Block, count: int, head: Head, order: Classes | None
         classes = values.shape[1] if values.ndim == 2 and set(numbers) == {0, 1} else own
     elif None in numbers:
         classes = len(labels)
+        _require_unlike(block, labels)
     else:
         largest = max(filter(None, numbers), default=0)
         is_classifier = head.ending or head.size > 1
         classes = int(largest) + 1 if is_classifier and own <= largest < MOST_CLASSES else own
     is_own = classes == own and (head.cells == 1 or values.size != count)
     return head if is_own or classes < 2 else Head(classes, classes)
+
+
+def _require_unlike(block: Block, labels: Set[str]) -> None:
+    """A learner takes any number of classes, so a slip in typing would become one."""
+    seen: dict[str, str] = {}
+    for label in sorted(labels):
+        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if first != label:
+            raise ToolkitError(
+                f"{block.origin}: the labels {some([first, label])} look like one class; write "
+                "them alike, or list both with " + _CLASSES
+            )
 
 
 def _in_class_order(block: Block, head: Head, order: Classes | None) -> Block:

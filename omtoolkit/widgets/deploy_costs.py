@@ -30,7 +30,7 @@ class DeployCosts(ipywidgets.VBox):
         self._panel, self.verdict, self._about_cores = panel, Notes(), Notes()
         self.targets, self.parts = TableView(200, selectable=True, longest=400), TableView(230)
         self.cores = TableView(200, selectable=True)
-        self.ram, self.flash = (PlotView(395, 190, (84, 42, 44, 52)) for _ in range(2))
+        self.ram, self.flash = (PlotView(520, 190, (84, 42, 12, 52)) for _ in range(2))
         self.arena = PlotView(520, 230, (86, 42, 8, 22))
         self.summary = column(self.targets, self.verdict)
         super().__init__(

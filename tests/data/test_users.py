@@ -73,3 +73,11 @@ def test_bad_users_are_refused(table):
         om.load_data(MODEL, X, Y, user=["p", "q"])
     with pytest.raises(om.ToolkitError, match="row 1: the user is missing"):
         om.load_data(MODEL, X, Y, user=[1, np.nan, 2])
+
+
+@pytest.mark.parametrize("slip", ["Walk", "walk.", "\uff57alk"])
+def test_a_slip_in_a_label_does_not_become_a_class(slip):
+    labels, users = ["walk", "run", slip], [1, 1, 1]
+    with pytest.raises(om.ToolkitError, match="look like one class"):
+        om.load_data(MODEL, X, labels, user=users)
+    assert om.load_data(MODEL, X, labels, user=users, classes=labels).classes == tuple(labels)
