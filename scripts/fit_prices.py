@@ -126,14 +126,33 @@ def _ratio(rows: list[Row], prices: Work) -> float:
     return sum(at_prices(row.work, prices) for row in rows) / sum(row.measured for row in rows)
 
 
-def _deepest(tasks: Tasks, known: Work) -> Work:
-    """The stack's prices, which are bounds and so can only rise."""
-    prices = dict(known)
+def _stack_depths(tasks: Tasks) -> Work:
+    """By routine and kind of firmware, the deepest stack that the routine is taken to cause.
+
+    Only a whole task's stack is measured. It is put down to the routine that is least likely to be
+    shallow: the one whose shallowest task is the deepest.
+    """
+    rows = sorted((row for rows in tasks for row in rows), key=lambda row: row.measured)
+    shallowest: dict[tuple[str, str], float] = {}
+    depths: Work = {}
+    for row in rows:
+        used = [(routine, kind) for routine in sorted(row.work) for kind in row.work[routine]]
+        for routine, kind in used:
+            shallowest.setdefault((routine, kind), row.measured)
+            depths.setdefault(routine, {}).setdefault(kind, row.measured)
+        routine, kind = max(used, key=shallowest.__getitem__)
+        depths[routine][kind] = row.measured
+    return depths
+
+
+def _with_stack_bounds(tasks: Tasks, depths: Work) -> Work:
+    """The bounds for all models of a kind, which can only rise."""
+    bounds = dict(depths.get(ANY_ROUTINE, {}))
     for row in (row for rows in tasks for row in rows):
-        for kind in row.work:
+        for kind in {kind for kinds in row.work.values() for kind in kinds}:
             needed = 16 * math.ceil(row.measured * _STACK_MARGIN / 16)
-            prices[kind] = {"calls": max(needed, prices.get(kind, {}).get("calls", 0))}
-    return prices
+            bounds[kind] = max(needed, bounds.get(kind, 0))
+    return depths | {ANY_ROUTINE: bounds}
 
 
 def _errors(tasks: Tasks, prices: Work) -> str:
@@ -148,7 +167,7 @@ def fit_anew(package: str, seeded: Tasks, real: Tasks) -> None:
     held_out = seeded[::HELD_OUT_ONE_IN]
     seen = [*real * _REAL_WEIGHT, *(rows for n, rows in enumerate(seeded) if n % HELD_OUT_ONE_IN)]
     for core in sorted({row.core for rows in seen for row in rows}):
-        prices = {STACK: _deepest(_only([*seeded, *real], core, STACK), {})}
+        prices = {STACK: _stack_depths(_only([*seeded, *real], core, STACK))}
         for unit in (INSTRUCTIONS, CODE):
             found = _fitted(_only(seen, core, unit), {})
             found |= {ANY_ROUTINE: _usual(found)} if package == _ONERT_MICRO else {}
@@ -193,7 +212,7 @@ def add_missing_prices(pool: Executor, cores: Sequence[str], measured: Tasks) ->
     for core in cores:
         known = prices_of(_C, core)
         prices = {u: _fitted(_only(covering, core, u), known[u]) for u in (INSTRUCTIONS, CODE)}
-        stack = _deepest(_only(covering, core, STACK), known.get(STACK, {}))
+        stack = _with_stack_bounds(_only(covering, core, STACK), known.get(STACK, {}))
         _write(_C, core, prices | {STACK: stack})
 
 
@@ -233,7 +252,7 @@ def _task_work(item: Task) -> list[tuple[str, Work]]:
 def _learner_work(learner: om.Learner) -> list[tuple[str, Work]]:
     work = learner_costs.workload(LearnerJob(learner).lowering)
     own = [(INSTRUCTIONS, activity.own) for activity in (work.learn, work.classify, work.step)]
-    return [*own, (CODE, work.own_code), (STACK, learner_costs.STACK_WORK)]
+    return [*own, (CODE, work.own_code)]
 
 
 def _lacking(cores: Iterable[str], needed: list[tuple[str, Work]]) -> list[str]:

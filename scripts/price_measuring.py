@@ -163,7 +163,7 @@ def task_rows(source: int | Task, cores: Sequence[str]) -> list[Row]:
         for _, name, instructions, code in steps:
             rows.append(Row(core, INSTRUCTIONS, instructions, counts.get(name, 0) / count))
             rows.append(Row(core, CODE, code, code_bytes.get(name, 0)))
-        rows.append(Row(core, STACK, c_costs.stack_work(lowering), seen["stack_bytes"]))
+        rows.append(Row(core, STACK, c_costs.stack_work(lowering, steps), seen["stack_bytes"]))
     return rows
 
 

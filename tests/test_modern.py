@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import omtoolkit as om
-from tests.support import RECORDINGS, assert_agrees, one_or_several
+from tests.support import RECORDINGS, assert_agrees, needs_emulator, one_or_several
 from tests.targets.c.firmware import Firmware, assert_trains_as_the_toolkit, build_together
 
 FOLDER = RECORDINGS / "modern"
@@ -103,3 +103,13 @@ def test_adam_moves_weights_behind_a_folded_rescaling_in_proportion(tmp_path):
         for index in model.operators[1].inputs[1:]
     ]
     assert steps == pytest.approx([0.001 / 255, 0.001], rel=0.01)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_footprint_is_within_15_percent_of_the_emulators(name):
+    needs_emulator()
+    (model,) = job(name)
+    seen, cost = om.emulate(model, None), om.footprint(model, target="c")
+    assert cost.ram_bytes >= seen.ram_bytes
+    for figure in ("instructions", "flash_bytes", "ram_bytes"):
+        assert getattr(cost, figure) == pytest.approx(getattr(seen, figure), rel=0.15), figure

@@ -24,6 +24,8 @@ from omtoolkit.targets.hardware.cores import CORES
 
 UNKNOWN_SHARE = 0.5  # Of a layer's gradients that are not zero.
 REST: StepKey = ("input", None)
+# A frame varies with the shapes. As a share of the other RAM, the reserve never spoils the total.
+_STACK_RESERVE = 0.05
 
 
 class StepWork(NamedTuple):
@@ -48,13 +50,24 @@ def exact_ram(lowering: Lowering) -> tuple[Part, ...]:
     )
 
 
-def stack_work(lowering: Lowering) -> Work:
-    return {"training" if lowering.training else "inference": {"calls": 1}}
+def stack_work(lowering: Lowering, steps: Iterable[StepWork]) -> Work:
+    """Every routine that it calls, with the kind of firmware, whose frames lie beneath them."""
+    kind = "training" if lowering.training else "inference"
+    return {routine: {kind: 1} for step in steps for routine in (*step.instructions, *step.code)}
 
 
-def stack(work: Work, core: str) -> Part:
-    """A little above the most that was measured on this core, with the C library's own data."""
-    return Part("the stack and static data", round(priced(work, core, costs.STACK)), ESTIMATE)
+def with_stack(exact: Sequence[Part], work: Work, core: str) -> tuple[Part, ...]:
+    """All RAM. The stack is that of the deepest routine, with the C library's own data.
+
+    A reserve is added, up to the bound for all models. A routine without a figure gets that bound.
+    """
+    prices = costs.prices_of(__package__, CORES[core].priced_as or core)[costs.STACK]
+    (kind,) = {kind for kinds in work.values() for kind in kinds}
+    bound_bytes = prices[costs.ANY_ROUTINE][kind]
+    deepest_bytes = max(prices.get(routine, {}).get(kind, bound_bytes) for routine in work)
+    reserve_bytes = _STACK_RESERVE * sum(part.size_bytes for part in exact)
+    stack_bytes = round(min(deepest_bytes + reserve_bytes, bound_bytes))
+    return (*exact, Part("the stack and static data", stack_bytes, ESTIMATE))
 
 
 _workloads = WeakKeyDictionary[Lowering, "Workload"]()  # The same for every core.
@@ -63,8 +76,8 @@ _workloads = WeakKeyDictionary[Lowering, "Workload"]()  # The same for every cor
 def estimate(lowering: Lowering, core: str) -> Costs:
     if lowering not in _workloads:
         _workloads[lowering] = workload(lowering)
-    ram = (*exact_ram(lowering), stack(stack_work(lowering), core))
     steps, constant_bytes = _workloads[lowering]
+    ram = with_stack(exact_ram(lowering), stack_work(lowering, steps), core)
     code_bytes = sum(priced(step.code, core, "code_bytes") for step in steps)
     flash = (
         Part("the weights and tables", constant_bytes, EXACT),

@@ -9,7 +9,7 @@ from omtoolkit.runtime.training.sparsity import nonzero_shares
 from omtoolkit.targets import costs
 from omtoolkit.targets.c import routines
 from omtoolkit.targets.c.code import Function, table_bytes
-from omtoolkit.targets.c.estimates import UNKNOWN_SHARE, effort, library_work, priced, stack
+from omtoolkit.targets.c.estimates import UNKNOWN_SHARE, effort, library_work, priced, with_stack
 from omtoolkit.targets.c.learners.functions import LearnerFunctions
 from omtoolkit.targets.c.learners.library import hand_written, own_tables
 from omtoolkit.targets.c.learners.lowering import LearnerLowering
@@ -18,7 +18,7 @@ from omtoolkit.targets.costs import ESTIMATE, EXACT, Costs, Part, StepKey, Work
 from omtoolkit.targets.learner_design import STEPS_PER_CLASS, STEPS_PER_SAMPLE
 
 LEARNER: StepKey = ("learner", None)  # All that is no kernel's.
-STACK_WORK: Work = {"learner": {"calls": 1}}
+STACK_WORK: Work = {costs.ANY_ROUTINE: {"learner": 1}}  # All learners share one bound.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,7 +119,7 @@ def estimate(lowering: LearnerLowering, core: str, learned_bytes: int = 0) -> Le
         Part("the code", round(priced(code, core, "code_bytes")), ESTIMATE),
     )
     return LearnerCosts(
-        (*exact_ram(lowering), stack(STACK_WORK, core)),
+        with_stack(exact_ram(lowering), STACK_WORK, core),
         flash,
         instructions(work.learn) + instructions(work.step, steps_per_sample(lowering)),
         learn_instructions=instructions(work.learn).total(),
