@@ -1,9 +1,9 @@
 """A model, compiled: a kernel for each operator, and the weights that can be trained."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 from omtoolkit.runtime import ops, placeholders, scalings  # noqa: F401  (ops fills the registry)
 from omtoolkit.runtime.kernel import (
@@ -20,10 +20,9 @@ from omtoolkit.runtime.model import ABSENT, Graph, Model, Operator, Tensor
 from omtoolkit.runtime.model.integrity import missing_constants
 from omtoolkit.runtime.model.variables import Variable, variables_by_handle
 from omtoolkit.runtime.quant import Arithmetic
+from omtoolkit.runtime.support.deriving import Deriving
 from omtoolkit.runtime.support.errors import ToolkitError, UnsupportedError, concerning
 from omtoolkit.runtime.support.messages import action
-
-Derived = TypeVar("Derived")
 
 _VARYING_LENGTHS = "the lengths of its inputs change from one round of the loop to the next"
 
@@ -87,7 +86,7 @@ def _compiled(model: Model, arithmetic: Arithmetic, _registry_version: int) -> "
     return Program(model, arithmetic, (0,), {}, variables_by_handle(model))
 
 
-class Program:
+class Program(Deriving):
     """One subgraph. `path` lists the subgraphs that call it, and ends with its own index."""
 
     def __init__(
@@ -103,7 +102,6 @@ class Program:
         self.index, self.graph = path[-1], model.graphs[path[-1]]
         self.kernels = tuple(self.kernel_for(op, self.graph.tensors) for op in self.graph.operators)
         self._parameters: dict[tuple[int, Rank], tuple[Parameter, ...]] = {}
-        self._derived: dict[Any, Any] = {}
 
     def node_for(self, operator: Operator, tensors: Sequence[Tensor]) -> Node:
         return Node(
@@ -164,16 +162,6 @@ class Program:
     def with_subprograms(self) -> list["Program"]:
         """A main graph's own program, and that of every subgraph that it calls, however deeply."""
         return [self, *self._subprograms.values()]
-
-    def __getstate__(self) -> dict[str, Any]:
-        """What is derived may not pickle, and is worked out again."""
-        return vars(self) | {"_derived": {}}
-
-    def derived(self, make: Callable[["Program"], Derived]) -> Derived:
-        """`make(self)`, computed once. This is how later layers cache what they work out."""
-        if make not in self._derived:
-            self._derived[make] = make(self)
-        return self._derived[make]
 
     @property
     def inputs(self) -> list[Tensor]:

@@ -3,16 +3,15 @@
 docs/learning.md explains the methods, and how much each constant matters.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from omtoolkit.runtime.heads import LOGISTIC, Head
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.program import Program
+from omtoolkit.runtime.support.deriving import Deriving
 from omtoolkit.targets.retraining import Retraining
-
-Derived = TypeVar("Derived")
 
 # Saved states depend on the first three, so a change to one needs a new format.
 MOST_FEATURES = 32  # More are folded into this many.
@@ -106,24 +105,13 @@ def row_bytes(parts: Sequence[Stored]) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class Design(Deriving):
     source: Program  # The model, in generated C's arithmetic.
     features: FeatureMap
     classes: int
     kept: int  # The first so many classes are the model's own.
     prior: Prior
     network: Network | None = None
-    _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """What is derived may not pickle, and is worked out again."""
-        return vars(self) | {"_derived": {}}
-
-    def derived(self, make: Callable[["Design"], Derived]) -> Derived:
-        """`make(self)`, computed once."""
-        if make not in self._derived:
-            self._derived[make] = make(self)
-        return self._derived[make]
 
 
 def class_count(head: Head) -> int:

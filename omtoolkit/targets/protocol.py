@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from omtoolkit.runtime.quant import Arithmetic
 from omtoolkit.runtime.rewrites.loop_weights import with_lifted_weights, with_weights_put_back
 from omtoolkit.runtime.schedule import Schedule
 from omtoolkit.runtime.signature import Signature, signature
+from omtoolkit.runtime.support.deriving import Deriving
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.messages import argument, setting
 from omtoolkit.runtime.training.config import TrainConfig, config_or_default
@@ -27,11 +28,9 @@ from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding, Verdict
 from omtoolkit.targets.workarounds.mending import Mending
 
-Derived = TypeVar("Derived")
-
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class Job(Deriving):
     """One model on one target and board. Without a plan it is inference alone.
 
     Get one from `Target.job`, or by the target's name from `jobs.resolve`.
@@ -43,7 +42,6 @@ class Job:
     plan: TrainPlan | None = None
     training: Retraining | None = None
     has_default_config: bool = False  # The user gave a plan and no config.
-    _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def with_plan(self, plan: TrainPlan, config: TrainConfig | None) -> "Job":
         """The job that trains this plan, with the same model, target and board."""
@@ -103,12 +101,6 @@ class Job:
     @cached_property
     def costs(self) -> Costs:
         return self.target.costs(self)
-
-    def derived(self, make: Callable[["Job"], Derived]) -> Derived:
-        """`make(self)`, computed once. This is how a target keeps what it works out for a job."""
-        if make not in self._derived:
-            self._derived[make] = make(self)
-        return self._derived[make]
 
 
 def require_within(peak_bytes: int, config: TrainConfig, target: "Target") -> None:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from omtoolkit.runtime.training.sparsity import nonzero_shares
 from omtoolkit.targets import costs
@@ -70,13 +69,8 @@ def with_stack(exact: Sequence[Part], work: Work, core: str) -> tuple[Part, ...]
     return (*exact, Part("the stack and static data", stack_bytes, ESTIMATE))
 
 
-_workloads = WeakKeyDictionary[Lowering, "Workload"]()  # The same for every core.
-
-
 def estimate(lowering: Lowering, core: str) -> Costs:
-    if lowering not in _workloads:
-        _workloads[lowering] = workload(lowering)
-    steps, constant_bytes = _workloads[lowering]
+    steps, constant_bytes = lowering.derived(workload)  # The same for every core.
     ram = with_stack(exact_ram(lowering), stack_work(lowering, steps), core)
     code_bytes = sum(priced(step.code, core, "code_bytes") for step in steps)
     flash = (

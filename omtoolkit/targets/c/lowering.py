@@ -9,6 +9,7 @@ from omtoolkit.runtime.model import Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.schedule import Buffers
 from omtoolkit.runtime.signature import signature
+from omtoolkit.runtime.support.deriving import Deriving
 from omtoolkit.runtime.support.errors import UnsupportedError
 from omtoolkit.runtime.training.losses import taken_at_logits
 from omtoolkit.targets.c.arena_schedule import ArenaSchedule
@@ -32,7 +33,7 @@ from omtoolkit.targets.retraining import Retraining
 from omtoolkit.targets.verdicts import Finding, Verdict
 
 
-class Lowering:
+class Lowering(Deriving):
     """Inference of `source` or, given a `training`, that.
 
     `writes_output` lets the last kernel write straight into the caller's memory. `taps` are

@@ -99,7 +99,7 @@ def workload(lowering: LearnerLowering) -> LearnerWorkload:
 
 def estimate(lowering: LearnerLowering, core: str, learned_bytes: int = 0) -> LearnerCosts:
     """`learned_bytes` are those of the state that it starts from, if it has learned anything."""
-    work, network = workload(lowering), lowering.design.network
+    work, network = lowering.derived(workload), lowering.design.network
     shares: Mapping[Any, float] = (
         network.training.program.derived(nonzero_shares) if network else {}
     )

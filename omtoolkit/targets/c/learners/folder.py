@@ -37,9 +37,10 @@ def learner_folder(library: LearnerLibrary, enrolment: Enrolment) -> dict[str, s
     """The text of each file, by its path."""
     name, saved = library.name, library.state.saved
     assert saved
+    table_bytes = library.lowering.derived(workload).table_bytes
     figures = {
         f"RAM, `sizeof({name}_state)`": library.state.size_bytes,
-        "Constant tables, in flash": workload(library.lowering).table_bytes + len(library.learned),
+        "Constant tables, in flash": table_bytes + len(library.learned),
         "Saved state": saved.size_bytes,
     }
     in_bytes = {what: f"{size_bytes:,} bytes" for what, size_bytes in figures.items()}

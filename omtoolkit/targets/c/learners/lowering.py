@@ -13,6 +13,7 @@ import numpy as np
 from omtoolkit.runtime import schedule
 from omtoolkit.runtime.schedule import Buffer, Buffers, Schedule
 from omtoolkit.runtime.signature import signature
+from omtoolkit.runtime.support.deriving import Deriving
 from omtoolkit.targets.c import rules
 from omtoolkit.targets.c.learners.saved import PROGRESS, PROTOTYPES, saved_format, triangle
 from omtoolkit.targets.c.lowering import Lowering
@@ -41,7 +42,7 @@ class LearnerSchedule(Schedule):
         return self.state_bytes
 
 
-class LearnerLowering:
+class LearnerLowering(Deriving):
     def __init__(self, design: Design) -> None:
         self.design, network = design, design.network
         ends = signature(design.source)
