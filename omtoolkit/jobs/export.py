@@ -11,7 +11,7 @@ from omtoolkit.jobs.check import check_job
 from omtoolkit.jobs.folders import write_files
 from omtoolkit.jobs.learners import LearnerJob
 from omtoolkit.jobs.runs import Run
-from omtoolkit.jobs.saved_weights import Saved, starting_weights
+from omtoolkit.jobs.saved_weights import starting_weights
 from omtoolkit.learning.learner import Learner
 from omtoolkit.runtime.model import Array, Model
 from omtoolkit.runtime.signature import signature
@@ -24,6 +24,7 @@ from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.runtime.training.epochs import DivergedError
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.targets import DEFAULT_TARGET, selftests
+from omtoolkit.targets.c.slots import Saved
 from omtoolkit.targets.common_rules import hybrid_warnings
 from omtoolkit.targets.protocol import Job, Order
 from omtoolkit.targets.retraining import Retraining

@@ -22,9 +22,7 @@ def predict(model: Model, *inputs: Any, runtime: str | Arithmetic = "onert-micro
     """
     program = compile_model(model, runtime)
     program.require_fixed_shapes()
-    arrays = samples.stack(inputs, program.inputs)
-    for position, array in enumerate(arrays):
-        input_doubts.warn_of_float_input(array, program, position, f"input {position}")
+    arrays = samples.stack_for(program, inputs)
     outputs = [samples.unstack(y) for y in infer(program, arrays)]
     if message := program.derived(preset_warning):
         warn(message, DeviceWarning, stacklevel=2)

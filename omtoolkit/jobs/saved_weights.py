@@ -2,7 +2,6 @@
 
 from omtoolkit.jobs.runs import Run
 from omtoolkit.runtime.model import Array, Model
-from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, concerning, warn_caller
 from omtoolkit.runtime.support.messages import setting
 from omtoolkit.runtime.training.config import TrainConfig
@@ -10,11 +9,9 @@ from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.runtime.training.selection import first_meaning
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c.saved_state import SavedState
-from omtoolkit.targets.c.slots import saved_bytes
+from omtoolkit.targets.c.slots import Saved, reading_saved
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.retraining import Retraining
-
-Saved = files.PathLike | bytes
 
 
 def starting_weights(job: Job, start: Saved | Run | None) -> dict[int, Array]:
@@ -56,10 +53,8 @@ def _run_weights(training: Retraining, run: Run) -> dict[int, Array]:
 
 def _saved_weights(job: Job, saved: Saved) -> tuple[Retraining, dict[int, Array]]:
     """The weights, and the training that they were saved from."""
-    if isinstance(saved, bytes | bytearray | memoryview):
-        return _parsed(job, saved_bytes(bytes(saved)))
-    with files.reading(saved, job.model.limits) as content:
-        return _parsed(job, saved_bytes(content))
+    with reading_saved(saved, job.model.limits) as content:
+        return _parsed(job, content)
 
 
 def _parsed(job: Job, content: bytes) -> tuple[Retraining, dict[int, Array]]:

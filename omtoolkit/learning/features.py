@@ -12,7 +12,7 @@ from omtoolkit.data.sources import is_frame
 from omtoolkit.runtime import quant
 from omtoolkit.runtime.heads import Head
 from omtoolkit.runtime.host.constants import known_values
-from omtoolkit.runtime.host.loop import infer
+from omtoolkit.runtime.host.loop import infer, infer_apart
 from omtoolkit.runtime.layers import is_plain
 from omtoolkit.runtime.model import Array, Model, Tensor
 from omtoolkit.runtime.ops.softmax import softmax
@@ -155,10 +155,8 @@ class Tapped:
         self._program = compile_model(cut, source.arithmetic)
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        if not (self._program.state_tensors or self._program.uses_variables):
-            return infer(self._program, inputs)
-        calls = [infer(self._program, [x[None] for x in row]) for row in zip(*inputs, strict=True)]
-        return [np.concatenate(rows) for rows in zip(*calls, strict=True)]
+        has_state = self._program.state_tensors or self._program.uses_variables
+        return (infer_apart if has_state else infer)(self._program, inputs)
 
 
 def pooled(found: FeatureMap, values: Array) -> Array:

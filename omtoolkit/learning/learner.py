@@ -13,7 +13,6 @@ from omtoolkit.learning.methods import Method, Prototypes
 from omtoolkit.learning.prototypes import Answers, PrototypeHead
 from omtoolkit.learning.replay import ReplayNetwork
 from omtoolkit.runtime.model import Array, Model
-from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, concerning, require_int, warn_caller
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.support.threads import single_blas_thread
@@ -25,10 +24,10 @@ from omtoolkit.targets.c.learners.saved import (
     saved_format,
     write_saved,
 )
-from omtoolkit.targets.c.slots import saved_bytes
+from omtoolkit.targets.c.slots import Saved, reading_saved
 from omtoolkit.targets.learner_design import NETWORK_WEIGHT
 
-FALSE_ALARMS = 0.05  # The share of known samples that lie above a suggested threshold.
+_FALSE_ALARMS = 0.05  # The share of known samples that lie above a suggested threshold.
 
 
 class Learner:
@@ -74,7 +73,7 @@ class Learner:
         # None until there is data to suggest one. `om.export` writes it into the header.
         self.novelty_threshold: float | None = None
         if seen and keep_classes:
-            self.novelty_threshold = _threshold(self.answer(seen).novelty)
+            self.novelty_threshold = threshold_for(self.answer(seen).novelty)
 
     def _start(self) -> None:
         network = self.design.network
@@ -185,24 +184,21 @@ class Learner:
 
     def suggest_threshold(self, x: Any) -> float:
         """The novelty that 5% of these samples pass. Give it unlearned samples of known classes."""
-        return _threshold(self.novelty(x))
+        return threshold_for(self.novelty(x))
 
     def saved(self) -> bytes:
         """What it has learned, in the bytes that `net_saved` gives and `net_load` takes."""
         fields = self._head.fields() | (self.network.fields() if self.network else {})
         return write_saved(self.design, fields)
 
-    def load(self, saved: bytes | files.PathLike) -> None:
+    def load(self, saved: Saved) -> None:
         """Go on from saved bytes or a dump of `net_store`'s slots, or from a file of either.
 
         If they are refused, nothing changes. Of a learner with another network, it takes the
         prototypes alone, and warns.
         """
-        if isinstance(saved, bytes | bytearray | memoryview):
-            fields = read_saved(self.design, saved_bytes(bytes(saved)))
-        else:
-            with files.reading(saved, self.model.limits) as content:
-                fields = read_saved(self.design, saved_bytes(content))
+        with reading_saved(saved, self.model.limits) as content:
+            fields = read_saved(self.design, content)
         found, own = fields["network_digest"].tolist(), network_digest(self.design)
         if found not in (own, NO_NETWORK):
             warn_caller(
@@ -226,8 +222,8 @@ class Learner:
         )
 
 
-def _threshold(novelties: Array) -> float:
-    return float(np.quantile(novelties, 1 - FALSE_ALARMS))
+def threshold_for(novelties: Array) -> float:
+    return float(np.quantile(novelties, 1 - _FALSE_ALARMS))
 
 
 def merge(learners: Iterable[Learner]) -> Learner:

@@ -13,6 +13,7 @@ from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.schedule import scheduler
 from omtoolkit.runtime.training.dataset import Dataset
 from omtoolkit.targets import selftests
+from omtoolkit.targets.c.learners.saved import COUNTERS
 from omtoolkit.targets.c.saved_state import SavedState
 from omtoolkit.targets.learner_design import (
     CHECK_STEPS,
@@ -29,7 +30,6 @@ from omtoolkit.targets.learner_design import (
 )
 
 _MERGED_FIT = 0.8
-_COUNTERS = ("owed", "round_steps", "draws", "unchecked", "to_check", "hits", "failures")
 
 
 class ReplayNetwork:
@@ -222,7 +222,7 @@ class ReplayNetwork:
         saved, by_tensor = SavedState(self._network.training), self.loop.by_tensor
         store = self._rows[: self._slots].ravel()
         return {
-            **{name: getattr(self, name) for name in _COUNTERS},
+            **{name: getattr(self, name) for name in COUNTERS},
             **{
                 name: saved.flat(by_tensor(array)) for name, array in self._trained_arrays().items()
             },
@@ -239,7 +239,7 @@ class ReplayNetwork:
         saved = SavedState(self._network.training)
         for name, array in self._trained_arrays().items():
             saved.fill(self.loop.by_tensor(array), fields[name])
-        for name in _COUNTERS:
+        for name in COUNTERS:
             setattr(self, name, int(fields[name]))
         if self.to_check:  # The learner that saved it may have had other old samples.
             self._start_check()

@@ -17,13 +17,12 @@ from omtoolkit.link.timing import Timing
 from omtoolkit.link.tracing import BoardStepper, Output, outputs_of
 from omtoolkit.runtime.host.samples import random_inputs
 from omtoolkit.runtime.model import Array, Model
-from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError, require_int
 from omtoolkit.targets.c.link_protocol import Area, Command, Watching
+from omtoolkit.targets.c.slots import Saved
 from omtoolkit.targets.protocol import Job
 from omtoolkit.validation.compare.dumps import BoardRun
 
-Saved = bytes | files.PathLike
 _SELFTEST_CALLS = 20  # About how many samples' work a self-test is.
 _FLASH_SECONDS_PER_BYTE = 2e-5  # For erasing and writing, which are slow.
 _CRC_INSTRUCTIONS_PER_BYTE = 60

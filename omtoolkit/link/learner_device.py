@@ -11,12 +11,13 @@ from omtoolkit.learning import labels
 from omtoolkit.learning.features import inputs_of
 from omtoolkit.learning.learner import Learner
 from omtoolkit.link.connection import Connection
-from omtoolkit.link.device import Device, Saved
+from omtoolkit.link.device import Device
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support.errors import ToolkitError, require_int
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c.learners.saved import saved_format
 from omtoolkit.targets.c.link_protocol import Area, Command
+from omtoolkit.targets.c.slots import Saved
 from omtoolkit.targets.hardware.boards import Board
 
 _INSTRUCTIONS_PER_REQUEST = 20_000_000  # Of practice, so that a dead board is soon noticed.

@@ -9,17 +9,16 @@ import numpy as np
 
 from omtoolkit.jobs.train import training_data
 from omtoolkit.link.connection import Connection
-from omtoolkit.link.device import Device, Saved
-from omtoolkit.runtime.host import input_doubts, samples
+from omtoolkit.link.device import Device
+from omtoolkit.runtime.host import samples
 from omtoolkit.runtime.model import Array, Model
-from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import DeviceWarning, ToolkitError, require_int, warn
 from omtoolkit.runtime.support.markup import counted
 from omtoolkit.runtime.training.epochs import sample_order
 from omtoolkit.targets import GENERATED_C
 from omtoolkit.targets.c import lowered
 from omtoolkit.targets.c.link_protocol import Area, Command
-from omtoolkit.targets.c.slots import saved_bytes
+from omtoolkit.targets.c.slots import Saved, reading_saved
 from omtoolkit.targets.protocol import Job
 from omtoolkit.targets.retraining import Retraining
 
@@ -35,10 +34,7 @@ class ModelDevice(Device):
         self.plan, self.config = job.plan, job.config
 
     def _inputs(self, x: Any) -> Sequence[Array]:
-        program = self._job.source
-        arrays = samples.stack(x if isinstance(x, tuple) else [x], program.inputs)
-        for position, array in enumerate(arrays):
-            input_doubts.warn_of_float_input(array, program, position, f"input {position}")
+        arrays = samples.stack_for(self._job.source, x if isinstance(x, tuple) else [x])
         count = max(map(len, arrays))
         return [np.broadcast_to(array, (count, *array.shape[1:])) for array in arrays]
 
@@ -125,9 +121,6 @@ class ModelDevice(Device):
     def _loadable(self, saved: Saved) -> bytes:
         self._require_training()
         assert self._saving
-        if not isinstance(saved, bytes | bytearray | memoryview):
-            with files.reading(saved, self.model.limits) as content:
-                return self._loadable(content)
-        content = saved_bytes(bytes(saved))
-        self._saving.format.read(content)
+        with reading_saved(saved, self.model.limits) as content:
+            self._saving.format.read(content)
         return content[: self._saved_bytes]

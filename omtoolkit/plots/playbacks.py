@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from omtoolkit.plots.style import (
     BLUE,
@@ -14,6 +13,7 @@ from omtoolkit.plots.style import (
     RED,
     labelled,
     legend_above,
+    plain_log_ticks,
     short,
     whole_numbers,
 )
@@ -77,9 +77,7 @@ def novelty(playback: Playback, threshold: float | None = None, *, ax: Axes | No
     if threshold:
         ax.axvline(threshold, color=RED, label="threshold")
     ax.set_xscale("log")
-    ax.xaxis.set_major_locator(LogLocator(subs=(1, 3) if edges[-1] < 300 * edges[0] else (1,)))
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-    ax.xaxis.set_minor_formatter(NullFormatter())
+    plain_log_ticks(ax.xaxis, (1, 3) if edges[-1] < 300 * edges[0] else (1,))
     whole_numbers(ax.yaxis)
     legend_above(ax, 4)
     return ax

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from omtoolkit.runtime.support import files
 from omtoolkit.runtime.training.metrics import higher_is_better
@@ -32,6 +32,15 @@ def labelled(ax: Axes | None, xlabel: str, ylabel: str) -> Axes:
 def literal(text: object) -> str:
     """Escape text for Matplotlib, which takes what is between two dollar signs for a formula."""
     return str(text).replace("$", r"\$")
+
+
+def plain_log_ticks(
+    axis: Axis, multiples: tuple[int, ...], style: str = "{:,g}", most_ticks: int | None = None
+) -> None:
+    """Ticks at these multiples of each power of ten, as plain numbers."""
+    axis.set_major_locator(LogLocator(subs=multiples, numticks=most_ticks))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: style.format(value)))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def whole_numbers(axis: Axis, most_ticks: int = 6) -> None:

@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from omtoolkit import tables
 from omtoolkit.jobs.runs import Run
@@ -24,6 +23,7 @@ from omtoolkit.plots.style import (
     labelled,
     legend_above,
     metric_axis,
+    plain_log_ticks,
     whole_numbers,
 )
 from omtoolkit.plots.training import Runs, named_runs
@@ -56,10 +56,8 @@ def _spans_widely(values: Sequence[float]) -> bool:
     return bool(values) and 0 < 6 * min(values) < max(values)
 
 
-def _plain_log_ticks(axis: Axis, values: Sequence[float], style: str) -> None:
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(values) < 60 * min(values) else (1,)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: style.format(value)))
-    axis.set_minor_formatter(NullFormatter())
+def _log_ticks_for(axis: Axis, values: Sequence[float], style: str) -> None:
+    plain_log_ticks(axis, (1, 2, 5) if max(values) < 60 * min(values) else (1,), style)
 
 
 def _scale_scores(ax: Axes, metric: str, scores: list[float], result: SweepResult) -> None:
@@ -67,7 +65,7 @@ def _scale_scores(ax: Axes, metric: str, scores: list[float], result: SweepResul
     scores = [*scores, *filter(None, [result.untrained.get(metric)])]
     if not higher_is_better(metric) and _spans_widely(scores):
         ax.set_yscale("log")
-        _plain_log_ticks(ax.yaxis, scores, "{:g}")
+        _log_ticks_for(ax.yaxis, scores, "{:g}")
 
 
 def _lift_scores(ax: Axes, most: float) -> None:
@@ -115,7 +113,7 @@ def sweep(result: SweepResult, metric: str | None = None, *, ax: Axes | None = N
     sizes = [*(trial.size_bytes for trial in trained), *filter(None, [limit])] or [1]
     if _spans_widely(sizes):
         ax.set_xscale("log")
-        _plain_log_ticks(ax.xaxis, sizes, "{:,.0f}")
+        _log_ticks_for(ax.xaxis, sizes, "{:,.0f}")
     else:
         whole_numbers(ax.xaxis)
     _scale_scores(ax, metric, [trial.scores[metric] for trial in trained], result)

@@ -8,7 +8,6 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from omtoolkit.jobs.runs import Run
 from omtoolkit.plots.style import (
@@ -19,6 +18,7 @@ from omtoolkit.plots.style import (
     legend_above,
     literal,
     metric_axis,
+    plain_log_ticks,
     short,
     whole_numbers,
 )
@@ -86,14 +86,14 @@ def history(
     lengths = [len(curve) for curve in curves]
     if _squashes(lengths):
         ax.set(xscale="log", xlabel="epoch (log scale)", xlim=(0.9, max(lengths) * 1.1))
-        _plain_log_ticks(ax.xaxis)
+        _log_ticks_in_view(ax.xaxis)
     else:
         ax.set_xlim(0, max(lengths, default=0) + 0.5)
         whole_numbers(ax.xaxis)
     is_loss = factor == 1 and all(curve.min() > 0 for curve in curves)
     if is_loss and _squashes([curve.max() for curve in curves]):
         ax.set(yscale="log", ylabel=f"{label}, log scale")
-        _plain_log_ticks(ax.yaxis)
+        _log_ticks_in_view(ax.yaxis)
     if curves:
         legend_above(ax, 6)
     return ax
@@ -103,11 +103,9 @@ def _squashes(extents: Sequence[float]) -> bool:
     return bool(extents) and max(extents) >= _SQUASHING_RATIO * min(extents)
 
 
-def _plain_log_ticks(axis: Axis) -> None:
+def _log_ticks_in_view(axis: Axis) -> None:
     low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=7))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-    axis.set_minor_formatter(NullFormatter())
+    plain_log_ticks(axis, (1, 3) if high < 300 * low else (1,), most_ticks=7)
 
 
 def gradient_norms(run: Run, *, ax: Axes | None = None) -> Axes:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.host import input_doubts, samples
+from omtoolkit.runtime.host import samples
 from omtoolkit.runtime.host.loop import (
     execute,
     infer,
@@ -100,9 +100,7 @@ class Interpreter:
         self, inputs: Sequence[Any], target: Any, state: dict[int, Any], variables: VariableStore
     ) -> None:
         # Copies, so that seeking back never sees an array that the caller has since changed.
-        arrays = [array.copy() for array in samples.stack(inputs, self._source.inputs)]
-        for position, array in enumerate(arrays):
-            input_doubts.warn_of_float_input(array, self._source, position, f"input {position}")
+        arrays = [array.copy() for array in samples.stack_for(self._source, inputs)]
         self._count = max(map(len, arrays), default=1)
         given = dict(zip(self.model.inputs, arrays, strict=True))
         frame = new_frame(self._program, state | given)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from omtoolkit.learning.designing import Observed
-from omtoolkit.learning.learner import FALSE_ALARMS, Learner
+from omtoolkit.learning.learner import Learner, threshold_for
 from omtoolkit.learning.methods import Method
 from omtoolkit.runtime.model import Array
 from omtoolkit.runtime.support.threads import single_blas_thread
@@ -119,5 +119,5 @@ def ready_learner(task: Task, method: Method | None, shots: int) -> Learner:
             enrolled.learn(train.take(rows), labels)  # Novelty does not depend on practice.
             novelties.append(enrolled.novelty(test.take(is_known)))
     if novelties:
-        learner.novelty_threshold = float(np.quantile(np.concatenate(novelties), 1 - FALSE_ALARMS))
+        learner.novelty_threshold = threshold_for(np.concatenate(novelties))
     return learner

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from omtoolkit.runtime.heads import LOGISTIC, SOFTMAX, Head
-from omtoolkit.runtime.host.loop import infer
+from omtoolkit.runtime.host.loop import infer, infer_apart
 from omtoolkit.runtime.host.samples import random_inputs
 from omtoolkit.runtime.model import Array, Tensor
 from omtoolkit.runtime.program import Program
@@ -39,10 +39,10 @@ def examples(job: Job, data: Dataset | None, first_weights: Mapping[int, Array])
     untrained = _with_weights(job, first_weights)
     # Noise may saturate the model, and a rate that suits real data may diverge in four steps.
     for inputs in (given, [x[:1] for x in given], *_quieter(noise, signature.inputs)):
-        outputs = _outputs(untrained, inputs)
+        outputs = infer_apart(untrained, inputs)
         if lesson := _lesson(job, inputs, outputs, first_weights):
             return Examples(inputs, outputs, lesson)
-    return Examples(given, _outputs(untrained, given))
+    return Examples(given, infer_apart(untrained, given))
 
 
 def sample_count(sample_bytes: int) -> int:
@@ -72,12 +72,6 @@ def _quieter(noise: Sequence[Array], tensors: Sequence[Tensor]) -> Iterator[list
 def _scaled(values: Array, tensor: Tensor, factor: float) -> Array:
     rest = 0 if values.dtype.kind == "f" or not tensor.quantization else tensor.zero_point
     return (rest + (values.astype(float) - rest) * factor).astype(values.dtype)
-
-
-def _outputs(program: Program, inputs: Sequence[Array]) -> list[Array]:
-    """The model's outputs, with its state reset before each sample."""
-    calls = [infer(program, [x[None] for x in sample]) for sample in zip(*inputs, strict=True)]
-    return [np.concatenate(rows) for rows in zip(*calls, strict=True)]
 
 
 def _contrary_targets(head: Head, loss: str, outputs: Array) -> Array:
@@ -110,7 +104,7 @@ def _lesson(
         list(loop.batches(1))
     except DivergedError:
         return None
-    trained = _outputs(_with_weights(job, loop.weights), inputs)
+    trained = infer_apart(_with_weights(job, loop.weights), inputs)
     probes = list(probes_of(loop, before))
     if not (
         all(np.isfinite(y).all() for y in trained) and any(probe.moment == 0 for probe in probes)

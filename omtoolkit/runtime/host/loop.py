@@ -139,6 +139,12 @@ def forward(kernel: Kernel, frame: Frame) -> None:
         values[tensor.index] = result.reshape(len(result), *tensor.shape)
 
 
+def infer_apart(program: Program, inputs: Sequence[Array]) -> list[Array]:
+    """As `infer`, with the model's state reset before each sample."""
+    calls = [infer(program, [x[None] for x in sample]) for sample in zip(*inputs, strict=True)]
+    return [np.concatenate(rows) for rows in zip(*calls, strict=True)]
+
+
 def _evaluate(cell: Program, values: Mapping[int, Array]) -> dict[int, Array]:
     frame = new_frame(cell, values)
     execute(cell, scheduler(cell).forward_steps, frame, free=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.runtime.host.input_doubts import warn_if_taken_as_stored
+from omtoolkit.runtime.host.input_doubts import warn_if_taken_as_stored, warn_of_float_input
 from omtoolkit.runtime.model import Array, Shape, Tensor
 from omtoolkit.runtime.program import Program
 from omtoolkit.runtime.quant import integer_range, is_quantized
@@ -71,6 +71,14 @@ def typed(array: Array, tensor: Tensor) -> Array:
             f"{advice if is_quantized(tensor) else ''}"
         )
     return array.astype(tensor.dtype)
+
+
+def stack_for(program: Program, arrays: Sequence[Any]) -> list[Array]:
+    """`stack` for a model's inputs. It also warns of floats that the model quantizes badly."""
+    stacked = stack(arrays, program.inputs)
+    for position, array in enumerate(stacked):
+        warn_of_float_input(array, program, position, f"input {position}")
+    return stacked
 
 
 def stack(arrays: Sequence[Any], tensors: Sequence[Tensor]) -> list[Array]:

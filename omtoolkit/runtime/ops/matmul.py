@@ -17,6 +17,7 @@ from omtoolkit.runtime.kernel import (
     implements,
 )
 from omtoolkit.runtime.model import Array, Shape
+from omtoolkit.runtime.ops.base.broadcast import padded
 from omtoolkit.runtime.ops.base.settings import scale_and_zero_point
 from omtoolkit.runtime.support.errors import ToolkitError
 from omtoolkit.runtime.support.markup import shape_text
@@ -53,9 +54,7 @@ class BatchMatMul(Kernel):
         if min(len(lhs.shape), len(rhs.shape)) < 2:
             raise misfit
         axes = max(len(lhs.shape), len(rhs.shape))
-        self.lhs_shape, self.rhs_shape = (
-            (1,) * (axes - len(t.shape)) + t.shape for t in (lhs, rhs)
-        )
+        self.lhs_shape, self.rhs_shape = (padded(t.shape, axes) for t in (lhs, rhs))
         rows, depth = _matrix(lhs.shape, self.params.adjoint_lhs)
         rhs_depth, columns = _matrix(rhs.shape, self.params.adjoint_rhs)
         pairs = list(zip(self.lhs_shape[:-2], self.rhs_shape[:-2], strict=True))

@@ -17,6 +17,7 @@ from omtoolkit.runtime.kernel import (
     same_samples,
 )
 from omtoolkit.runtime.model import Array
+from omtoolkit.runtime.ops.base.broadcast import padded
 from omtoolkit.runtime.ops.base.formulas import Pointwise, Shapes
 from omtoolkit.runtime.ops.base.moving import Move, Moving
 from omtoolkit.runtime.ops.base.settings import resolve_axis, whole_numbers
@@ -147,7 +148,7 @@ class BroadcastTo(Moving):
         expect_type(node.output, source.dtype)
         if lengths.is_constant:
             node.expect_output(whole_numbers(lengths.data))
-        self._aligned = (1,) * (len(shape) - len(source.shape)) + source.shape
+        self._aligned = padded(source.shape, len(shape))
         if len(self._aligned) > len(shape) or any(
             own not in (1, wanted) for own, wanted in zip(self._aligned, shape, strict=True)
         ):

@@ -9,7 +9,7 @@ import numpy as np
 from omtoolkit.runtime.kernel import Kernel
 from omtoolkit.runtime.model import Shape, Tensor
 from omtoolkit.runtime.ops import arithmetic, conversion, indexing, joining, layout, reduction
-from omtoolkit.runtime.ops.base.broadcast import Binary
+from omtoolkit.runtime.ops.base.broadcast import Binary, padded
 from omtoolkit.runtime.ops.base.formulas import Activation
 from omtoolkit.runtime.ops.base.settings import TakesSettings
 from omtoolkit.runtime.ops.base.unary import QuantizedUnary
@@ -38,7 +38,7 @@ def depends_on(order: Order, tensor: Tensor) -> bool:
 
 
 def _aligned(tensor: Tensor, order: Order) -> Shape:
-    return (1,) * (len(order) - len(tensor.shape)) + tensor.shape
+    return padded(tensor.shape, len(order))
 
 
 def _stored(tensor: Tensor, order: Order) -> Tensor:

@@ -4,14 +4,19 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
+from omtoolkit.runtime.support import files
 from omtoolkit.runtime.support.errors import ToolkitError
+from omtoolkit.runtime.support.limits import Limits
 
 VERSION = 1
 _MARK = b"OMSL"
 MAGIC = int.from_bytes(_MARK, "little")
 _HEADER = struct.Struct("<8I")
+
+Saved = files.PathLike | bytes
 
 
 class _Header(NamedTuple):
@@ -29,6 +34,16 @@ class _Slot(NamedTuple):
     sequence: int
     is_marked: bool
     state: bytes
+
+
+@contextmanager
+def reading_saved(saved: Saved, limits: Limits) -> Iterator[bytes]:
+    """The `saved_bytes` in some bytes or in a file. Errors within the block name the file."""
+    if isinstance(saved, bytes | bytearray | memoryview):
+        yield saved_bytes(bytes(saved))
+    else:
+        with files.reading(saved, limits) as content:
+            yield saved_bytes(content)
 
 
 def saved_bytes(content: bytes) -> bytes:

@@ -13,6 +13,7 @@ from omtoolkit.targets.c.emitters import layers_i8
 from omtoolkit.targets.c.emitters.base import Emitter, Rows, Site, Statements, emits
 from omtoolkit.targets.c.emitters.pools import window_fields
 from omtoolkit.targets.c.routines import call
+from omtoolkit.targets.c.routines.windows import ACROSS, DOWN
 
 
 class Group(NamedTuple):
@@ -27,15 +28,13 @@ def in_long_lines(window: dict[str, int]) -> dict[str, int]:
 
     Float layers share work between the neighbours in a line.
     """
-    across = ("in_width", "out_width", "width", "stride_x", "dilation_x", "pad_left")
-    down = ("in_height", "out_height", "height", "stride_y", "dilation_y", "pad_top")
-    flat = dict(zip(down, (1, 1, 1, 1, 1, 0), strict=True))
+    flat = dict(zip(DOWN, (1, 1, 1, 1, 1, 0), strict=True))
     is_pointwise = all(window[name] == 1 for name in ("height", "width", "stride_y", "stride_x"))
-    if is_pointwise and all(window[a] == window[b] for a, b in (across[:2], down[:2])):
+    if is_pointwise and all(window[a] == window[b] for a, b in (ACROSS[:2], DOWN[:2])):
         pixels = window["images"] * window["in_height"] * window["in_width"]
         return window | flat | {"images": 1, "in_width": pixels, "out_width": pixels}
-    if all(window[name] == 1 for name in across[:3]):
-        return window | flat | {a: window[b] for a, b in zip(across, down, strict=True)}
+    if all(window[name] == 1 for name in ACROSS[:3]):
+        return window | flat | {a: window[b] for a, b in zip(ACROSS, DOWN, strict=True)}
     return window
 
 

@@ -11,6 +11,7 @@ from omtoolkit.runtime.ops.base.linear import WEIGHTS
 from omtoolkit.targets.c.code import Address, Call, Record, Table
 from omtoolkit.targets.c.emitters.base import Site, is_aligned
 from omtoolkit.targets.c.routines import call
+from omtoolkit.targets.c.routines.windows import place_count
 
 Fields = dict[str, Any]
 WindowFields = Mapping[str, int]
@@ -23,10 +24,6 @@ _MOST_PADDING, _BYTES_BESIDES_WEIGHTS = 0.1, 9
 
 def _in_words(count: int) -> int:
     return -(-count // 4) * 4
-
-
-def _places(window: WindowFields) -> int:
-    return window["images"] * window["out_height"] * window["out_width"]
 
 
 def _step_in_place(window: WindowFields, depth: int) -> int | None:
@@ -90,7 +87,7 @@ class Weighted:
         return call("dense_i8", self._site.record("layer_i8_params", fields), x, weights, y)
 
     def conv(self, window: WindowFields, x: Address, y: Address) -> Call:
-        site, places, count = self._site, _places(window), self._weights[0].size
+        site, places, count = self._site, place_count(window), self._weights[0].size
         depth = count // (window["height"] * window["width"])
         if step := _step_in_place(window, depth):
             return self.dense(places, step, x, y)

@@ -21,7 +21,7 @@ NO_NETWORK = [0, 0]
 PROTOTYPES = Use("weights", "the prototypes")
 _STORE = Use("activations", "the stored samples")
 PROGRESS = Use("optimizer", "the progress of practice")
-_COUNTERS = {
+COUNTERS = {
     "owed": "Steps of training.",
     "round_steps": "What was owed after the last sample. The rate falls as they are done.",
     "draws": "Samples trained on since the last restart.",
@@ -79,7 +79,7 @@ def _network_fields(network: Network, classes: int) -> list[Field]:
     store_bytes = classes * network.per_class * network.row_bytes
     return [
         *SavedState(network.training).format.body,
-        *(Field(name, "uint32", None, PROGRESS, about) for name, about in _COUNTERS.items()),
+        *(Field(name, "uint32", None, PROGRESS, about) for name, about in COUNTERS.items()),
         Field(
             "fit", "float32", None, PROGRESS, "The share of the user's samples that it gets right."
         ),

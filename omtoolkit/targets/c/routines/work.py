@@ -15,7 +15,8 @@ from typing import Any
 from omtoolkit.targets.c.code import Effort, Parameter
 from omtoolkit.targets.c.routines import work_f32, work_i8
 from omtoolkit.targets.c.routines.recurrent_work import GATES, recurrent_work
-from omtoolkit.targets.costs import Counts, Loops, only_with, taps_inside
+from omtoolkit.targets.c.routines.windows import mean_taps, place_count
+from omtoolkit.targets.costs import Counts, Loops, only_with
 from omtoolkit.targets.hardware.cores import HELIUM
 
 _SIZES = ("count", "rows", "size", "cells", "classes", "channels")
@@ -136,14 +137,7 @@ _WALKS: dict[str, Callable[[Fields], Counts]] = {
 
 def _sliding(window: Fields, layer: Fields) -> tuple[Loops, Fields, int]:
     """Its loops, the fields of its layer, and the values that it reads."""
-    places = window["images"] * window["out_height"] * window["out_width"]
-    inside = (
-        taps_inside(*(window[name] for name in names))
-        for names in (
-            ("in_height", "out_height", "height", "stride_y", "dilation_y", "pad_top"),
-            ("in_width", "out_width", "width", "stride_x", "dilation_x", "pad_left"),
-        )
-    )
+    places, inside = place_count(window), mean_taps(window)
     channels, depth = layer.get("channels", window["in_channels"]), layer.get("depth", 1)
     image = math.prod(window[name] for name in ("images", "in_height", "in_width", "in_channels"))
     return Loops(places, channels, depth, window["height"], window["width"], *inside), layer, image

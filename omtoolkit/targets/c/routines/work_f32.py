@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from omtoolkit.targets.c.code import Call
+from omtoolkit.targets.c.routines.windows import along_axes
 from omtoolkit.targets.costs import Counts, only_with
 from omtoolkit.targets.hardware.cores import FPU, HELIUM
 
@@ -105,13 +106,7 @@ def _layer(arguments: Fields, share: float) -> Layer:
     )
     if not window:
         return Layer(1, Axis(1, 1), Axis(own["rows"], own["rows"]), sizes[0], *sizes, False, share)
-    down, across = (
-        Axis(*(window[name] for name in names.split()))
-        for names in (
-            "in_height out_height height stride_y dilation_y pad_top",
-            "in_width out_width width stride_x dilation_x pad_left",
-        )
-    )
+    down, across = (Axis(*values) for values in along_axes(window))
     image = (window["images"], down, across, window["in_channels"])
     return Layer(*image, *sizes, window["is_padded"], share)
 

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from omtoolkit.targets.costs import Counts, only_with, taps_inside
+from omtoolkit.targets.c.routines.windows import along_axes, mean_taps, place_count
+from omtoolkit.targets.costs import Counts, only_with
 from omtoolkit.targets.hardware.cores import DSP, HELIUM, THUMB_1
 
 Fields = Mapping[str, Any]
@@ -19,10 +20,6 @@ Growth = tuple[Counts, Counts]  # Of the instructions, and of the code.
 _AT_ONCE = 4  # Sums in a pass, and values in a word.
 _VECTOR_BYTES = 16  # Of Helium.
 _MOST_WRITTEN_TAPS = 9
-_AXES = (
-    ("in_height", "out_height", "height", "stride_y", "dilation_y", "pad_top"),
-    ("in_width", "out_width", "width", "stride_x", "dilation_x", "pad_left"),
-)
 
 
 def _times(factor: float, counts: Counts, prefix: str = "") -> Counts:
@@ -34,18 +31,9 @@ def _groups(count: int, most: int) -> tuple[int, int]:
     return math.ceil(count / most), min(count, most)
 
 
-def _places(window: Fields) -> int:
-    return window["images"] * window["out_height"] * window["out_width"]
-
-
-def _inside(window: Fields) -> list[float]:
-    """The mean number of rows, and of columns, that lie on the image."""
-    return [taps_inside(*(window[name] for name in names)) for names in _AXES]
-
-
 def _share_at_the_edge(window: Fields) -> float:
     whole = 1.0
-    for image, places, size, stride, dilation, pad in ([window[n] for n in a] for a in _AXES):
+    for image, places, size, stride, dilation, pad in along_axes(window):
         starts = np.arange(places) * stride - pad
         whole *= float(np.mean((starts >= 0) & (starts + (size - 1) * dilation < image)))
     return 1 - whole
@@ -112,7 +100,10 @@ def _dense(arguments: Fields) -> Growth:
 def _conv(arguments: Fields) -> Growth:
     fields = arguments["p"].fields
     window, layer, is_aligned = fields["window"], fields["layer"], fields["has_aligned_pixels"]
-    (rows, columns), depth = _inside(window), layer["depth"] // window["height"] // window["width"]
+    (rows, columns), depth = (
+        mean_taps(window),
+        layer["depth"] // window["height"] // window["width"],
+    )
     is_one_run = window["dilation_x"] == 1 and depth == window["in_channels"]
     runs, run = (rows, window["width"] * depth) if is_one_run else (rows * columns, depth)
     copied, at_edge = rows * columns * depth, _share_at_the_edge(window)
@@ -133,7 +124,7 @@ def _conv(arguments: Fields) -> Growth:
 
 def _depthwise(arguments: Fields) -> Growth:
     window, layer = (arguments["p"].fields[name] for name in ("window", "layer"))
-    (groups, channels), (rows, columns) = _groups(layer["channels"], _AT_ONCE), _inside(window)
+    (groups, channels), (rows, columns) = _groups(layer["channels"], _AT_ONCE), mean_taps(window)
     is_packed = channels == _AT_ONCE and layer["channels"] == window["in_channels"]
     area, is_wide = window["height"] * window["width"], window["width"] > _AT_ONCE
     is_written = is_packed and area <= _MOST_WRITTEN_TAPS
@@ -158,10 +149,10 @@ def _depthwise(arguments: Fields) -> Growth:
 
 
 def _pool(window: Fields, at_once: int) -> Growth:
-    (groups, channels), (rows, columns) = _groups(window["in_channels"], at_once), _inside(window)
+    (groups, channels), (rows, columns) = _groups(window["in_channels"], at_once), mean_taps(window)
     kind = "padded" if window["is_padded"] else "whole"
     each = {"passes": 1, "rows": rows, "taps": rows * columns}
-    counts = _times(_places(window) * groups, each) | {"places": _places(window)}
+    counts = _times(place_count(window) * groups, each) | {"places": place_count(window)}
     shape = {"calls": 1, "taps": min(window["height"], _AT_ONCE) * min(window["width"], _AT_ONCE)}
     return _prefixed(f"{kind}_{channels}", counts), _prefixed(f"{kind}_{channels}", shape)
 
