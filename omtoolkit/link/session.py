@@ -126,7 +126,8 @@ class Session:
 
     def write(self, area: int, content: bytes) -> None:
         for start in range(0, len(content), MOST_DATA_BYTES):
-            self.request(Command.WRITE, start, area=area, data=content[start:][:MOST_DATA_BYTES])
+            piece = content[start : start + MOST_DATA_BYTES]
+            self.request(Command.WRITE, start, area=area, data=piece)
 
     def has(self, area: Area) -> bool:
         try:

@@ -31,7 +31,7 @@ class Request(NamedTuple):
     enrolment: Enrolment
 
 
-class Outcome(NamedTuple):
+class EnrolmentOutcome(NamedTuple):
     request: Request
     hits: tuple[int, int]  # Right answers in each half of the user's test samples.
     old_hits: int
@@ -84,14 +84,14 @@ class Player:
             self._prepared = _Prepared(method, learner, train, test, old and learner.observe(old.x))
         return self._prepared
 
-    def run_stack(self, requests: Sequence[Request]) -> Iterator[Outcome]:
+    def run_stack(self, requests: Sequence[Request]) -> Iterator[EnrolmentOutcome]:
         for request in requests:
             self.stop.check()
             with single_blas_thread():
                 outcome = self._play(request)
             yield outcome
 
-    def _play(self, request: Request) -> Outcome:
+    def _play(self, request: Request) -> EnrolmentOutcome:
         seen, task = self._prepare(request.method), self.task
         learner = seen.learner.fresh()
         rows, labels = lessons(task.train, request.user, request.enrolment, learner.classes)
@@ -104,7 +104,7 @@ class Player:
         old_hits = 0
         if seen.old and self._scored_old:
             old_hits = int(np.sum(learner.predict(seen.old) == self._scored_old.labels))
-        return Outcome(request, (first, second), old_hits)
+        return EnrolmentOutcome(request, (first, second), old_hits)
 
 
 def ready_learner(task: Task, method: Method | None, shots: int) -> Learner:

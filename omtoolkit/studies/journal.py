@@ -9,11 +9,11 @@ from omtoolkit.runtime.support.errors import require_choice, require_int
 from omtoolkit.runtime.training.config import TrainConfig, config_record
 from omtoolkit.runtime.training.plan import TrainPlan
 from omtoolkit.search.journal_file import JournalFile, Record, data_digest
-from omtoolkit.studies.enrolments import KINDS, Enrolment, Outcome, Request
+from omtoolkit.studies.enrolments import KINDS, Enrolment, EnrolmentOutcome, Request
 from omtoolkit.studies.task import Samples, Task
 
 
-class StudyJournal(JournalFile[Outcome]):
+class StudyJournal(JournalFile[EnrolmentOutcome]):
     work, version = "study", 1
     part_names = MappingProxyType(
         {"data": "data set", "old": "set of old samples", "classes": "number of classes"}
@@ -31,13 +31,13 @@ class StudyJournal(JournalFile[Outcome]):
         }
         super().__init__(path, parts)
 
-    def record_of(self, outcome: Outcome) -> Record:
+    def record_of(self, outcome: EnrolmentOutcome) -> Record:
         method, user, (kind, shots) = outcome.request
         played: Record = {"method": method and _method_record(method), "user": user}
         played |= {"enrolment": kind, "shots": shots}
         return played | {"hits": outcome.hits, "old_hits": outcome.old_hits}
 
-    def outcome_of(self, record: Record) -> Outcome:
+    def outcome_of(self, record: Record) -> EnrolmentOutcome:
         require_choice("enrolment", record["enrolment"], KINDS)
         enrolment = Enrolment(record["enrolment"], require_int("shots", record["shots"], 0))
         user = require_int("user", record["user"], 0)
@@ -47,7 +47,7 @@ class StudyJournal(JournalFile[Outcome]):
         )
         old_hits = require_int("old_hits", record["old_hits"], 0, self._old_size)
         method = None if record["method"] is None else _method(record["method"])
-        return Outcome(Request(method, user, enrolment), (first, second), old_hits)
+        return EnrolmentOutcome(Request(method, user, enrolment), (first, second), old_hits)
 
 
 def _digest(samples: Samples) -> str:

@@ -19,7 +19,7 @@ from omtoolkit.studies.candidates import FITS, Candidate, candidates_of
 from omtoolkit.studies.enrolments import (
     NO_ENROLMENT,
     Enrolment,
-    Outcome,
+    EnrolmentOutcome,
     Player,
     Request,
     enrolments_of,
@@ -61,7 +61,7 @@ class Study:
         self._journal = None if journal is None else StudyJournal(journal, task)
         self._task = replace(task, train=task.train.take(task.train.places() < self._shots[-1]))
         self._player = Player(self._task)
-        self._outcomes: dict[Request, Outcome] = {}
+        self._outcomes: dict[Request, EnrolmentOutcome] = {}
         self._fraction_done, self._is_complete, self._failure = 0.0, False, ""
 
     def __iter__(self) -> Iterator[Played]:
@@ -106,7 +106,7 @@ class Study:
             yield scores.played(outcome)
             self._player.stop.check()
 
-    def _outcomes_of(self, requests: Sequence[Request]) -> Iterator[Outcome]:
+    def _outcomes_of(self, requests: Sequence[Request]) -> Iterator[EnrolmentOutcome]:
         known = self._outcomes | (self._journal.outcomes if self._journal else {})
         yield from (known[request] for request in requests if request in known)
         unplayed = [request for request in requests if request not in known]

@@ -10,7 +10,7 @@ import numpy as np
 from omtoolkit.runtime.model import Array
 from omtoolkit.studies import choosing
 from omtoolkit.studies.candidates import FITS, Candidate
-from omtoolkit.studies.enrolments import NO_ENROLMENT, Enrolment, Outcome, Request
+from omtoolkit.studies.enrolments import NO_ENROLMENT, Enrolment, EnrolmentOutcome, Request
 from omtoolkit.studies.task import Task
 
 
@@ -33,14 +33,14 @@ class Scores:
         task: Task,
         candidates: Sequence[Candidate],
         deciding: Enrolment,
-        outcomes: Mapping[Request, Outcome],
+        outcomes: Mapping[Request, EnrolmentOutcome],
     ) -> None:
         self.task, self.candidates, self.deciding = task, candidates, deciding
         self.outcomes, self.sizes = outcomes, task.test.sizes()
         scored = task.split_old()[1]
         self.old_size = len(scored.labels) if scored else 0
 
-    def played(self, outcome: Outcome) -> Played:
+    def played(self, outcome: EnrolmentOutcome) -> Played:
         method, user, enrolment = outcome.request
         name = next(candidate.name for candidate in self.candidates if candidate.method == method)
         accuracy = sum(outcome.hits) / int(self.sizes[user].sum())

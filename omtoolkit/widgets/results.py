@@ -48,10 +48,15 @@ class Outcome(ipywidgets.VBox):
 
 
 class Shelf(ipywidgets.VBox):
-    """The table of a workspace's runs or sweeps. Nothing unsaved leaves it without a question."""
+    """The table of a workspace's runs, sweeps or studies. It asks before it drops unsaved work."""
 
     def __init__(
-        self, panel: Panel, records: list[Record[Any]], noun: str, on_change: Callable[[], None]
+        self,
+        panel: Panel,
+        records: list[Record[Any]],
+        noun: str,
+        on_change: Callable[[], None],
+        plural: str = "",
     ) -> None:
         self._panel, self.records, self._noun, self._on_change = panel, records, noun, on_change
         self.table, self._question = TableView(170, selectable=True), Notes()
@@ -60,7 +65,7 @@ class Shelf(ipywidgets.VBox):
         self._doomed: list[Record[Any]] = []
         actions: dict[str, Callable[[], None]] = {
             f"Remove this {noun}": lambda: self._ask([*filter(None, [self.selected])]),
-            f"Clear {noun}s".replace("ys", "ies"): lambda: self._ask(records[:]),
+            f"Clear {plural or f'{noun}s'}": lambda: self._ask(records[:]),
             "Discard": lambda: self.remove(self._doomed),
             "Keep": lambda: self._ask([]),
         }

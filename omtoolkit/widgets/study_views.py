@@ -20,7 +20,8 @@ class StudyViews(ipywidgets.VBox):
     """`on_pick` gets the name and the method of a learner that was clicked."""
 
     def __init__(self, on_pick: Callable[[str, Method], None]) -> None:
-        self._on_pick, self._result = on_pick, list[StudyResult]()
+        self._on_pick = on_pick
+        self._result: StudyResult | None = None
         self.promise, self._details = Notes(), Notes()
         self.by_user, self.by_shots = PlotView(430, 240, _MARGINS), PlotView(330, 240, _MARGINS)
         self.by_ram, self.table = PointsView(390, 240, _MARGINS), TableView(190, selectable=True)
@@ -41,7 +42,7 @@ class StudyViews(ipywidgets.VBox):
             view.observe(self._picked, "selected")
 
     def show(self, result: StudyResult, words: Callable[[object], str]) -> None:
-        self._result = [result]
+        self._result = result
         self._details.say(*words(result.summary()).splitlines(), style="")
         show(self._found, result.has_best)
         if not result.has_best:
@@ -64,12 +65,12 @@ class StudyViews(ipywidgets.VBox):
 
     def select(self, method: Method | None) -> None:
         """Mark this learner's row, or none."""
-        rows = (result.table["method"].items() for result in self._result if method)
-        key = next((key for items in rows for key, own in items if own == method), None)
+        rows = self._result.table["method"].items() if self._result and method else ()
+        key = next((key for key, own in rows if own == method), None)
         self._is_selecting = True
         self.by_ram.selected = self.table.selected = key
         self._is_selecting = False
 
     def _picked(self, change: Any) -> None:
-        if change.new is not None and not self._is_selecting:
-            self._on_pick(*self._result[0].table.loc[change.new, ["learner", "method"]])
+        if self._result and change.new is not None and not self._is_selecting:
+            self._on_pick(*self._result.table.loc[change.new, ["learner", "method"]])

@@ -87,7 +87,7 @@ class Teacher(WorkingPanel):
         self.progress = ipywidgets.FloatProgress(max=1, layout={"width": "110px"})
         self.status, self._advice, self._refusal = ipywidgets.HTML(), Notes(), Notes()
         self.views, self.player = StudyViews(self._pick), Player(self, self._set_threshold)
-        self.shelf = Shelf(self, self.workspace.studies, "study", self._render)
+        self.shelf = Shelf(self, self.workspace.studies, "study", self._render, "studies")
         self._save_bar = SaveBar(self, "study", {"CSV": (".csv", self._save_table)})
         self.outcome = Outcome(self.views, restore=self.shelf.restore_button)
         self.buttons = {
