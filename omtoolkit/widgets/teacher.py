@@ -207,10 +207,10 @@ class Teacher(WorkingPanel):
         self.workspace.go_to("Deploy")
 
     def _facts(self) -> Facts:
-        spare = counted(self.spare_classes, "spare class") * bool(self.spare_classes)
+        spare = counted(self.spare_classes, "spare class", "spare classes")
         return self.setup.facts(*SUBJECT, "board") | {
             "samples a class": Fact(self.shots, f"up to {counted(self.shots, 'sample')} a class"),
-            "spare classes": Fact(self.spare_classes, spare),
+            "spare classes": Fact(self.spare_classes, spare * bool(self.spare_classes)),
             "new task": Fact(self.is_new_task, "a new task" * self.is_new_task),
         }
 

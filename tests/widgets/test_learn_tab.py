@@ -97,6 +97,12 @@ def test_a_study_is_marked_and_outlives_its_model(dashboard, watch):
     assert dashboard.teacher.shots == 2 and not dashboard.teacher.outcome.is_stale
 
 
+def test_a_study_names_its_spare_classes(dashboard):
+    dashboard.teacher.spare_classes = 2
+    study(dashboard.teacher)
+    assert "· 2 spare classes" in shown(dashboard.teacher)
+
+
 def test_stop_gives_deploy_nothing(dashboard):
     teacher = dashboard.teacher
     teacher.progress.observe(lambda _change: teacher.stop(), "value")
